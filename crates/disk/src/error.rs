@@ -1,0 +1,68 @@
+use std::io;
+
+use uuid::Uuid;
+
+use crate::{ImageError, MAX_DISK_SIZE, MAX_LAYERS};
+
+/// Why a store refused or failed. The text names no host path, so tenants may read it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the disk store is in use by another process; stop that one or choose another directory")]
+    Locked,
+    #[error("the disk store has format {0}, which this version cannot read; upgrade Rackshare")]
+    UnknownFormat(u32),
+    #[error("the disk store is damaged: {0} is missing or unreadable; restore it from a backup")]
+    Damaged(String),
+    #[error("there is no image {0} in this store")]
+    NoSuchImage(Uuid),
+    #[error("there is no volume {0} in this store")]
+    NoSuchVolume(Uuid),
+    #[error("the id {0} already names a different disk; choose a new id")]
+    Conflict(Uuid),
+    #[error("volume {0} already has a writer; close that one first")]
+    InUse(Uuid),
+    #[error("the volume was closed; open it again")]
+    Closed,
+    #[error("a volume of {size} bytes cannot hold its image; ask for at least {image_size} bytes")]
+    TooSmall { size: u64, image_size: u64 },
+    #[error("{0} bytes is more than the limit of {limit} TiB for a disk; use a smaller one", limit = MAX_DISK_SIZE >> 40)]
+    TooLarge(u64),
+    #[error("the disk is at the limit of {MAX_LAYERS} clones and snapshots in a row; export it and import it again")]
+    TooDeep,
+    #[error("{length} bytes at offset {offset} reach past the end of a disk of {size} bytes")]
+    OutOfRange { offset: u64, length: usize, size: u64 },
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    #[error("the disk store is full; delete images or volumes, or ask the operator for more space")]
+    Full,
+    #[error("the host's storage failed to save earlier writes to this volume; close it and open it again")]
+    WritesLost,
+    #[error("the host's storage failed: {0}")]
+    Io(io::Error),
+}
+
+impl Error {
+    pub(crate) fn check_range(offset: u64, length: usize, size: u64) -> Result<(), Self> {
+        match offset.checked_add(length as u64) {
+            Some(end) if end <= size => Ok(()),
+            _ => Err(Self::OutOfRange { offset, length, size }),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+/// Keeps a full store recognisable as [`io::ErrorKind::StorageFull`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = if matches!(error, Error::Full) { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
+        Self::new(kind, error)
+    }
+}
