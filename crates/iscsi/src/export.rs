@@ -1,0 +1,136 @@
+//! The targets of a portal, and the sessions that may still write to each.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{Target, TargetError};
+
+/// A machine that reboots leaves its sessions behind without a word, so past this many the oldest is closed.
+const MAX_SESSIONS: usize = 16;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+pub(crate) struct Exports {
+    by_name: Mutex<BTreeMap<String, Arc<Export>>>,
+    /// Cancelled when the portal closes.
+    pub(crate) closed: CancellationToken,
+}
+
+impl Exports {
+    pub(crate) fn add(&self, target: Target) -> Result<(), TargetError> {
+        target.validate()?;
+        let mut by_name = lock(&self.by_name);
+        if self.closed.is_cancelled() {
+            return Err(TargetError::PortalClosed);
+        }
+        let Entry::Vacant(entry) = by_name.entry(target.name.clone()) else {
+            return Err(TargetError::Duplicate(target.name));
+        };
+        entry.insert(Arc::new(Export { target, fenced: self.closed.child_token(), seats: Mutex::default() }));
+        Ok(())
+    }
+
+    pub(crate) async fn remove(&self, name: &str) {
+        let Some(export) = self.get(name) else { return };
+        export.fenced.cancel();
+        let seats = lock(&export.seats).clone();
+        for seat in seats {
+            seat.vacated.cancelled().await;
+        }
+        // Only now, so that a second caller waits too.
+        lock(&self.by_name).retain(|_, other| !Arc::ptr_eq(other, &export));
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Export>> {
+        lock(&self.by_name).get(name).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Export>> {
+        lock(&self.by_name).values().cloned().collect()
+    }
+
+    pub(crate) fn clear(&self) {
+        lock(&self.by_name).clear();
+    }
+}
+
+pub(crate) struct Export {
+    pub(crate) target: Target,
+    fenced: CancellationToken,
+    /// Oldest first.
+    seats: Mutex<Vec<Arc<Occupant>>>,
+}
+
+/// A login with the same identity as a live session replaces it.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub(crate) initiator: String,
+    pub(crate) isid: [u8; 6],
+    pub(crate) discovery: bool,
+}
+
+struct Occupant {
+    identity: Identity,
+    stop: CancellationToken,
+    vacated: CancellationToken,
+}
+
+/// A session's right to use a target. Its connection and its disk work each keep it, so it is dropped only when the
+/// socket is closed and nothing can write.
+pub(crate) struct Seat {
+    export: Arc<Export>,
+    occupant: Arc<Occupant>,
+}
+
+impl Seat {
+    /// Waits until the sessions that this one displaces can write no more. Returns nothing if it is itself stopped.
+    pub(crate) async fn take(export: Arc<Export>, identity: Identity) -> Option<Arc<Self>> {
+        let occupant =
+            Arc::new(Occupant { identity, stop: export.fenced.child_token(), vacated: CancellationToken::new() });
+        let mut displaced = Vec::new();
+        {
+            let mut seats = lock(&export.seats);
+            // Under the lock, so that `Exports::remove` either sees this seat or has already stopped it.
+            if occupant.stop.is_cancelled() {
+                return None;
+            }
+            let (same, others): (Vec<_>, Vec<_>) =
+                seats.iter().cloned().partition(|seat| seat.identity == occupant.identity);
+            let excess = (others.len() + 1).saturating_sub(MAX_SESSIONS);
+            displaced.extend(same.into_iter().chain(others.into_iter().take(excess)));
+            seats.push(occupant.clone());
+        }
+        let seat = Arc::new(Self { export, occupant });
+        displaced.iter().for_each(|old| old.stop.cancel());
+        for old in displaced {
+            seat.stop().run_until_cancelled(old.vacated.cancelled()).await?;
+        }
+        Some(seat)
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.export.target
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.occupant.identity
+    }
+
+    /// Cancelled when the session must end.
+    pub(crate) fn stop(&self) -> &CancellationToken {
+        &self.occupant.stop
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        lock(&self.export.seats).retain(|seat| !Arc::ptr_eq(seat, &self.occupant));
+        self.occupant.vacated.cancel();
+    }
+}
