@@ -1,0 +1,9 @@
+//! The store through its public interface, on real files.
+
+mod crash;
+mod format;
+mod full;
+mod import;
+mod model;
+mod operations;
+mod support;
