@@ -1,0 +1,19 @@
+//! The API as it is on the wire, and its client. Request bodies are the core's commands; replies are defined here, so
+//! that what is stored and what is shown can change apart.
+
+mod client;
+pub mod provisioning;
+mod routes;
+mod tls;
+pub mod view;
+
+pub use client::{Client, ClientError, Follower, Stream, WorkFeed};
+pub use rackshare_core::model::{
+    BootDevice, BootMode, BootStep, DiskKind, DiskState, LeaseState, NetworkKind, NodeState, PowerAction, PowerState,
+    Properties, Role,
+};
+pub use rackshare_core::{Secret, request};
+pub use tls::{Fingerprint, Trust, crypto_provider, presented_fingerprint};
+
+/// The `Upgrade` protocol of consoles, tunnels and a provisioner's streams: plain bytes both ways.
+pub const STREAM_PROTOCOL: &str = "rackshare-stream";

@@ -1,0 +1,34 @@
+//! The site's rules: who may do what, who has which node, and what the hardware should look like.
+//!
+//! This crate does no I/O, reads no clock and draws no random numbers. A command is a method of [`Txn`], which works
+//! on a cheap copy of the [`State`] and yields changes or a [`Refusal`]. Storing those changes, and moving hardware
+//! toward them, is other crates' work.
+
+mod actor;
+mod auditor;
+mod filter;
+mod id;
+mod index;
+pub mod model;
+mod name;
+mod refusal;
+pub mod request;
+mod rules;
+mod secret;
+mod state;
+mod table;
+mod txn;
+mod vlan;
+
+pub use actor::{Actor, Owned};
+pub use auditor::{audit, audit_ports};
+pub use filter::Filter;
+pub use id::{DiskId, ExportId, LeaseId, NetworkId, NodeId, ProjectId, ProvisionerId, SwitchId, TokenId, UserId};
+pub use name::{Mac, Name, PortName};
+pub use refusal::{Ground, Refusal, Result};
+pub use rules::{Credential, Imported, Sighting};
+pub use secret::{Digest, Sealed, Sealer, Secret};
+pub use state::{Change, Row, State, Stored, TABLES};
+pub use table::{Record, Table};
+pub use txn::{Context, Event, Outcome, Settings, Txn};
+pub use vlan::{Vlan, VlanPool};

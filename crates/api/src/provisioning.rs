@@ -1,0 +1,193 @@
+//! What a provisioner and its site say to each other.
+//!
+//! The provisioner opens a feed of [`Work`] and posts [`Report`]s. Every order states what is wanted and is sent
+//! again on each new feed until it was reported done, so carrying one out twice must be harmless.
+
+use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
+use std::time::Duration;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+/// The site sends an empty [`Work`] this often, so that both sides notice a dead connection.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// The provisioner's address in every boot network. The networks never meet, so they share one subnet.
+pub const BOOT_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const BOOT_PREFIX_LEN: u8 = 16;
+
+/// The LUN of an export's volume. A node's cloud-init seed is the next one.
+pub const VOLUME_LUN: u8 = 0;
+
+/// Opens the feed.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hello {
+    /// Made once for each disk store, so that the site refuses a provisioner that does not hold its disks.
+    pub store: Uuid,
+    /// `host:port` at which exported volumes are served.
+    pub portal: String,
+}
+
+/// One line of the feed: the orders that are new or changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Work {
+    /// Set on a feed's first line, which lists every export there is. Any other must be closed.
+    pub complete: bool,
+    pub disks: Vec<DiskOrder>,
+    pub exports: Vec<ExportOrder>,
+    pub streams: Vec<StreamOrder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum DiskOrder {
+    /// Make `volume` a clone of `image`, grown to `size` bytes if that is given.
+    Clone {
+        volume: Uuid,
+        image: Uuid,
+        size: Option<u64>,
+    },
+    Snapshot {
+        image: Uuid,
+        volume: Uuid,
+    },
+    /// Also sent for a disk that was never made, and for an image whose upload is under way.
+    Delete {
+        disk: Uuid,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum ExportOrder {
+    Serve(Box<Export>),
+    /// Done only when no session can write any more, and the leg is gone if this was its last node.
+    Close {
+        export: Uuid,
+    },
+}
+
+/// A volume served over iSCSI to one holder. A volume has one export at a time.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Export {
+    pub id: Uuid,
+    pub volume: Uuid,
+    pub target_iqn: String,
+    pub chap_user: String,
+    pub chap_secret: String,
+    pub holder: Holder,
+}
+
+impl std::fmt::Debug for Export {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Export").field("id", &self.id).field("volume", &self.volume).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Holder {
+    /// Whoever reaches the portal with the secret.
+    Portal,
+    /// A `sim://` node, which has no wire to serve it on.
+    Simulated,
+    Node(Host),
+}
+
+/// A node in a boot network. It is served on that network's leg and nowhere else.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Host {
+    /// The node's name, which becomes its host name.
+    pub name: String,
+    pub vlan: u16,
+    /// Lower case, with colons.
+    pub mac: String,
+    #[schema(value_type = String)]
+    pub address: Ipv4Addr,
+    pub initiator_iqn: String,
+    /// Without it the node gets its address and its disk, but nothing to boot.
+    pub netboot: bool,
+    /// Rises with every power-on. Progress is tracked afresh for each.
+    pub attempt: u32,
+    pub ssh_keys: Vec<String>,
+    /// The account that `rackshare ssh` uses.
+    pub user: String,
+    pub user_data: Option<String>,
+}
+
+/// A request to dial back with a stream, which the site splices to a user. Sent once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct StreamOrder {
+    pub id: Uuid,
+    pub job: StreamJob,
+}
+
+/// On each stream the provisioner writes one [`StreamReply`], as a line of JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum StreamJob {
+    /// Connect to port 22 of the export's node, reply, then relay both ways.
+    Tunnel { export: Uuid },
+    /// Read exactly `bytes` of a raw or qcow2 file, store it durably as `image`, then reply. A failure is replied
+    /// at once.
+    Upload { image: Uuid, bytes: u64 },
+    /// Reply, then write the image's raw bytes.
+    Download { image: Uuid },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum StreamReply {
+    /// `size` is the disk's in bytes, or zero for a tunnel.
+    Done { size: u64 },
+    /// `reason` is shown to the tenant.
+    Failed { reason: String },
+}
+
+/// How far a node has come since it was powered on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Milestone {
+    /// It asked for an address.
+    Dhcp,
+    /// iPXE fetched the boot script.
+    Script,
+    /// It logged in to its disk.
+    Disk,
+    /// Its SSH server sent a banner, after that login.
+    Ssh,
+}
+
+/// A `reason` is shown to the tenant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Report {
+    DiskReady {
+        disk: Uuid,
+        size: u64,
+    },
+    DiskFailed {
+        disk: Uuid,
+        reason: String,
+    },
+    DiskDeleted {
+        disk: Uuid,
+    },
+    ExportOpen {
+        export: Uuid,
+    },
+    /// The provisioner keeps trying, and may yet report the export open.
+    ExportFailed {
+        export: Uuid,
+        reason: String,
+    },
+    ExportClosed {
+        export: Uuid,
+    },
+    Progress {
+        export: Uuid,
+        attempt: u32,
+        milestone: Milestone,
+    },
+}

@@ -1,0 +1,296 @@
+//! What the API answers. Projects, nodes and the like are given by name.
+
+use crate::{
+    BootDevice, BootMode, BootStep, DiskState, LeaseState, NetworkKind, NodeState, PowerState, Properties, Role,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+macro_rules! views {
+    ($($view:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+        $view
+    )*};
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Give this as `after` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+views! {
+    /// An error, in the form of RFC 9457.
+    pub struct Problem {
+        /// `urn:rackshare:` and a word such as `not-found`, `name-taken` or `does-not-fit`.
+        #[serde(rename = "type")]
+        pub kind: String,
+        pub title: String,
+        pub status: u16,
+        /// The cause and the cure.
+        pub detail: String,
+        /// Each problem by itself, when a request has several.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub problems: Vec<String>,
+    }
+
+    pub struct Health {
+        pub version: String,
+        /// Whether the last write to the database succeeded.
+        pub database: bool,
+        pub provisioner: bool,
+    }
+
+    pub struct Identity {
+        /// As it appears in the audit trail.
+        pub name: String,
+        pub operator: bool,
+        pub projects: BTreeMap<String, Role>,
+        pub token: Token,
+    }
+
+    pub struct Project {
+        pub id: Uuid,
+        pub name: String,
+        pub description: String,
+        pub members: BTreeMap<String, Role>,
+        #[schema(value_type = String, format = DateTime)]
+        pub created: Timestamp,
+    }
+
+    pub struct User {
+        pub id: Uuid,
+        pub name: String,
+        pub operator: bool,
+        pub projects: BTreeMap<String, Role>,
+    }
+
+    pub struct Token {
+        pub id: Uuid,
+        pub name: String,
+        /// `project`, `user`, `operator` or `provisioner`.
+        pub kind: String,
+        pub project: Option<String>,
+        pub role: Option<Role>,
+        pub user: Option<String>,
+        #[schema(value_type = String, format = DateTime)]
+        pub created: Timestamp,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub expires: Option<Timestamp>,
+        /// The secret. Only its creation shows it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub token: Option<crate::Secret>,
+    }
+
+    pub struct Switch {
+        pub id: Uuid,
+        pub name: String,
+        pub url: String,
+        pub vlans: String,
+        pub nodes: usize,
+        /// The ports that nodes are cabled to, as read from the switch. Only showing one switch reads them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub ports: Option<Vec<Port>>,
+    }
+
+    pub struct Port {
+        pub name: String,
+        pub node: String,
+        pub enabled: bool,
+        pub native: Option<u16>,
+        pub tagged: Vec<u16>,
+    }
+
+    /// How a `sim://` device misbehaves. The default is not at all.
+    #[derive(Copy, Default)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct Faults {
+        /// Each call takes this long.
+        pub delay_ms: u32,
+        /// Each call is answered with an error.
+        pub fail: bool,
+        /// Changes are acknowledged and not made.
+        pub ignore: bool,
+        /// No call is answered, and changes are made late.
+        pub stall: bool,
+    }
+
+    pub struct Node {
+        pub id: Uuid,
+        pub name: String,
+        pub state: NodeState,
+        pub owner: Option<String>,
+        #[schema(value_type = Object)]
+        pub properties: Properties,
+        pub boot_mode: BootMode,
+        pub nics: Vec<Nic>,
+        /// What it lacks before it can be enabled. For operators.
+        pub flags: Vec<String>,
+        /// For operators.
+        pub bmc: Option<String>,
+        /// Why it is quarantined. For operators.
+        pub quarantine: Option<String>,
+        /// For its holder, for operators, and between leases for its owner.
+        pub status: Option<NodeStatus>,
+    }
+
+    /// Its holder sees the MAC address. Only operators see the port.
+    pub struct Nic {
+        pub name: String,
+        pub mac: Option<String>,
+        pub switch: Option<String>,
+        pub port: Option<String>,
+    }
+
+    /// A `…_pending` change has not been confirmed by the hardware yet.
+    pub struct NodeStatus {
+        pub lease: Option<String>,
+        pub project: Option<String>,
+        /// As last read from the BMC.
+        pub power: Option<PowerState>,
+        pub power_pending: bool,
+        pub power_problem: Option<String>,
+        pub networks: Vec<Link>,
+        pub networks_pending: bool,
+        /// The change is still being tried.
+        pub networks_problem: Option<String>,
+        pub boot_device: BootDevice,
+        pub boot: Option<Boot>,
+        pub boot_problem: Option<String>,
+    }
+
+    pub struct Link {
+        pub network: String,
+        pub vlan: u16,
+        pub nic: String,
+        pub tagged: bool,
+    }
+
+    pub struct Boot {
+        /// New each time that a volume is given to a node. It is cloud-init's instance id.
+        pub id: Uuid,
+        pub volume: String,
+        pub step: BootStep,
+        /// In the project's boot network.
+        pub address: String,
+        /// The account that has the SSH keys.
+        pub user: String,
+    }
+
+    pub struct ImportReport {
+        pub dry_run: bool,
+        pub nodes: Vec<ImportedNode>,
+    }
+
+    pub struct ImportedNode {
+        pub name: String,
+        pub state: NodeState,
+        pub added: bool,
+        /// The fields and properties that differ from before.
+        pub changed: Vec<String>,
+        /// What it lacks before it can be enabled.
+        pub flags: Vec<String>,
+    }
+
+    /// What enabling or disabling does. Nodes that were in that state already are left out.
+    pub struct AdoptionReport {
+        pub dry_run: bool,
+        pub nodes: Vec<AdoptedNode>,
+    }
+
+    pub struct AdoptedNode {
+        pub name: String,
+        /// What is done to its hardware, in words.
+        pub actions: Vec<String>,
+    }
+
+    pub struct Lease {
+        pub id: Uuid,
+        pub name: String,
+        pub project: String,
+        pub state: LeaseState,
+        #[schema(value_type = String, format = DateTime)]
+        pub start: Timestamp,
+        #[schema(value_type = String, format = DateTime)]
+        pub end: Timestamp,
+        /// Those of a pending lease may still change.
+        pub nodes: Vec<String>,
+        /// In credits. A project's own nodes and the site's pool are free.
+        pub cost: String,
+        pub image: Option<String>,
+        /// Nothing is outstanding: every node is handed over and has booted or, after the end, is clean.
+        pub settled: bool,
+        /// Empty for a lease that is pending, or is history.
+        pub progress: Vec<Progress>,
+    }
+
+    pub struct Progress {
+        pub node: String,
+        pub volume: Option<String>,
+        pub done: bool,
+        /// Where it stands, in words.
+        pub step: String,
+        pub problem: Option<String>,
+    }
+
+    pub struct Network {
+        pub id: Uuid,
+        pub name: String,
+        pub project: String,
+        pub kind: NetworkKind,
+        /// A boot network has one only while it has nodes.
+        pub vlan: Option<u16>,
+        /// For its own project.
+        pub shared_with: Vec<String>,
+        /// The caller's own.
+        pub nodes: Vec<String>,
+    }
+
+    /// An image or a volume.
+    pub struct Disk {
+        pub id: Uuid,
+        pub name: String,
+        pub project: String,
+        pub state: DiskState,
+        pub problem: Option<String>,
+        /// In bytes.
+        pub size: u64,
+        pub public: bool,
+        pub user: String,
+        /// The image of a volume, or the volume of a snapshot, while that exists.
+        pub source: Option<String>,
+        /// The node that has a volume.
+        pub node: Option<String>,
+        /// Whether a node or a client of the portal can still write a volume.
+        pub in_use: bool,
+        #[schema(value_type = String, format = DateTime)]
+        pub created: Timestamp,
+    }
+
+    pub struct VolumeExport {
+        /// `iscsi://user%secret@host:port/iqn/lun`
+        pub url: crate::Secret,
+    }
+
+    pub struct Event {
+        pub id: u64,
+        #[schema(value_type = String, format = DateTime)]
+        pub at: Timestamp,
+        pub actor: String,
+        pub project: Option<String>,
+        pub action: String,
+        pub subject: String,
+        pub detail: String,
+    }
+
+    pub struct Diagnosis {
+        /// Broken invariants, and what could not be checked.
+        pub findings: Vec<String>,
+        /// What wants an operator's attention although the invariants hold.
+        pub warnings: Vec<String>,
+    }
+}

@@ -1,0 +1,149 @@
+//! Checks what always holds, from the records alone. `doctor` and the tests call this.
+
+use crate::model::{ExportState, LeasePhase, Machine, NetworkKind, Node, NodeState, PortState};
+use crate::{Name, Owned, PortName, State};
+use std::collections::BTreeMap;
+
+/// Each finding is a sentence. None means that all is well.
+pub fn audit(state: &State) -> Vec<String> {
+    let mut findings = Vec::new();
+    if *state != State::from_rows(state.rows(), state.clock) {
+        findings.push("the indexes disagree with the records".into());
+    }
+    audit_calendar(state, &mut findings);
+    audit_inventory(state, &mut findings);
+    audit_exports(state, &mut findings);
+    for node in state.nodes.iter() {
+        match state.machines.get(node.id) {
+            Some(machine) => {
+                findings.extend(audit_machine(state, machine).into_iter().map(|fault| format!("{} {fault}", node.name)))
+            }
+            None => findings.push(format!("{} has no state", node.name)),
+        }
+    }
+    let baseless = state.tokens.iter().filter(|token| !state.is_founded(token));
+    findings.extend(baseless.map(|token| format!("the token {} has outlived its user, project or maker", token.name)));
+    findings
+}
+
+fn audit_calendar(state: &State, findings: &mut Vec<String>) {
+    let mut claims = Vec::new();
+    for lease in state.leases.iter().filter(|lease| lease.phase != LeasePhase::Ended) {
+        for bound in lease.nodes() {
+            claims.push((&bound.name, lease.start, lease));
+            if state.nodes.get(bound.id).is_none_or(|node| node.owner.is_some_and(|owner| owner != lease.project)) {
+                findings.push(format!(
+                    "the lease {} has {}, which is gone or is another project's",
+                    lease.name, bound.name
+                ));
+            }
+        }
+    }
+    claims.sort_by_key(|(node, start, _)| (*node, *start));
+    for [(node, _, first), (next_node, _, second)] in claims.array_windows() {
+        if node == next_node && second.start < first.end {
+            findings.push(format!("{node} is in the leases {} and {} at once", first.name, second.name));
+        }
+    }
+}
+
+fn audit_inventory(state: &State, findings: &mut Vec<String>) {
+    let mut users = BTreeMap::new();
+    let mut claim = |what: String, user: &Name| {
+        if let Some(other) = users.insert(what.clone(), user.clone()) {
+            findings.push(format!("{what} belongs to both {other} and {user}"));
+        }
+    };
+    for node in state.nodes.iter() {
+        node.nics
+            .iter()
+            .filter_map(|nic| nic.mac.as_ref())
+            .for_each(|mac| claim(format!("the MAC address {mac}"), &node.name));
+        node.ports().for_each(|port| claim(port.to_string(), &node.name));
+    }
+    for network in state.networks.iter() {
+        network.vlan.into_iter().for_each(|vlan| claim(format!("VLAN {vlan}"), &network.name));
+    }
+}
+
+fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
+    let lease = machine.lease.and_then(|lease| state.leases.get(lease));
+    let held = machine.holder().is_some();
+    let idle = matches!(machine.state(), NodeState::Free | NodeState::Unmanaged);
+    let covered =
+        lease.is_some_and(|lease| lease.phase == LeasePhase::Active && lease.nodes().any(|node| node.id == machine.id));
+    let permitted = |link: &crate::model::Attachment| match state.networks.get(link.network) {
+        Some(network) => {
+            network.vlan == Some(link.vlan)
+                && lease.is_some_and(|lease| network.usable_by(lease.project))
+                && (network.kind != NetworkKind::Boot || network.shared_with.is_empty())
+        }
+        // A deleted project's boot network, while its node shuts down.
+        None => !held,
+    };
+    let touched = !machine.wiring.is_confirmed() || machine.power.order.is_some();
+    let checks = [
+        (held && !covered, "is held without an active lease"),
+        (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
+        (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),
+        (idle && machine.wiring.is_confirmed() && !machine.wiring.carried.is_empty(), "is idle, but may carry a VLAN"),
+        (!machine.is_managed() && touched, "is unmanaged, but its hardware is being changed"),
+        (!machine.attachments.iter().all(permitted), "is on a network that its holder may not use"),
+        (
+            machine.attachments.iter().any(|link| !machine.wiring.carried.contains(&link.vlan)),
+            "is on a VLAN that could be dealt out",
+        ),
+        (
+            machine.boot.is_some_and(|boot| !held || state.exports.get(boot.export).is_none()),
+            "is booting without a holder or a disk",
+        ),
+    ];
+    checks.into_iter().filter(|(broken, _)| *broken).map(|(_, fault)| fault).collect()
+}
+
+fn audit_exports(state: &State, findings: &mut Vec<String>) {
+    for export in state.exports.iter() {
+        let Some(volume) = state.disks.get(export.volume).filter(|volume| volume.project == export.project) else {
+            findings.push(format!("the export {} has no volume of its project", export.id));
+            continue;
+        };
+        if state.exports_of(volume.id).filter(|other| other.state != ExportState::Reserved).count() > 1 {
+            findings.push(format!("the volume {} has two writers", volume.name));
+        }
+        let Some(seat) = export.seat() else { continue };
+        let lease = state.machines.get(seat.node).and_then(|machine| state.leases.get(machine.lease?));
+        if export.state != ExportState::Closing && lease.is_none_or(|lease| lease.project != export.project) {
+            findings.push(format!(
+                "the volume {} is served to {}, which its project does not hold",
+                volume.name, seat.node_name
+            ));
+        }
+        let intruder = state.networks.iter().find(|net| net.vlan == Some(seat.vlan) && net.project != export.project);
+        if let Some(network) = intruder {
+            findings.push(format!(
+                "the volume {} is served on VLAN {}, which {} has",
+                volume.name, seat.vlan, network.name
+            ));
+        }
+    }
+}
+
+/// Compares a managed node's ports on one switch with what was read from it.
+pub fn audit_ports(state: &State, node: &Node, switch: &Name, read: &BTreeMap<PortName, PortState>) -> Vec<String> {
+    let machine = &state.machines[node.id];
+    let mut findings = Vec::new();
+    for (port, wanted) in machine.wanted_ports(node).filter(|(port, _)| machine.is_managed() && port.switch == *switch)
+    {
+        let Some(seen) = read.get(&port.name) else {
+            findings.push(format!("{port}, which {} is cabled to, does not exist", node.name));
+            continue;
+        };
+        // While a change is under way, the port may have what it had or what it will have, but nobody else's VLAN.
+        let foreign =
+            seen.vlans().any(|vlan| !machine.wiring.carried.contains(&vlan) && state.index.vlans.contains_key(&vlan));
+        if foreign || (!machine.wiring.unconfirmed.contains(switch) && *seen != wanted) {
+            findings.push(format!("{port} ({}) should have {wanted}, but has {seen}", node.name));
+        }
+    }
+    findings
+}

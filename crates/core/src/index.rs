@@ -1,0 +1,143 @@
+//! What is derived from the records, so that a command need not scan them.
+
+use crate::model::{DiskState, ExportPlace, Lease, LeasePhase, Port};
+use crate::table::under;
+use crate::{Digest, DiskId, ExportId, LeaseId, Mac, Name, NetworkId, NodeId, Row, State, TokenId, Vlan};
+use imbl::{OrdMap, OrdSet};
+use jiff::Timestamp;
+use serde_json::Value;
+use std::sync::Arc;
+
+/// At one instant, ends come before starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Due {
+    LeaseEnd(LeaseId),
+    LeaseStart(LeaseId),
+    Machine(NodeId),
+    TokenExpiry(TokenId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Indexes {
+    pub(crate) due: OrdSet<(Timestamp, Due)>,
+    pub(crate) digests: OrdSet<(Digest, TokenId)>,
+    pub(crate) macs: OrdSet<(Mac, NodeId)>,
+    pub(crate) ports: OrdSet<(Port, NodeId)>,
+    pub(crate) cabled: OrdSet<(Name, NodeId)>,
+    /// How many nodes have each dotted property.
+    pub(crate) properties: OrdMap<Arc<str>, u32>,
+    /// The calendar, keyed by each claim's end. Claims on a node never overlap, so that is their order of starts too.
+    pub(crate) claims: OrdSet<((NodeId, Timestamp), LeaseId)>,
+    pub(crate) held: OrdSet<(LeaseId, NodeId)>,
+    pub(crate) attached: OrdSet<(NetworkId, NodeId)>,
+    /// How many networks, ports and legs have each VLAN, or may still have it.
+    pub(crate) vlans: OrdMap<Vlan, u32>,
+    pub(crate) volume_exports: OrdSet<(DiskId, ExportId)>,
+    pub(crate) node_exports: OrdSet<(NodeId, ExportId)>,
+    pub(crate) hosts: OrdSet<(Vlan, u16)>,
+    /// Disks that are being made from another.
+    pub(crate) offspring: OrdSet<(DiskId, DiskId)>,
+}
+
+fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, entries: impl IntoIterator<Item = T>, present: bool) {
+    for entry in entries {
+        if present {
+            set.insert(entry)
+        } else {
+            set.remove(&entry)
+        };
+    }
+}
+
+fn count<K: Ord + Clone>(counts: &mut OrdMap<K, u32>, keys: impl IntoIterator<Item = K>, present: bool) {
+    for key in keys {
+        match (counts.get(&key).copied().unwrap_or(0), present) {
+            (0 | 1, false) => counts.remove(&key),
+            (n, false) => counts.insert(key, n - 1),
+            (n, true) => counts.insert(key, n + 1),
+        };
+    }
+}
+
+fn dotted_paths(path: &str, value: &Value, paths: &mut Vec<Arc<str>>) {
+    paths.push(path.into());
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        dotted_paths(&format!("{path}.{key}"), inner, paths);
+    }
+}
+
+impl Indexes {
+    /// Enters a record, or takes it out.
+    pub(crate) fn note(&mut self, row: &Row, present: bool) {
+        match row {
+            Row::Token(token) => {
+                mark(&mut self.digests, [(token.digest.clone(), token.id)], present);
+                mark(&mut self.due, token.expires.map(|at| (at, Due::TokenExpiry(token.id))), present);
+            }
+            Row::Node(node) => {
+                mark(&mut self.macs, node.nics.iter().filter_map(|nic| Some((nic.mac.clone()?, node.id))), present);
+                mark(&mut self.ports, node.ports().map(|port| (port.clone(), node.id)), present);
+                mark(&mut self.cabled, node.ports().map(|port| (port.switch.clone(), node.id)), present);
+                let mut paths = Vec::new();
+                node.properties.iter().for_each(|(key, value)| dotted_paths(key, value, &mut paths));
+                count(&mut self.properties, paths, present);
+            }
+            Row::Machine(machine) => {
+                let id = machine.id;
+                mark(&mut self.due, machine.wake.map(|at| (at, Due::Machine(id))), present);
+                mark(&mut self.held, machine.lease.map(|lease| (lease, id)), present);
+                mark(&mut self.attached, machine.attachments.iter().map(|link| (link.network, id)), present);
+                count(&mut self.vlans, machine.wiring.carried.iter().copied(), present);
+            }
+            Row::Lease(lease) if lease.phase != LeasePhase::Ended => {
+                let start = (lease.phase == LeasePhase::Pending).then_some((lease.start, Due::LeaseStart(lease.id)));
+                mark(&mut self.due, start.into_iter().chain([(lease.end, Due::LeaseEnd(lease.id))]), present);
+                mark(&mut self.claims, lease.nodes().map(|node| ((node.id, lease.end), lease.id)), present);
+            }
+            Row::Network(network) => count(&mut self.vlans, network.vlan, present),
+            Row::Disk(disk) if disk.state == DiskState::Creating => {
+                mark(&mut self.offspring, disk.source.map(|source| (source, disk.id)), present);
+            }
+            Row::Export(export) => {
+                mark(&mut self.volume_exports, [(export.volume, export.id)], present);
+                if let ExportPlace::Node(seat) = &export.place {
+                    mark(&mut self.node_exports, [(seat.node, export.id)], present);
+                    mark(&mut self.hosts, [(seat.vlan, seat.host)], present);
+                    count(&mut self.vlans, [seat.vlan], present);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl State {
+    /// When [`crate::Txn::tick`] next has work.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.index.due.get_min().map(|(at, _)| *at)
+    }
+
+    pub fn cabled_to(&self, switch: &Name) -> impl Iterator<Item = NodeId> + use<'_> {
+        under(&self.index.cabled, switch.clone())
+    }
+
+    pub fn attached_to(&self, network: NetworkId) -> impl Iterator<Item = NodeId> {
+        under(&self.index.attached, network)
+    }
+
+    pub fn exports_of(&self, volume: DiskId) -> impl Iterator<Item = &Arc<crate::model::Export>> {
+        under(&self.index.volume_exports, volume).map(|id| &self.exports[id])
+    }
+
+    pub(crate) fn exports_on(&self, node: NodeId) -> Vec<ExportId> {
+        under(&self.index.node_exports, node).collect()
+    }
+
+    /// The leases that claim a node at any time after `instant`, in order.
+    pub(crate) fn claims_after(&self, node: NodeId, instant: Timestamp) -> impl Iterator<Item = &Arc<Lease>> {
+        use crate::id::Id;
+        use std::ops::Bound::{Excluded, Included};
+        let after = (Excluded(((node, instant), LeaseId::MAX)), Included(((node, Timestamp::MAX), LeaseId::MAX)));
+        self.index.claims.range(after).map(|(_, lease)| &self.leases[*lease])
+    }
+}

@@ -1,0 +1,228 @@
+use super::{Node, Port, PortState};
+use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+words! {
+    NodeState {
+        Unmanaged = "unmanaged",
+        Free = "free",
+        Preparing = "preparing",
+        Leased = "leased",
+        Cleaning = "cleaning",
+        Quarantined = "quarantined",
+    }
+}
+
+words! {
+    #[derive(Default)]
+    BootDevice { #[default] Network = "network", Disk = "disk", Setup = "setup" }
+}
+
+words! {
+    PowerState { On = "on", Off = "off" }
+}
+
+words! {
+    PowerAction {
+        On = "on",
+        Off = "off",
+        Cycle = "cycle",
+        /// Ask the system to stop, and cut the power after a grace.
+        Shutdown = "shutdown",
+    }
+}
+
+words! {
+    CleaningStep { PowerOff = "power-off", CloseDisks = "close-disks", CutNetworks = "cut-networks", Wait = "wait" }
+}
+
+words! {
+    /// The last step that a boot reached.
+    BootStep {
+        /// The node has its volume but is not booting it: it is off, or told to boot from elsewhere.
+        Idle = "idle",
+        Connecting = "connecting",
+        PoweringOn = "powering-on",
+        Firmware = "firmware",
+        Dhcp = "dhcp",
+        Script = "script",
+        Disk = "disk",
+        Ready = "ready",
+    }
+}
+
+impl BootStep {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Idle => "not running from its volume",
+            Self::Connecting => "preparing its volume and boot network",
+            Self::PoweringOn => "powering on",
+            Self::Firmware => "powered on, no DHCP request yet",
+            Self::Dhcp => "asked for its address, has not fetched its boot script",
+            Self::Script => "fetched its boot script, has not logged in to its disk",
+            Self::Disk => "logged in to its disk, SSH does not answer yet",
+            Self::Ready => "SSH answers",
+        }
+    }
+
+    /// Between the order to power on and SSH.
+    pub(crate) fn is_under_way(self) -> bool {
+        (Self::PoweringOn..Self::Ready).contains(&self)
+    }
+}
+
+/// What a node is doing, and what its hardware should be doing. It has its [`Node`]'s id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: NodeId,
+    pub phase: Phase,
+    /// Its holder, or the lease that it is being cleaned after.
+    pub lease: Option<LeaseId>,
+    pub attachments: Vec<Attachment>,
+    pub wiring: Wiring,
+    pub power: Power,
+    pub boot_device: BootDevice,
+    pub boot: Option<Boot>,
+    pub boot_failure: Option<String>,
+    /// When the present step has waited long enough.
+    pub wake: Option<Timestamp>,
+}
+record!(Machine, NodeId, "node");
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "snake_case")]
+pub enum Phase {
+    Unmanaged {
+        /// By an operator, so not even a simulated node comes back by itself.
+        disabled: bool,
+    },
+    Free,
+    Preparing,
+    Leased,
+    Cleaning(Cleaning),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cleaning {
+    pub step: CleaningStep,
+    /// Why cleaning has not succeeded. It is tried again until it does.
+    pub quarantine: Option<String>,
+    pub failed_rounds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub nic: Name,
+    pub network: NetworkId,
+    pub vlan: Vlan,
+    pub tagged: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// Rises with each new intent. A report about an older one is dropped.
+    pub generation: u64,
+    /// The switches that have not yet been seen to carry out this generation.
+    pub unconfirmed: BTreeSet<Name>,
+    pub failure: Option<String>,
+    /// Every VLAN that the ports may have, as far as we know. None of them is dealt out.
+    pub carried: BTreeSet<Vlan>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Power {
+    pub generation: u64,
+    pub order: Option<PowerOrder>,
+    /// None if the BMC was never asked, or the last order failed.
+    pub seen: Option<PowerState>,
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PowerOrder {
+    /// Powering on sets the boot device first.
+    Switch(PowerAction),
+    SetBootDevice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Boot {
+    pub export: ExportId,
+    pub step: BootStep,
+    /// It stalled once, and was power-cycled.
+    pub retried: bool,
+}
+
+impl Wiring {
+    pub fn is_confirmed(&self) -> bool {
+        self.unconfirmed.is_empty()
+    }
+}
+
+impl Power {
+    pub fn is_off(&self) -> bool {
+        self.order.is_none() && self.seen == Some(PowerState::Off)
+    }
+
+    pub(crate) fn command(&mut self, order: PowerOrder) {
+        self.generation += 1;
+        self.order = Some(order);
+        self.failure = None;
+    }
+}
+
+impl Machine {
+    pub(crate) fn unmanaged(id: NodeId) -> Self {
+        Self {
+            id,
+            phase: Phase::Unmanaged { disabled: false },
+            lease: None,
+            attachments: Vec::new(),
+            wiring: Wiring::default(),
+            power: Power::default(),
+            boot_device: BootDevice::default(),
+            boot: None,
+            boot_failure: None,
+            wake: None,
+        }
+    }
+
+    pub fn state(&self) -> NodeState {
+        match &self.phase {
+            Phase::Unmanaged { .. } => NodeState::Unmanaged,
+            Phase::Free => NodeState::Free,
+            Phase::Preparing => NodeState::Preparing,
+            Phase::Leased => NodeState::Leased,
+            Phase::Cleaning(Cleaning { quarantine: None, .. }) => NodeState::Cleaning,
+            Phase::Cleaning(_) => NodeState::Quarantined,
+        }
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.state() != NodeState::Unmanaged
+    }
+
+    /// The lease whose project may use the node at this moment.
+    pub fn holder(&self) -> Option<LeaseId> {
+        self.lease.filter(|_| matches!(self.phase, Phase::Preparing | Phase::Leased))
+    }
+
+    /// What each of the node's ports should look like. A port without networks is shut.
+    pub fn wanted_ports<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Port, PortState)> {
+        node.cabled().map(|(nic, port)| {
+            let mut wanted = PortState::default();
+            for link in self.attachments.iter().filter(|link| link.nic == nic.name) {
+                wanted.enabled = true;
+                if link.tagged {
+                    wanted.tagged.insert(link.vlan);
+                } else {
+                    wanted.native = Some(link.vlan);
+                }
+            }
+            (port, wanted)
+        })
+    }
+}

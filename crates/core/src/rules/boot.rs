@@ -1,0 +1,243 @@
+//! Booting a leased node from a volume, and following it until SSH answers.
+
+use crate::model::{
+    Boot, BootDevice, BootStep, Disk, DiskKind, DiskState, Export, ExportPlace, ExportState, Lease, Machine,
+    PowerAction, PowerOrder, Role, Seat, Seed,
+};
+use crate::refusal::{Result, refuse};
+use crate::request::BootRequest;
+use crate::{Actor, DiskId, ExportId, Name, NodeId, ProjectId, Secret, Txn, Vlan};
+
+const MOST_KEYS: usize = 64;
+const KEY_BYTES: usize = 8 << 10;
+const USER_DATA_BYTES: usize = 64 << 10;
+/// The provisioner has the first address of the boot network's /16.
+const HOSTS: std::ops::Range<u16> = 2..u16::MAX;
+
+fn check_key(line: &str) -> Result<()> {
+    if line.contains("PRIVATE KEY") {
+        refuse!(Invalid, "that is a private key; give the public one, whose file ends in .pub");
+    }
+    let is_type = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
+    let mut from_type = line.split_whitespace().skip_while(|word| !is_type(word));
+    if line.len() > KEY_BYTES
+        || line.contains(char::is_control)
+        || !from_type.nth(1).is_some_and(|key| key.starts_with("AAAA"))
+    {
+        refuse!(Invalid, "an SSH key is one line in OpenSSH's form, like `ssh-ed25519 AAAA… comment`");
+    }
+    Ok(())
+}
+
+impl Txn<'_> {
+    pub(super) fn seed(&self, project: ProjectId, keys: &[String], user_data: Option<&Secret>) -> Result<Seed> {
+        if keys.len() > MOST_KEYS {
+            refuse!(Invalid, "a node takes at most {MOST_KEYS} SSH keys");
+        }
+        keys.iter().try_for_each(|key| check_key(key))?;
+        if user_data.is_some_and(|data| data.0.len() > USER_DATA_BYTES) {
+            refuse!(Invalid, "user data is at most {} KiB", USER_DATA_BYTES >> 10);
+        }
+        Ok(Seed { ssh_keys: keys.to_vec(), user_data: user_data.map(|data| self.sealer.seal(project.0, data)) })
+    }
+
+    /// Whatever the node runs is shut down first. The volume that it had is kept.
+    pub fn boot_node(&mut self, actor: &Actor, node: &str, request: &BootRequest) -> Result<NodeId> {
+        let node = self.nodes.find(node)?;
+        let lease = self.tenancy(actor, &node, Role::Member)?;
+        let seed = self.seed(lease.project, &request.ssh_keys, request.user_data.as_ref())?;
+        match (&request.image, &request.volume) {
+            (Some(image), None) => {
+                let image = self.usable_image(actor, lease.project, image)?;
+                self.boot_image(node.id, &lease, image.id, seed)?;
+            }
+            (None, Some(volume)) => {
+                let volume = self.find_disk(&actor.scoped_to(lease.project), DiskKind::Volume, volume)?;
+                self.require_unclaimed(&volume, Some(node.id))?;
+                let seat = self.seat(node.id, lease.project, seed)?;
+                self.begin_boot(&volume, seat);
+            }
+            _ => refuse!(Invalid, "give either an image or a volume"),
+        }
+        self.advance(node.id);
+        Ok(node.id)
+    }
+
+    pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
+        let seat = self.seat(node, lease.project, seed)?;
+        let stem = format!("{}-{}", lease.name, seat.node_name);
+        let is_free = |name: &Name| !self.disks.named(name).any(|disk| disk.project == lease.project);
+        let numbered = (2..).map(|n| Name::joined(&stem, &format!("-{n}")));
+        let name =
+            std::iter::once(Name::joined(&stem, "")).chain(numbered).find(is_free).expect("numbers do not run out");
+        let image = self.disks[image].clone();
+        let volume = self.derive_disk(name, lease.project, &image, image.size);
+        self.begin_boot(&volume, seat);
+        Ok(())
+    }
+
+    fn seat(&mut self, id: NodeId, project: ProjectId, seed: Seed) -> Result<Seat> {
+        let node = self.nodes[id].clone();
+        let link = self.join_boot_network(id, project)?;
+        let mac = node.nics.iter().find(|nic| nic.name == link.nic).and_then(|nic| nic.mac.clone());
+        if mac.is_none() && !node.is_simulated() {
+            refuse!(
+                Conflict,
+                "{} cannot boot from the network: the inventory lacks the MAC address of {}",
+                node.name,
+                link.nic
+            );
+        }
+        Ok(Seat {
+            node: id,
+            node_name: node.name.clone(),
+            mac: mac.filter(|_| !node.is_simulated()),
+            vlan: link.vlan,
+            host: self.free_host(link.vlan)?,
+            netboot: true,
+            attempt: 0,
+            seed,
+        })
+    }
+
+    fn free_host(&self, vlan: Vlan) -> Result<u16> {
+        let last = self.index.hosts.range((vlan, 0)..=(vlan, u16::MAX)).next_back().map(|(_, host)| host + 1);
+        match last
+            .into_iter()
+            .chain(HOSTS)
+            .find(|host| HOSTS.contains(host) && !self.index.hosts.contains(&(vlan, *host)))
+        {
+            Some(host) => Ok(host),
+            None => refuse!(DoesNotFit, "the project's boot network has no address left"),
+        }
+    }
+
+    fn begin_boot(&mut self, volume: &Disk, seat: Seat) {
+        let node = seat.node;
+        self.retire_exports_on(node, ExportState::Draining);
+        let export = self.reserve_export(volume, ExportPlace::Node(seat));
+        self.edit_machine(node, |machine| {
+            machine.boot = Some(Boot { export, step: BootStep::Connecting, retried: false });
+            machine.boot_failure = None;
+            machine.boot_device = BootDevice::Network;
+            if !machine.power.is_off() {
+                machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
+            }
+        });
+        self.wake_in(node, self.settings.boot_stall);
+        self.log_for_holder(node, "node.boot", format!("from the volume {}", volume.name));
+    }
+
+    pub(super) fn advance_boot(&mut self, machine: &Machine) {
+        let node = machine.id;
+        if machine.power.is_off() {
+            let draining = |id: &ExportId| self.exports[*id].state == ExportState::Draining;
+            for export in self.exports_on(node).into_iter().filter(draining).collect::<Vec<_>>() {
+                self.retire_export(export, ExportState::Closing);
+            }
+        }
+        let Some(boot) = machine.boot else { return };
+        let export = self.exports[boot.export].clone();
+        let volume = self.disks[export.volume].clone();
+        match boot.step {
+            BootStep::Connecting if volume.state == DiskState::Failed => {
+                self.edit_machine(node, |machine| machine.boot = None);
+                self.retire_export(export.id, ExportState::Closing);
+                self.fail_boot(
+                    node,
+                    format!("its volume could not be made: {}", volume.failure.as_deref().unwrap_or_default()),
+                );
+            }
+            BootStep::Connecting => {
+                self.open_if_clear(export.id);
+                if export.state == ExportState::Open && machine.wiring.is_confirmed() && machine.power.order.is_none() {
+                    self.power_up(node, PowerAction::Cycle);
+                }
+            }
+            BootStep::PoweringOn if machine.power.order.is_none() => match machine.power.failure {
+                Some(_) => {
+                    self.stop_following_boot(node);
+                    self.fail_boot(node, "its BMC did not power it on; a power cycle tries again".into());
+                }
+                // Nothing runs on a simulated node, so there is nothing more to wait for.
+                None if self.nodes[node].is_simulated() => self.reach(node, BootStep::Ready),
+                None => self.reach(node, BootStep::Firmware),
+            },
+            _ => {}
+        }
+    }
+
+    /// Starts a node that has its volume, and follows it afresh.
+    pub(super) fn power_up(&mut self, node: NodeId, action: PowerAction) {
+        self.edit_seat(node, |seat| seat.attempt += 1);
+        self.stop_following_boot(node);
+        self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(action)));
+        if self.machines[node].boot_device == BootDevice::Network {
+            self.reach(node, BootStep::PoweringOn);
+        }
+    }
+
+    pub(super) fn stop_following_boot(&mut self, node: NodeId) {
+        self.reach(node, BootStep::Idle);
+    }
+
+    fn reach(&mut self, node: NodeId, step: BootStep) {
+        let wake = step.is_under_way().then(|| self.now + self.settings.boot_stall);
+        self.edit_boot(node, |boot| boot.step = step);
+        self.edit_machine(node, |machine| (machine.wake, machine.boot_failure) = (wake, None));
+        if step == BootStep::Ready {
+            self.log_for_holder(node, "node.ready", "");
+        }
+    }
+
+    /// From the provisioner. A boot that was given up on still counts if it arrives.
+    pub fn boot_progressed(&mut self, export: ExportId, attempt: u32, step: BootStep) {
+        let Some(seat) =
+            self.exports.get(export).and_then(|export| export.seat()).filter(|seat| seat.attempt == attempt)
+        else {
+            return;
+        };
+        let node = seat.node;
+        let boot = self.machines.get(node).and_then(|machine| machine.boot);
+        if boot.is_some_and(|boot| boot.export == export && boot.step.is_under_way() && boot.step < step) {
+            self.reach(node, step);
+        }
+    }
+
+    pub(super) fn boot_stalled(&mut self, node: NodeId) {
+        let Some(boot) = self.machines[node].boot else { return };
+        let last = format!("the last step was \"{}\" ({})", boot.step, boot.step.describe());
+        if boot.step == BootStep::Connecting {
+            self.fail_boot(node, format!("the boot has not begun, and is still being tried; {last}"));
+        } else if boot.retried {
+            self.fail_boot(node, format!("the boot stalled, and again after a power cycle; {last}. `rackshare node console --log` shows what the node printed"));
+        } else {
+            self.log_for_holder(
+                node,
+                "node.boot-retry",
+                format!("the boot stalled, so the node is power-cycled; {last}"),
+            );
+            self.edit_boot(node, |boot| boot.retried = true);
+            self.power_up(node, PowerAction::Cycle);
+        }
+    }
+
+    pub(super) fn fail_boot(&mut self, node: NodeId, reason: String) {
+        self.log_for_holder(node, "node.boot-failed", &reason);
+        self.edit_machine(node, |machine| (machine.wake, machine.boot_failure) = (None, Some(reason)));
+    }
+
+    pub(super) fn edit_boot(&mut self, node: NodeId, change: impl FnOnce(&mut Boot)) {
+        self.edit_machine(node, |machine| machine.boot.as_mut().map_or((), change));
+    }
+
+    pub(super) fn edit_seat(&mut self, node: NodeId, change: impl FnOnce(&mut Seat)) {
+        if let Some(boot) = self.machines[node].boot {
+            self.edit(boot.export, |export: &mut Export| {
+                if let ExportPlace::Node(seat) = &mut export.place {
+                    change(seat);
+                }
+            });
+        }
+    }
+}

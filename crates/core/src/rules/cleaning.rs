@@ -1,0 +1,117 @@
+//! The one path from a tenant back to the pool: power off, close the disks, cut the networks.
+//!
+//! The order matters: cutting the network under a running iSCSI root would damage the tenant's file system.
+
+use crate::model::{BootDevice, Cleaning, CleaningStep, ExportState, Machine, Phase, PowerAction, PowerOrder};
+use crate::{NodeId, Txn};
+use jiff::SignedDuration;
+
+/// After this the node goes on without its provisioner's answer. The volume and the VLAN stay locked.
+const PROVISIONER_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+
+fn retry_delay(failed_rounds: u32) -> SignedDuration {
+    SignedDuration::from_secs((2_i64 << failed_rounds.min(8)).min(300))
+}
+
+impl Txn<'_> {
+    /// The holder's access, and with it consoles and tunnels, ends with this.
+    pub(super) fn begin_cleaning(&mut self, node: NodeId) {
+        self.edit_machine(node, |machine| {
+            machine.phase =
+                Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff, quarantine: None, failed_rounds: 0 });
+            machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
+            machine.boot_device = BootDevice::default();
+            machine.boot = None;
+            machine.boot_failure = None;
+            machine.wake = None;
+        });
+        self.retire_exports_on(node, ExportState::Draining);
+    }
+
+    fn edit_cleaning(&mut self, node: NodeId, change: impl FnOnce(&mut Cleaning)) {
+        self.edit_machine(node, |machine| {
+            if let Phase::Cleaning(cleaning) = &mut machine.phase {
+                change(cleaning);
+            }
+        });
+    }
+
+    pub(super) fn advance_cleaning(&mut self, machine: &Machine, cleaning: &Cleaning) {
+        let node = machine.id;
+        let next = match cleaning.step {
+            CleaningStep::PowerOff if machine.power.order.is_none() => {
+                if let Some(failure) = &machine.power.failure {
+                    self.quarantine(node, cleaning, format!("it could not be powered off: {failure}"));
+                }
+                self.retire_exports_on(node, ExportState::Closing);
+                self.wake_in(node, PROVISIONER_PATIENCE);
+                CleaningStep::CloseDisks
+            }
+            CleaningStep::CloseDisks if machine.wake.is_none() || self.exports_on(node).is_empty() => {
+                self.edit_machine(node, |machine| machine.wake = None);
+                self.rewire(node, Vec::clear);
+                CleaningStep::CutNetworks
+            }
+            // The switch's reconciler tries again by itself.
+            CleaningStep::CutNetworks if !machine.wiring.is_confirmed() => {
+                if let Some(failure) = &machine.wiring.failure {
+                    self.quarantine(node, cleaning, format!("its ports could not be shut: {failure}"));
+                }
+                return;
+            }
+            CleaningStep::CutNetworks if machine.power.is_off() => return self.set_free(machine),
+            CleaningStep::CutNetworks => {
+                self.edit_cleaning(node, |cleaning| cleaning.failed_rounds += 1);
+                self.wake_in(node, retry_delay(cleaning.failed_rounds));
+                CleaningStep::Wait
+            }
+            CleaningStep::Wait if machine.wake.is_none() => {
+                // Its disks are gone by now, so a grace would serve nobody.
+                self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
+                CleaningStep::PowerOff
+            }
+            CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::Wait => return,
+        };
+        self.edit_cleaning(node, |cleaning| cleaning.step = next);
+    }
+
+    fn quarantine(&mut self, node: NodeId, cleaning: &Cleaning, reason: String) {
+        self.edit_cleaning(node, |cleaning| cleaning.quarantine = Some(reason.clone()));
+        if cleaning.quarantine.is_none() {
+            self.log_for_holder(node, "node.quarantine", reason);
+            if let Some(lease) = self.waiting_lease(node) {
+                self.move_lease_off(lease.id, node);
+            }
+        }
+    }
+
+    fn set_free(&mut self, machine: &Machine) {
+        self.edit_machine(machine.id, |machine| {
+            machine.phase = Phase::Free;
+            machine.lease = None;
+        });
+        self.log_for_holder(machine.id, "node.free", "confirmed off, with its ports shut");
+        self.retire_if_done(machine.lease);
+    }
+
+    /// For an operator who has mended what was wrong and does not want to wait for the next try.
+    pub fn retry_cleaning(&mut self, actor: &crate::Actor, node: &str) -> crate::Result<NodeId> {
+        actor.require_operator()?;
+        let node = self.nodes.find(node)?;
+        let machine = self.machines[node.id].clone();
+        match &machine.phase {
+            Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::Wait => self.wake_machine(node.id),
+            Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::CutNetworks => self.rewire(node.id, |_| {}),
+            Phase::Cleaning(_) => {}
+            Phase::Free => self.begin_cleaning(node.id),
+            _ => crate::refusal::refuse!(
+                Conflict,
+                "{} is {}, and only nodes between leases are cleaned",
+                node.name,
+                machine.state()
+            ),
+        }
+        self.log(None, "node.clean", &node.name, "");
+        Ok(node.id)
+    }
+}

@@ -1,0 +1,86 @@
+//! Who may work a node, and its power and boot device.
+
+use crate::model::{BootDevice, BootStep, Lease, Node, NodeState, PowerAction, PowerOrder, PowerState, Role};
+use crate::refusal::{Result, refuse};
+use crate::{Actor, NodeId, State, Txn};
+use std::sync::Arc;
+
+impl State {
+    /// The lease through which the caller has this node at this moment.
+    pub fn tenancy(&self, actor: &Actor, node: &Node, needed: Role) -> Result<Arc<Lease>> {
+        let machine = &self.machines[node.id];
+        if let Some(lease) =
+            machine.holder().map(|lease| &self.leases[lease]).filter(|lease| actor.acts_in(lease.project))
+        {
+            actor.require(lease.project, needed)?;
+            return Ok(lease.clone());
+        }
+        let mut claims = self.claims_after(node.id, self.clock);
+        match claims.find(|lease| actor.acts_in(lease.project)) {
+            Some(lease) => refuse!(
+                Conflict,
+                "{} has not been handed over; the lease {} starts at {}, and `rackshare lease show` follows it",
+                node.name,
+                lease.name,
+                lease.start
+            ),
+            None if actor.is_operator() && actor.scope.is_none() => {
+                refuse!(Conflict, "{} is {}; lease it first", node.name, machine.state())
+            }
+            None => refuse!(Forbidden, "{} is not in one of your leases; lease it first", node.name),
+        }
+    }
+
+    /// The holder may work a node's BMC. Between leases an operator may, and so may its owner's admin.
+    pub fn require_control(&self, actor: &Actor, node: &Node, needed: Role) -> Result<()> {
+        let is_keeper =
+            actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin));
+        if is_keeper && self.machines[node.id].state() == NodeState::Free {
+            return Ok(());
+        }
+        self.tenancy(actor, node, needed).map(drop)
+    }
+}
+
+impl Txn<'_> {
+    pub fn set_power(&mut self, actor: &Actor, node: &str, action: PowerAction) -> Result<NodeId> {
+        let node = self.nodes.find(node)?;
+        self.require_control(actor, &node, Role::Member)?;
+        self.log_for_holder(node.id, "node.power", action);
+        let machine = self.machines[node.id].clone();
+        let step = machine.boot.map(|boot| boot.step);
+        let turns_on = matches!(action, PowerAction::On | PowerAction::Cycle);
+        let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
+        match step {
+            // It is powered on as soon as it has a disk.
+            Some(BootStep::Connecting) if turns_on => {}
+            Some(_) if action == PowerAction::Cycle || (turns_on && !running) => {
+                self.edit_boot(node.id, |boot| boot.retried = false);
+                self.power_up(node.id, action);
+            }
+            _ => {
+                if !turns_on && step.is_some_and(|step| step != BootStep::Connecting) {
+                    self.stop_following_boot(node.id);
+                }
+                self.edit_machine(node.id, |machine| machine.power.command(PowerOrder::Switch(action)));
+            }
+        }
+        Ok(node.id)
+    }
+
+    /// It holds for every start until the lease ends.
+    pub fn set_boot_device(&mut self, actor: &Actor, node: &str, device: BootDevice) -> Result<NodeId> {
+        let node = self.nodes.find(node)?;
+        self.tenancy(actor, &node, Role::Member)?;
+        self.edit_machine(node.id, |machine| {
+            machine.boot_device = device;
+            machine.power.command(machine.power.order.unwrap_or(PowerOrder::SetBootDevice));
+        });
+        self.edit_seat(node.id, |seat| seat.netboot = device == BootDevice::Network);
+        if device != BootDevice::Network && self.machines[node.id].boot.is_some_and(|boot| boot.step.is_under_way()) {
+            self.stop_following_boot(node.id);
+        }
+        self.log_for_holder(node.id, "node.boot-device", device);
+        Ok(node.id)
+    }
+}

@@ -1,0 +1,245 @@
+//! Images and volumes: their names and states. The provisioner does the work and reports it.
+
+use crate::model::{Disk, DiskKind, DiskState, LeasePhase, Provisioner, Role};
+use crate::refusal::{Result, refuse};
+use crate::request::{ImageUpdate, NewImage, NewSnapshot, NewVolume};
+use crate::table::under;
+use crate::{Actor, DiskId, Name, Owned, ProjectId, ProvisionerId, State, Txn};
+use std::sync::Arc;
+
+const LARGEST_VOLUME: u64 = 16 << 40;
+
+pub(super) fn require_ready(disk: &Disk) -> Result<()> {
+    match (disk.state, &disk.failure) {
+        (DiskState::Ready, _) => Ok(()),
+        (_, Some(failure)) => refuse!(Conflict, "the {} {} could not be made: {failure}", disk.kind, disk.name),
+        (state, None) => {
+            refuse!(Conflict, "the {} {} is still {state}; try again when it is ready", disk.kind, disk.name)
+        }
+    }
+}
+
+impl State {
+    pub fn find_disk(&self, actor: &Actor, kind: DiskKind, reference: &str) -> Result<Arc<Disk>> {
+        self.resolve(actor, &kind.to_string(), reference, |disk: &Disk| disk.kind == kind && !disk.is_gone())
+    }
+
+    /// Not one that the caller merely may use.
+    pub fn own_disk(&self, actor: &Actor, kind: DiskKind, reference: &str, needed: Role) -> Result<Arc<Disk>> {
+        let disk = self.find_disk(actor, kind, reference)?;
+        actor.require(disk.project, needed)?;
+        Ok(disk)
+    }
+
+    /// A viewer sees that an image exists, but not what is on it.
+    pub fn readable_image(&self, actor: &Actor, reference: &str) -> Result<Arc<Disk>> {
+        let image = self.find_disk(actor, DiskKind::Image, reference)?;
+        if !image.public {
+            actor.require(image.project, Role::Member)?;
+        }
+        require_ready(&image)?;
+        Ok(image)
+    }
+
+    pub(super) fn usable_image(&self, actor: &Actor, project: ProjectId, reference: &str) -> Result<Arc<Disk>> {
+        let image = self.find_disk(&actor.scoped_to(project), DiskKind::Image, reference)?;
+        require_ready(&image)?;
+        Ok(image)
+    }
+
+    /// A lease needs its image until all of its nodes have been handed over.
+    pub(super) fn require_unbooked(&self, disk: DiskId) -> Result<()> {
+        let image = &self.disks[disk];
+        let waits = |lease: &&Arc<crate::model::Lease>| {
+            lease.phase != LeasePhase::Ended
+                && lease.boot.as_ref().is_some_and(|boot| boot.image == disk)
+                && lease.nodes().any(|node| self.machines[node.id].holder() != Some(lease.id))
+        };
+        match self.leases.iter().find(waits) {
+            Some(lease) if lease.project == image.project => {
+                refuse!(
+                    Conflict,
+                    "the lease {} is going to boot the image {}; end it, or wait until it has",
+                    lease.name,
+                    image.name
+                )
+            }
+            Some(_) => refuse!(
+                Conflict,
+                "another project's lease is going to boot the image {}; an operator can end it",
+                image.name
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Txn<'_> {
+    /// What never came to be gives way, so that a failed command can simply be run again.
+    fn claim_disk_name(&mut self, project: ProjectId, kind: DiskKind, name: &str) -> Result<Name> {
+        let stillborn = |disk: &&Arc<Disk>| {
+            disk.project == project
+                && disk.kind == kind
+                && matches!(disk.state, DiskState::Uploading | DiskState::Failed)
+        };
+        let found = self.disks.named(&Name::parse(name)?).find(stillborn).map(|disk| disk.id);
+        if let Some(disk) = found {
+            self.discard_disk(disk);
+        }
+        self.unused_name(project, &kind.to_string(), name, |disk: &Disk| disk.kind == kind)
+    }
+
+    pub fn create_image(&mut self, actor: &Actor, request: &NewImage) -> Result<Arc<Disk>> {
+        let project = self.home(actor, request.project.as_deref(), Role::Member)?.id;
+        if request.public {
+            actor.require_operator()?;
+        }
+        let name = self.claim_disk_name(project, DiskKind::Image, &request.name)?;
+        let user = Name::parse(request.user.as_deref().unwrap_or("root"))?;
+        self.log(Some(project), "image.import", &name, if request.public { "public" } else { "" });
+        let id = self.fresh();
+        Ok(self.put(Disk {
+            id,
+            name,
+            project,
+            kind: DiskKind::Image,
+            state: DiskState::Uploading,
+            failure: None,
+            source: None,
+            size: 0,
+            public: request.public,
+            user,
+            created: self.this_second(),
+        }))
+    }
+
+    pub fn update_image(&mut self, actor: &Actor, image: &str, update: &ImageUpdate) -> Result<Arc<Disk>> {
+        let mut image = Disk::clone(&*self.own_disk(actor, DiskKind::Image, image, Role::Member)?);
+        // Other projects rely on a public image.
+        if update.public == Some(true) || image.public {
+            actor.require_operator()?;
+        }
+        image.public = update.public.unwrap_or(image.public);
+        image.user = update.user.as_deref().map_or(Ok(image.user), Name::parse)?;
+        let detail = format!("{}, user {}", if image.public { "public" } else { "private" }, image.user);
+        self.log(Some(image.project), "image.update", &image.name, detail);
+        Ok(self.put(image))
+    }
+
+    pub fn create_volume(&mut self, actor: &Actor, request: &NewVolume) -> Result<Arc<Disk>> {
+        let project = self.home(actor, request.project.as_deref(), Role::Member)?.id;
+        let name = self.claim_disk_name(project, DiskKind::Volume, &request.name)?;
+        let image = self.usable_image(actor, project, &request.image)?;
+        let size = request.size.unwrap_or(image.size);
+        if size < image.size || size > LARGEST_VOLUME {
+            refuse!(
+                Invalid,
+                "a volume's size is between its image's, {} bytes, and {} TiB",
+                image.size,
+                LARGEST_VOLUME >> 40
+            );
+        }
+        Ok(self.derive_disk(name, project, &image, size.next_multiple_of(512)))
+    }
+
+    pub fn snapshot_volume(&mut self, actor: &Actor, volume: &str, request: &NewSnapshot) -> Result<Arc<Disk>> {
+        let volume = self.own_disk(actor, DiskKind::Volume, volume, Role::Member)?;
+        require_ready(&volume)?;
+        let name = self.claim_disk_name(volume.project, DiskKind::Image, &request.name)?;
+        Ok(self.derive_disk(name, volume.project, &volume, volume.size))
+    }
+
+    /// A volume from an image, or an image from a volume.
+    pub(super) fn derive_disk(&mut self, name: Name, project: ProjectId, source: &Disk, size: u64) -> Arc<Disk> {
+        let (kind, action) = match source.kind {
+            DiskKind::Image => (DiskKind::Volume, "volume.create"),
+            DiskKind::Volume => (DiskKind::Image, "volume.snapshot"),
+        };
+        self.log(Some(project), action, &name, format!("from {}", source.name));
+        let id = self.fresh();
+        self.put(Disk {
+            id,
+            name,
+            project,
+            kind,
+            state: DiskState::Creating,
+            failure: None,
+            source: Some(source.id),
+            size,
+            public: false,
+            user: source.user.clone(),
+            created: self.this_second(),
+        })
+    }
+
+    pub fn delete_disk(&mut self, actor: &Actor, kind: DiskKind, reference: &str) -> Result<()> {
+        let disk = self.own_disk(actor, kind, reference, Role::Member)?;
+        if disk.lent_to(ProjectId::SITE) {
+            actor.require_operator()?;
+        }
+        self.require_unclaimed(&disk, None)?;
+        self.require_unbooked(disk.id)?;
+        self.log(Some(disk.project), &format!("{kind}.delete"), &disk.name, "");
+        self.discard_disk(disk.id);
+        Ok(())
+    }
+
+    pub(super) fn discard_disk(&mut self, id: DiskId) {
+        let disk = self.edit(id, |disk: &mut Disk| disk.state = DiskState::Discarded);
+        disk.source.into_iter().chain([id]).for_each(|disk| self.delete_if_unused(disk));
+    }
+
+    pub(super) fn delete_if_unused(&mut self, id: DiskId) {
+        if self.disks.get(id).is_some_and(|disk| disk.state == DiskState::Discarded)
+            && self.exports_of(id).next().is_none()
+            && under(&self.index.offspring, id).next().is_none()
+        {
+            self.edit(id, |disk: &mut Disk| disk.state = DiskState::Deleting);
+        }
+    }
+
+    /// From the provisioner: the disk's size, or why there is none. A failed upload leaves nothing behind.
+    pub fn disk_made(&mut self, id: DiskId, result: std::result::Result<u64, String>) {
+        let unfinished = |disk: &&Arc<Disk>| matches!(disk.state, DiskState::Uploading | DiskState::Creating);
+        let Some(disk) = self.disks.get(id).filter(unfinished).cloned() else { return };
+        match result {
+            Ok(size) => drop(self.edit(id, |disk: &mut Disk| (disk.state, disk.size) = (DiskState::Ready, size))),
+            Err(reason) => {
+                self.as_site(|txn| txn.log(Some(disk.project), &format!("{}.failed", disk.kind), &disk.name, &reason));
+                self.edit(id, |disk: &mut Disk| (disk.state, disk.failure) = (DiskState::Failed, Some(reason)));
+                if disk.state == DiskState::Uploading {
+                    self.discard_disk(id);
+                }
+            }
+        }
+        self.advance_users_of(id);
+        disk.source.into_iter().for_each(|source| self.delete_if_unused(source));
+    }
+
+    pub fn disk_deleted(&mut self, id: DiskId) {
+        if self.disks.get(id).is_some_and(|disk| disk.state == DiskState::Deleting) {
+            self.remove::<Disk>(id);
+        }
+    }
+
+    /// Only the store that has this site's disks can say that one was closed or deleted.
+    pub fn admit_provisioner(&mut self, actor: &Actor, store: ProvisionerId, portal: &str) -> Result<()> {
+        actor.require_provisioner()?;
+        if portal.len() > 300 || !portal.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_[]".contains(c)) {
+            refuse!(Invalid, "a provisioner's portal is written as host:port");
+        }
+        let other = self.provisioners.iter().map(|known| known.id).find(|known| *known != store);
+        if let Some(other) = other {
+            if self.disks.iter().next().is_some() {
+                refuse!(
+                    Conflict,
+                    "this site's disks are in the store {other}, not in {store}; start the provisioner on that data directory"
+                );
+            }
+            self.remove::<Provisioner>(other);
+        }
+        self.put(Provisioner { id: store, portal: portal.into() });
+        self.restart_waits();
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! Moving a node on, as far as its hardware has confirmed: `free → preparing → leased → cleaning → free`.
+
+use crate::model::{Attachment, Lease, LeasePhase, NetworkKind, Phase, PowerAction, PowerOrder};
+use crate::{NodeId, Txn};
+use jiff::SignedDuration;
+
+impl Txn<'_> {
+    /// Called after anything that concerns the node. It looks only at the state, so calling it again is harmless.
+    pub(super) fn advance(&mut self, node: NodeId) {
+        // An export that is closing can outlast its node.
+        while let Some(before) = self.machines.get(node).cloned() {
+            self.as_site(|txn| match &before.phase {
+                Phase::Unmanaged { .. } => {}
+                Phase::Free => {
+                    if let Some(lease) = txn.waiting_lease(node) {
+                        txn.begin_hand_over(node, &lease);
+                    }
+                }
+                Phase::Preparing if before.wiring.is_confirmed() => txn.complete_hand_over(node),
+                Phase::Preparing | Phase::Leased => txn.advance_boot(&before),
+                Phase::Cleaning(cleaning) => txn.advance_cleaning(&before, cleaning),
+            });
+            if self.machines[node] == before {
+                break;
+            }
+        }
+    }
+
+    /// The lease that should have this node now.
+    pub(super) fn waiting_lease(&self, node: NodeId) -> Option<std::sync::Arc<Lease>> {
+        self.claims_after(node, self.now).next().filter(|lease| lease.phase == LeasePhase::Active).cloned()
+    }
+
+    fn begin_hand_over(&mut self, node: NodeId, lease: &Lease) {
+        self.edit_machine(node, |machine| {
+            machine.phase = Phase::Preparing;
+            machine.lease = Some(lease.id);
+            if !machine.power.is_off() {
+                machine.power.command(PowerOrder::Switch(PowerAction::Off));
+            }
+        });
+        // Without a VLAN to spare, a node that we are not to boot is still of use with its holder's own networks.
+        if self.join_boot_network(node, lease.project).is_err() {
+            self.rewire(node, |_| {});
+        }
+        if let Some(boot) = &lease.boot
+            && let Err(refusal) = self.boot_image(node, lease, boot.image, boot.seed.clone())
+        {
+            self.fail_boot(node, refusal.message);
+        }
+    }
+
+    fn complete_hand_over(&mut self, node: NodeId) {
+        self.edit_machine(node, |machine| machine.phase = Phase::Leased);
+        self.log_for_holder(node, "node.handover", "its ports are confirmed");
+    }
+
+    pub(crate) fn wake_machine(&mut self, node: NodeId) {
+        self.edit_machine(node, |machine| machine.wake = None);
+        match self.machines[node].phase {
+            Phase::Cleaning(_) => self.advance(node),
+            _ => self.boot_stalled(node),
+        }
+    }
+
+    /// Time during which the site was down is nobody's stall.
+    pub(super) fn restart_waits(&mut self) {
+        let waiting: Vec<_> =
+            self.machines.iter().filter(|m| m.wake.is_some() && m.holder().is_some()).map(|m| m.id).collect();
+        for node in waiting {
+            self.wake_in(node, self.settings.boot_stall);
+        }
+    }
+
+    pub(super) fn wake_in(&mut self, node: NodeId, wait: SignedDuration) {
+        let at = self.now + wait;
+        self.edit_machine(node, |machine| machine.wake = Some(at));
+    }
+
+    /// Changes a node's networks, and asks its switches to confirm them even if nothing changed.
+    pub(super) fn rewire(&mut self, node: NodeId, change: impl FnOnce(&mut Vec<Attachment>)) {
+        let before = self.machines[node].attachments.clone();
+        let switches = self.nodes[node].ports().map(|port| port.switch.clone()).collect();
+        self.edit_machine(node, |machine| {
+            change(&mut machine.attachments);
+            machine.wiring.generation += 1;
+            machine.wiring.unconfirmed = switches;
+            machine.wiring.failure = None;
+            machine.wiring.carried.extend(machine.attachments.iter().map(|link| link.vlan));
+        });
+        for link in before {
+            let is_boot = self.networks.get(link.network).is_some_and(|network| network.kind == NetworkKind::Boot);
+            if is_boot && self.attached_to(link.network).next().is_none() {
+                self.edit(link.network, |network: &mut crate::model::Network| network.vlan = None);
+            }
+        }
+    }
+
+    pub(super) fn log_for_holder(&mut self, node: NodeId, action: &str, detail: impl ToString) {
+        let project = self.machines[node].holder().map(|lease| self.leases[lease].project);
+        let name = self.nodes[node].name.clone();
+        self.log(project, action, name, detail);
+    }
+}

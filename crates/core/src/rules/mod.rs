@@ -1,0 +1,43 @@
+//! The commands, as methods of [`crate::Txn`]. A public one that takes an [`crate::Actor`] authorises it first.
+
+mod accounts;
+mod adoption;
+mod boot;
+mod cleaning;
+mod control;
+mod disks;
+mod exports;
+mod import;
+mod leases;
+mod lifecycle;
+mod networks;
+mod placement;
+mod sightings;
+mod switches;
+mod tokens;
+
+pub use import::Imported;
+pub use sightings::Sighting;
+pub use tokens::Credential;
+
+use crate::refusal::{Result, refuse};
+use crate::{Name, Record, Table};
+
+/// A free name, for kinds whose names are site-wide.
+fn unique_name<T: Record>(table: &Table<T>, name: &str) -> Result<Name> {
+    let name = Name::parse(name)?;
+    if table.named(&name).next().is_some() {
+        refuse!(NameTaken, "the {} {name} exists already; choose another name", T::NOUN);
+    }
+    Ok(name)
+}
+
+/// "a, b, c and 7 more", for messages.
+fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(8).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

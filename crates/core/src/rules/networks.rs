@@ -1,0 +1,227 @@
+//! Networks, their VLANs, sharing them, and attaching nodes.
+
+use super::some_of;
+use crate::model::{Attachment, Network, NetworkKind, Node, Role};
+use crate::refusal::{Result, quoted, refuse};
+use crate::request::{Attach, NewNetwork};
+use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn, Vlan, VlanPool};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+impl State {
+    pub fn find_network(&self, actor: &Actor, reference: &str) -> Result<Arc<Network>> {
+        self.resolve(actor, "network", reference, |_| true)
+    }
+
+    fn pool_of(&self, switch: &Name) -> Option<&VlanPool> {
+        self.switch_named(switch).map(|switch| &switch.vlans)
+    }
+
+    /// The lowest unused VLAN among those that the most switches have, so that a network can reach the most nodes.
+    fn free_vlan(&self, on_switch: Option<&Name>) -> Result<Vlan> {
+        let mut pools = BTreeMap::<&VlanPool, usize>::new();
+        self.switches.iter().for_each(|switch| *pools.entry(&switch.vlans).or_default() += 1);
+        let before_any_switch = VlanPool::simulated();
+        if pools.is_empty() {
+            pools.insert(&before_any_switch, 1);
+        }
+        let needed = on_switch.and_then(|switch| self.pool_of(switch));
+        let reach = |vlan: Vlan| pools.iter().filter(|(pool, _)| pool.contains(vlan)).map(|(_, n)| n).sum::<usize>();
+        let candidates =
+            pools.keys().filter(|pool| needed.is_none_or(|needed| needed == **pool)).flat_map(|pool| pool.iter());
+        let unused = candidates.filter(|vlan| !self.index.vlans.contains_key(vlan));
+        match unused.min_by_key(|vlan| (std::cmp::Reverse(reach(*vlan)), *vlan)) {
+            Some(vlan) => Ok(vlan),
+            None => {
+                refuse!(DoesNotFit, "no VLAN is free; delete a network, or ask an operator to give the switches more")
+            }
+        }
+    }
+
+    fn pinned_vlan(&self, id: u16) -> Result<Vlan> {
+        let vlan = Vlan::usable(id)?;
+        if self.index.vlans.contains_key(&vlan) {
+            refuse!(DoesNotFit, "VLAN {vlan} is in use; choose another");
+        }
+        if !self.switches.iter().any(|switch| switch.vlans.contains(vlan)) {
+            refuse!(Invalid, "no switch was given VLAN {vlan}; add it with `rackshare switch update NAME --vlans`");
+        }
+        Ok(vlan)
+    }
+
+    fn holder_project(&self, node: NodeId) -> Option<ProjectId> {
+        self.machines[node].lease.map(|lease| self.leases[lease].project)
+    }
+
+    fn runs_from_volume(&self, node: NodeId) -> bool {
+        !self.exports_on(node).is_empty()
+    }
+}
+
+impl Txn<'_> {
+    pub fn create_network(&mut self, actor: &Actor, request: &NewNetwork) -> Result<Arc<Network>> {
+        if request.provider || request.vlan.is_some() {
+            actor.require_operator()?;
+        }
+        let (project, kind) = match request.provider {
+            true => (ProjectId::SITE, NetworkKind::Provider),
+            false => (self.home(actor, request.project.as_deref(), Role::Member)?.id, NetworkKind::Project),
+        };
+        let name = self.unused_name::<Network>(project, "network", &request.name, |_| true)?;
+        let vlan = request.vlan.map_or_else(|| self.free_vlan(None), |id| self.pinned_vlan(id))?;
+        self.log(Some(project), "network.create", &name, format!("VLAN {vlan}"));
+        let id = self.fresh();
+        Ok(self.put(Network { id, name, project, kind, vlan: Some(vlan), shared_with: Default::default() }))
+    }
+
+    pub fn delete_network(&mut self, actor: &Actor, network: &str) -> Result<()> {
+        let network = self.find_network(actor, network)?;
+        actor.require(network.project, Role::Member)?;
+        if network.kind == NetworkKind::Boot {
+            refuse!(Conflict, "a project keeps its boot network, which has a VLAN only while it has nodes");
+        }
+        let held: Vec<_> =
+            self.attached_to(network.id).filter(|node| self.machines[*node].holder().is_some()).collect();
+        let known = held
+            .iter()
+            .filter(|node| self.holder_project(**node).is_some_and(|holder| actor.role_in(holder).is_some()));
+        match some_of(known.map(|node| &self.nodes[*node].name)) {
+            own if !own.is_empty() => refuse!(Conflict, "{} still has {own}; detach them first", network.name),
+            _ if !held.is_empty() => {
+                refuse!(Conflict, "{} has another project's nodes; stop sharing it first", network.name)
+            }
+            _ => {}
+        }
+        self.log(Some(network.project), "network.delete", &network.name, "");
+        self.dissolve_network(network.id);
+        Ok(())
+    }
+
+    /// Its VLAN is dealt out again only once every port is confirmed off it.
+    pub(super) fn dissolve_network(&mut self, id: NetworkId) {
+        self.attached_to(id).collect::<Vec<_>>().into_iter().for_each(|node| self.unlink(node, id));
+        self.remove::<Network>(id);
+    }
+
+    fn unlink(&mut self, node: NodeId, network: NetworkId) {
+        self.rewire(node, |links| links.retain(|link| link.network != network));
+    }
+
+    /// Ending a share detaches that project's nodes.
+    pub fn share_network(&mut self, actor: &Actor, network: &str, project: &str, shared: bool) -> Result<Arc<Network>> {
+        let network = self.find_network(actor, network)?;
+        actor.require(network.project, Role::Admin)?;
+        match network.kind {
+            NetworkKind::Project => {}
+            NetworkKind::Boot => refuse!(Conflict, "a boot network is never shared; create another network for that"),
+            NetworkKind::Provider => refuse!(Conflict, "{} is open to every project", network.name),
+        }
+        let Some(other) = self.projects.matching(project).first().map(|other| Arc::clone(other)) else {
+            refuse!(NotFound, "there is no project {}; ask it for its exact name", quoted(project));
+        };
+        if other.id == network.project {
+            refuse!(Invalid, "{} owns {}; name another project", other.name, network.name);
+        }
+        if shared {
+            self.edit(network.id, |network: &mut Network| _ = network.shared_with.insert(other.id));
+        } else {
+            self.withdraw_share(network.id, other.id);
+        }
+        let action = if shared { "network.share" } else { "network.unshare" };
+        self.log(Some(network.project), action, &network.name, format!("with {}", other.name));
+        let detail = format!("by {}", self.project_name(network.project));
+        self.as_site(|txn| txn.log(Some(other.id), action, &network.name, detail));
+        Ok(self.networks[network.id].clone())
+    }
+
+    pub(super) fn withdraw_share(&mut self, id: NetworkId, project: ProjectId) {
+        let theirs: Vec<_> = self.attached_to(id).filter(|node| self.holder_project(*node) == Some(project)).collect();
+        theirs.into_iter().for_each(|node| self.unlink(node, id));
+        self.edit(id, |network: &mut Network| _ = network.shared_with.remove(&project));
+    }
+
+    fn node_and_network(&self, actor: &Actor, node: &str, network: &str) -> Result<(Arc<Node>, Arc<Network>)> {
+        let node = self.nodes.find(node)?;
+        let lease = self.tenancy(actor, &node, Role::Member)?;
+        Ok((node, self.find_network(&actor.scoped_to(lease.project), network)?))
+    }
+
+    pub fn attach(&mut self, actor: &Actor, network: &str, node: &str, request: &Attach) -> Result<NodeId> {
+        let (node, network) = self.node_and_network(actor, node, network)?;
+        let link = self.link(&node, &network, request.nic.as_deref(), request.tagged)?;
+        let detail = format!("{} to {}, {}", network.name, link.nic, if link.tagged { "tagged" } else { "native" });
+        self.log_for_holder(node.id, "network.attach", detail);
+        Ok(node.id)
+    }
+
+    pub fn detach(&mut self, actor: &Actor, network: &str, node: &str) -> Result<NodeId> {
+        let (node, network) = self.node_and_network(actor, node, network)?;
+        if !self.machines[node.id].attachments.iter().any(|link| link.network == network.id) {
+            refuse!(NotFound, "{} is not attached to {}", node.name, network.name);
+        }
+        if network.kind == NetworkKind::Boot && self.runs_from_volume(node.id) {
+            refuse!(
+                Conflict,
+                "{} reaches its disk over the boot network; `rackshare volume release` its volume first",
+                node.name
+            );
+        }
+        self.unlink(node.id, network.id);
+        self.log_for_holder(node.id, "network.detach", &network.name);
+        Ok(node.id)
+    }
+
+    /// Firmware boots from the first cabled NIC, untagged.
+    pub(super) fn join_boot_network(&mut self, node: NodeId, project: ProjectId) -> Result<Attachment> {
+        let (node, network) = (self.nodes[node].clone(), self.networks[self.projects[project].boot_network].clone());
+        let first = node.cabled().next().map(|(nic, _)| nic.name.as_str());
+        self.link(&node, &network, first, false)
+    }
+
+    /// Changes nothing if it refuses.
+    fn link(&mut self, node: &Node, network: &Network, nic: Option<&str>, tagged: bool) -> Result<Attachment> {
+        let links = self.machines[node.id].attachments.clone();
+        if let Some(link) = links.iter().find(|link| link.network == network.id) {
+            if link.tagged == tagged && nic.is_none_or(|nic| nic == link.nic.as_str()) {
+                return Ok(link.clone());
+            }
+            // On two NICs at once, a bridge in the guest would make a loop.
+            refuse!(Conflict, "{} is on {} of {} in another way; detach it first", network.name, link.nic, node.name);
+        }
+        let native_on = |nic: &Name| links.iter().find(|link| !tagged && !link.tagged && link.nic == *nic);
+        let cabled = node.cabled().filter(|(candidate, _)| nic.is_none_or(|nic| nic == candidate.name.as_str()));
+        let Some((chosen, port)) = cabled.min_by_key(|(nic, _)| native_on(&nic.name).is_some()) else {
+            let known = some_of(node.cabled().map(|(nic, _)| &nic.name));
+            refuse!(NotFound, "{} has no cabled NIC {}; it has {known}", node.name, quoted(nic.unwrap_or_default()));
+        };
+        // A boot network that nothing boots from gives way.
+        let displaced = native_on(&chosen.name).map(|link| self.networks[link.network].clone());
+        if let Some(other) =
+            displaced.as_ref().filter(|other| other.kind != NetworkKind::Boot || self.runs_from_volume(node.id))
+        {
+            refuse!(
+                Conflict,
+                "{} of {} has {} as its native network and can have just one; attach with --tagged, or detach that",
+                chosen.name,
+                node.name,
+                other.name
+            );
+        }
+        let vlan = network.vlan.map_or_else(|| self.free_vlan(Some(&port.switch)), Ok)?;
+        if !self.pool_of(&port.switch).is_some_and(|pool| pool.contains(vlan)) {
+            refuse!(
+                Conflict,
+                "VLAN {vlan} of {} was not given to the switch of {}; an operator can add it",
+                network.name,
+                node.name
+            );
+        }
+        let link = Attachment { nic: chosen.name.clone(), network: network.id, vlan, tagged };
+        self.edit(network.id, |network: &mut Network| network.vlan = Some(vlan));
+        self.rewire(node.id, |links| {
+            links.retain(|old| displaced.as_ref().is_none_or(|displaced| displaced.id != old.network));
+            links.push(link.clone());
+        });
+        Ok(link)
+    }
+}

@@ -1,0 +1,72 @@
+//! What the reconcilers saw on the hardware. A sighting about an older generation is dropped.
+
+use crate::model::{BootStep, Port, PortState, PowerState};
+use crate::{Name, NodeId, Txn};
+
+#[derive(Clone, Debug)]
+pub enum Sighting {
+    /// The node's ports on this switch were read back as wanted, or why they were not.
+    Wired { switch: Name, result: Result<(), String> },
+    /// A confirmed port no longer looks as it should.
+    Drifted { port: Port, seen: PortState },
+    /// The order was carried out and this was read back, or why it was not.
+    Powered(Result<PowerState, String>),
+    /// Read while there was no order.
+    PowerIs(PowerState),
+}
+
+impl Txn<'_> {
+    pub fn sighted(&mut self, node: NodeId, generation: u64, sighting: Sighting) {
+        let Some(machine) = self.machines.get(node).filter(|machine| machine.is_managed()).cloned() else { return };
+        let name = self.nodes[node].name.clone();
+        let (wiring, power) = (&machine.wiring, &machine.power);
+        match sighting {
+            Sighting::Wired { switch, result }
+                if wiring.generation == generation && wiring.unconfirmed.contains(&switch) =>
+            {
+                if let Err(reason) = &result
+                    && wiring.failure.is_none()
+                {
+                    self.log(None, "node.wiring-failed", name, reason);
+                }
+                self.edit_machine(node, |machine| match result {
+                    Err(reason) => machine.wiring.failure = Some(reason),
+                    Ok(()) => {
+                        machine.wiring.unconfirmed.remove(&switch);
+                        if machine.wiring.is_confirmed() {
+                            machine.wiring.failure = None;
+                            machine.wiring.carried = machine.attachments.iter().map(|link| link.vlan).collect();
+                        }
+                    }
+                });
+            }
+            Sighting::Drifted { port, seen } if wiring.generation == generation && wiring.is_confirmed() => {
+                self.log(None, "node.drift", name, format!("{port} was found with {seen}, and is being repaired"));
+                self.rewire(node, |_| {});
+                self.edit_machine(node, |machine| machine.wiring.carried.extend(seen.vlans()));
+            }
+            Sighting::Powered(result) if power.generation == generation && power.order.is_some() => {
+                match &result {
+                    Ok(state) => self.log_for_holder(node, "node.powered", state),
+                    Err(reason) => self.log(None, "node.power-failed", name, reason),
+                }
+                self.edit_machine(node, |machine| {
+                    machine.power.order = None;
+                    machine.power.seen = result.clone().ok();
+                    machine.power.failure = result.err();
+                });
+            }
+            Sighting::PowerIs(state)
+                if power.generation == generation && power.order.is_none() && power.failure.is_none() =>
+            {
+                self.edit_machine(node, |machine| machine.power.seen = Some(state));
+                // Its tenant powered it off from inside.
+                if state == PowerState::Off && machine.boot.is_some_and(|boot| boot.step == BootStep::Ready) {
+                    self.stop_following_boot(node);
+                }
+            }
+            _ => return,
+        }
+        self.advance(node);
+    }
+}

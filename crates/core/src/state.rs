@@ -1,0 +1,111 @@
+//! Everything that is live. History lives in the database only.
+
+use crate::index::Indexes;
+use crate::model::{Disk, Export, Lease, Machine, Network, Node, Project, Provisioner, Switch, Token, User};
+use crate::table::{Record, Table};
+use jiff::Timestamp;
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// A record that the state has a table for.
+pub trait Stored: Record {
+    fn table(state: &State) -> &Table<Self>;
+    fn row(record: Arc<Self>) -> Row;
+}
+
+macro_rules! tables {
+    ($($table:ident: $kind:ident),*) => {
+        /// Cloning is cheap, and a change to the clone copies only the path to it.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        pub struct State {
+            $(pub $table: Table<$kind>,)*
+            /// The time of the last change. No command runs at an earlier one.
+            pub clock: Timestamp,
+            pub(crate) index: Indexes,
+        }
+
+        /// Any one record.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum Row {
+            $($kind(Arc<$kind>),)*
+        }
+
+        pub const TABLES: &[&str] = &[$(stringify!($table)),*];
+
+        impl Row {
+            pub fn key(&self) -> (&'static str, Uuid) {
+                match self {
+                    $(Self::$kind(record) => (stringify!($table), record.id().into()),)*
+                }
+            }
+
+            pub fn to_json(&self) -> serde_json::Result<String> {
+                match self {
+                    $(Self::$kind(record) => serde_json::to_string(record),)*
+                }
+            }
+
+            pub fn from_json(table: &str, json: &str) -> serde_json::Result<Self> {
+                match table {
+                    $(stringify!($table) => serde_json::from_str(json).map(Self::$kind),)*
+                    _ => Err(serde::de::Error::unknown_variant(table, TABLES)),
+                }
+            }
+        }
+
+        impl State {
+            pub fn rows(&self) -> impl Iterator<Item = Row> {
+                std::iter::empty()$(.chain(self.$table.iter().cloned().map(Row::$kind)))*
+            }
+
+            fn set(&mut self, row: &Row, present: bool) -> Option<Row> {
+                match row {
+                    $(Row::$kind(record) => self.$table.set(record.id(), present.then(|| record.clone())).map(Row::$kind),)*
+                }
+            }
+        }
+
+        $(impl Stored for $kind {
+            fn table(state: &State) -> &Table<Self> {
+                &state.$table
+            }
+
+            fn row(record: Arc<Self>) -> Row {
+                Row::$kind(record)
+            }
+        })*
+    };
+}
+
+tables! {
+    projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
+    networks: Network, disks: Disk, exports: Export, provisioners: Provisioner
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Put(Row),
+    Remove(Row),
+}
+
+impl State {
+    /// The only way that a state changes, in a command and when it is loaded, so the indexes cannot fall behind.
+    pub fn apply(&mut self, change: &Change) {
+        let (row, present) = match change {
+            Change::Put(row) => (row, true),
+            Change::Remove(row) => (row, false),
+        };
+        if let Some(old) = self.set(row, present) {
+            self.index.note(&old, false);
+        }
+        if present {
+            self.index.note(row, true);
+        }
+    }
+
+    pub fn from_rows(rows: impl IntoIterator<Item = Row>, clock: Timestamp) -> Self {
+        let mut state = Self { clock, ..Self::default() };
+        rows.into_iter().for_each(|row| state.apply(&Change::Put(row)));
+        state
+    }
+}
