@@ -54,7 +54,9 @@ pub(crate) struct Task {
     failure: Option<Sense>,
     /// How many bytes the SCSI command asks to move.
     wanted: u64,
-    /// How many will move: no more than the initiator expects.
+    /// How many the initiator expects to move.
+    expected: usize,
+    /// How many will move: the lesser of the two.
     total: usize,
     /// How many were written to the disk, or sent to the initiator.
     done: usize,
@@ -83,6 +85,7 @@ impl Task {
             transfer: None,
             failure: None,
             wanted: 0,
+            expected,
             total: 0,
             done: 0,
             buffer: Vec::new(),
@@ -92,23 +95,27 @@ impl Task {
             sequence: 0,
         };
         let planned = scsi::interpret(luns, command.lun(), &command.bytes(field::CDB));
-        task.failure = planned.and_then(|action| task.plan(action, expected)).err();
+        task.failure = planned.and_then(|action| task.plan(action)).err();
         task.keep(&pdu.data);
         Ok(task)
     }
 
-    fn plan(&mut self, action: Action, expected: usize) -> Result<(), Sense> {
+    fn plan(&mut self, action: Action) -> Result<(), Sense> {
         let (wanted, flag) = match &action {
             Action::Reply(data) => (data.len() as u64, READS),
             Action::Transfer(transfer) => {
                 (transfer.length, if transfer.direction == Direction::Read { READS } else { WRITES })
             }
         };
-        if wanted > 0 && expected > 0 && self.command.flags() & flag == 0 {
-            return Err(Sense::INVALID_INFORMATION_UNIT);
+        if wanted > 0 && self.command.flags() & flag == 0 {
+            // The packet's direction contradicts the command's. A read then overflows whole; a write must not look done.
+            if flag == WRITES && self.expected > 0 {
+                return Err(Sense::INVALID_INFORMATION_UNIT);
+            }
+            self.expected = 0;
         }
         self.wanted = wanted;
-        self.total = usize::try_from(wanted).map_or(expected, |wanted| wanted.min(expected));
+        self.total = usize::try_from(wanted).map_or(self.expected, |wanted| wanted.min(self.expected));
         match action {
             Action::Reply(data) => self.buffer = data[..self.total].to_vec(),
             Action::Transfer(transfer) => self.transfer = Some(transfer),
@@ -172,11 +179,14 @@ impl Task {
         let (header, end) = (&pdu.header, self.received + pdu.data.len());
         let burst = self.burst.as_mut().ok_or_else(|| violation("write data came unasked"))?;
         let in_order = header.word(field::TRANSFER_TAG) == burst.transfer_tag
-            && header.word(field::DATA_SN) == burst.next_data_sn
             && header.word(field::BUFFER_OFFSET) as usize == self.received;
         let stops_short = header.is_final() && end < burst.end && burst.transfer_tag != NO_TAG;
         if !in_order || end > burst.end || stops_short {
             return Err(violation("write data is out of sequence"));
+        }
+        if header.word(field::DATA_SN) != burst.next_data_sn {
+            // RFC 7143 counts this as lost data, which fails the command once its burst is over.
+            (self.transfer, self.failure, self.buffer) = (None, Some(Sense::DATA_LOST), Vec::new());
         }
         burst.next_data_sn = burst.next_data_sn.wrapping_add(1);
         if header.is_final() {
@@ -287,7 +297,7 @@ impl Task {
 
     /// How the bytes moved differ from what the initiator expected.
     fn residual(&self) -> (u8, u32) {
-        let expected = u64::from(self.command.word(field::EXPECTED_LENGTH));
+        let expected = self.expected as u64;
         let actual = if self.failure.is_some() { self.done as u64 } else { self.wanted };
         let flag = match actual.cmp(&expected) {
             std::cmp::Ordering::Less => UNDERFLOW,

@@ -5,6 +5,7 @@ use super::Direction;
 const MEDIUM_ERROR: u8 = 0x03;
 const ILLEGAL_REQUEST: u8 = 0x05;
 const DATA_PROTECT: u8 = 0x07;
+const ABORTED_COMMAND: u8 = 0x0b;
 
 /// Why a command failed: the sense key, the additional sense code and its qualifier.
 #[derive(Clone, Copy)]
@@ -19,6 +20,7 @@ impl Sense {
     pub(super) const NO_SUCH_LUN: Self = Self(ILLEGAL_REQUEST, 0x25, 0x00);
     pub(super) const SAVING_UNSUPPORTED: Self = Self(ILLEGAL_REQUEST, 0x39, 0x00);
     pub(super) const WRITE_PROTECTED: Self = Self(DATA_PROTECT, 0x27, 0x00);
+    pub(crate) const DATA_LOST: Self = Self(ABORTED_COMMAND, 0x47, 0x05);
     const NO_SPACE: Self = Self(DATA_PROTECT, 0x27, 0x07);
     const WRITE_ERROR: Self = Self(MEDIUM_ERROR, 0x0c, 0x00);
     const READ_ERROR: Self = Self(MEDIUM_ERROR, 0x11, 0x00);
