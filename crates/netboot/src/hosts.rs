@@ -49,9 +49,8 @@ pub struct Host {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the address {address} still belongs to {holder}")]
+#[error("{holder} still has that MAC or IP address in this network")]
 pub struct AddressTaken {
-    address: Ipv4Addr,
     holder: String,
 }
 
@@ -65,19 +64,30 @@ struct Table {
     by_address: HashMap<Ipv4Addr, Arc<Host>>,
 }
 
-impl Hosts {
-    /// Adds the host, or replaces the one with its MAC address.
-    pub fn insert(&self, host: Host) -> Result<(), AddressTaken> {
-        let mut table = self.table();
-        if let Some(holder) = table.by_address.get(&host.address).filter(|holder| holder.mac != host.mac) {
-            return Err(AddressTaken { address: host.address, holder: holder.name.clone() });
-        }
+impl Table {
+    fn insert(&mut self, host: Host) {
         let host = Arc::new(host);
-        if let Some(replaced) = table.by_mac.insert(host.mac, host.clone()) {
-            table.by_address.remove(&replaced.address);
+        self.by_mac.insert(host.mac, host.clone());
+        self.by_address.insert(host.address, host);
+    }
+}
+
+impl Hosts {
+    pub fn add(&self, host: Host) -> Result<(), AddressTaken> {
+        let mut table = self.table();
+        if let Some(holder) = table.by_mac.get(&host.mac).or(table.by_address.get(&host.address)) {
+            return Err(AddressTaken { holder: holder.name.clone() });
         }
-        table.by_address.insert(host.address, host);
+        table.insert(host);
         Ok(())
+    }
+
+    /// Replaces the host that has the same MAC and IP address, if there is one, with no gap in service.
+    pub fn update(&self, host: Host) {
+        let mut table = self.table();
+        if table.by_mac.get(&host.mac).is_some_and(|known| known.address == host.address) {
+            table.insert(host);
+        }
     }
 
     pub fn remove(&self, mac: Mac) {
@@ -116,7 +126,7 @@ pub(crate) mod tests {
         let (sender, milestones) = channel();
         let on_milestone = Box::new(move |milestone| _ = sender.send(milestone));
         let hosts = Hosts::default();
-        hosts.insert(Host { script: script.map(String::from), on_milestone, ..host(MAC, address) }).unwrap();
+        hosts.add(Host { script: script.map(String::from), on_milestone, ..host(MAC, address) }).unwrap();
         (hosts, milestones)
     }
 
@@ -133,11 +143,13 @@ pub(crate) mod tests {
     fn an_address_has_one_holder() {
         let (first, second, other) = (Ipv4Addr::new(192, 0, 2, 10), Ipv4Addr::new(192, 0, 2, 11), Mac([2; 6]));
         let (hosts, _) = one_host(first, None);
-        assert!(hosts.insert(host(other, first)).is_err());
-        hosts.insert(host(MAC, second)).unwrap();
-        hosts.insert(host(other, first)).unwrap();
+        assert!(hosts.add(host(other, first)).is_err() && hosts.add(host(MAC, second)).is_err());
+        hosts.update(host(other, first));
+        assert_eq!(hosts.with_address(first).unwrap().mac, MAC);
+        hosts.update(Host { name: "renamed".into(), ..host(MAC, first) });
+        assert_eq!(hosts.with_mac(MAC).unwrap().name, "renamed");
         hosts.remove(MAC);
-        assert!(hosts.with_mac(MAC).is_none() && hosts.with_address(second).is_none());
-        assert_eq!(hosts.with_address(first).unwrap().mac, other);
+        assert!(hosts.with_mac(MAC).is_none());
+        hosts.add(host(other, first)).unwrap();
     }
 }

@@ -1,0 +1,43 @@
+//! Holds the disks, boots the nodes and serves each its volume, on the orders of a site.
+//!
+//! It speaks to the site only through the API, even in the same process, and knows nothing of leases or projects.
+//! It keeps no state but its disks: the site repeats every order on each new connection.
+
+mod config;
+mod disks;
+mod exports;
+mod legs;
+mod node;
+mod outbox;
+mod progress;
+mod provisioner;
+mod retry;
+mod ssh;
+mod streams;
+mod targets;
+mod turns;
+
+pub use config::{Config, LegConfig};
+pub use provisioner::{Error, Provisioner};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(job).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Every lock here guards single insertions and removals, so a poisoned one is still good.
+trait Locked<T> {
+    fn locked(&self) -> MutexGuard<'_, T>;
+}
+
+impl<T> Locked<T> for Mutex<T> {
+    fn locked(&self) -> MutexGuard<'_, T> {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

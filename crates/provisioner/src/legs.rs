@@ -1,0 +1,143 @@
+//! One leg in each boot network that has a node to serve.
+//!
+//! A leg is a network namespace with one interface and its own services. So nothing can be forwarded between legs,
+//! and what a caller may have follows from the socket that it reached.
+
+mod namespace;
+mod tools;
+mod wiring;
+
+pub(crate) use namespace::Namespace;
+
+use crate::retry::{LOCAL_DELAY, Retry};
+use crate::{LegConfig, Locked};
+use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER};
+use rackshare_iscsi::Portal;
+use rackshare_netboot::{BindError, Hosts, Link, Loaders, Server};
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+use wiring::Wiring;
+
+const ISCSI_PORT: u16 = 3260;
+/// Legs being made or removed at once.
+const MAX_CHANGES: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LegError {
+    #[error("{0} is not a VLAN id; use one from 1 to 4094")]
+    Vlan(u16),
+    #[error("cannot use a network namespace: {0}; run the provisioner as root")]
+    Namespace(io::Error),
+    #[error("cannot run {program}: {cause}; install the {package} package")]
+    Start { program: &'static str, package: &'static str, cause: io::Error },
+    #[error("{program} failed ({message}); check `leg` in the [provisioner] table of the configuration")]
+    Failed { program: &'static str, message: String },
+    #[error("cannot set net/{name}: {cause}; the provisioner needs a writable /proc/sys/net")]
+    Sysctl { name: String, cause: io::Error },
+    #[error(transparent)]
+    Netboot(#[from] BindError),
+    #[error("cannot serve iSCSI in the boot network: {0}")]
+    Portal(io::Error),
+}
+
+pub(crate) struct Leg {
+    pub(crate) namespace: Namespace,
+    pub(crate) hosts: Hosts,
+    pub(crate) portal: Portal,
+    _netboot: AbortOnDropHandle<Infallible>,
+}
+
+pub(crate) struct Legs {
+    wiring: Wiring,
+    loaders: Loaders,
+    swept: OnceCell<()>,
+    vlans: Mutex<HashMap<u16, Arc<tokio::sync::Mutex<Vlan>>>>,
+    changes: Semaphore,
+}
+
+#[derive(Default)]
+struct Vlan {
+    exports: HashSet<Uuid>,
+    /// Set from the start of wiring to the end of unwiring, so that a half-made leg is removed too.
+    namespace: Option<Namespace>,
+    leg: Option<Arc<Leg>>,
+}
+
+impl Legs {
+    pub(crate) fn new(config: LegConfig, store: Uuid, loaders: Loaders) -> Self {
+        let (swept, vlans) = Default::default();
+        Self { wiring: Wiring { config, store }, loaders, swept, vlans, changes: Semaphore::new(MAX_CHANGES) }
+    }
+
+    /// Removes the legs of an earlier run, the first time that it succeeds.
+    pub(crate) async fn sweep(&self) -> Result<(), LegError> {
+        self.swept.get_or_try_init(|| self.wiring.sweep()).await.copied()
+    }
+
+    pub(crate) async fn sweep_until_done(&self) {
+        Retry::new("remove the legs of an earlier run", LOCAL_DELAY).until_done(|| self.sweep()).await;
+    }
+
+    /// Makes the VLAN's leg if there is none. Even after a failure, the export must [`leave`](Self::leave).
+    pub(crate) async fn join(&self, vlan: u16, export: Uuid) -> Result<Arc<Leg>, LegError> {
+        if !(1..=4094).contains(&vlan) {
+            return Err(LegError::Vlan(vlan));
+        }
+        self.sweep().await?;
+        let mut state = self.vlan(vlan).lock_owned().await;
+        state.exports.insert(export);
+        if let Some(leg) = &state.leg {
+            return Ok(leg.clone());
+        }
+        let _permit = self.changes.acquire().await;
+        self.remove(vlan, &mut state).await?;
+        let namespace = state.namespace.insert(Namespace::new().await.map_err(LegError::Namespace)?).clone();
+        self.wiring.plug(&namespace, vlan).await?;
+        let leg = self.start_services(namespace).await?;
+        tracing::info!(vlan, "joined a boot network");
+        Ok(state.leg.insert(Arc::new(leg)).clone())
+    }
+
+    /// Removes the leg if this was its last export. Harmless to repeat.
+    pub(crate) async fn leave(&self, vlan: u16, export: Uuid) -> Result<(), LegError> {
+        let mut state = self.vlan(vlan).lock_owned().await;
+        state.exports.remove(&export);
+        if state.exports.is_empty() {
+            let _permit = self.changes.acquire().await;
+            self.remove(vlan, &mut state).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, vlan: u16, state: &mut Vlan) -> Result<(), LegError> {
+        if let Some(leg) = state.leg.take() {
+            leg.portal.close().await;
+        }
+        if let Some(namespace) = &state.namespace {
+            self.wiring.unplug(namespace, vlan).await?;
+        }
+        state.namespace = None;
+        Ok(())
+    }
+
+    async fn start_services(&self, namespace: Namespace) -> Result<Leg, LegError> {
+        let bind = || {
+            let link = Link { interface: wiring::INTERFACE.into(), address: BOOT_SERVER, prefix_len: BOOT_PREFIX_LEN };
+            let portal = std::net::TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
+            Ok::<_, LegError>((Server::bind(link)?, portal.map_err(LegError::Portal)?))
+        };
+        let (server, portal) = namespace.enter(bind).await.map_err(LegError::Namespace)??;
+        let hosts = Hosts::default();
+        let netboot = AbortOnDropHandle::new(tokio::spawn(server.run(hosts.clone(), self.loaders.clone())));
+        Ok(Leg { namespace, hosts, portal, _netboot: netboot })
+    }
+
+    fn vlan(&self, vlan: u16) -> Arc<tokio::sync::Mutex<Vlan>> {
+        self.vlans.locked().entry(vlan).or_default().clone()
+    }
+}

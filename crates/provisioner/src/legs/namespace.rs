@@ -1,0 +1,49 @@
+//! Anonymous network namespaces. Nothing names one, so the kernel removes it, and its interfaces, with the process.
+
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+#[derive(Clone)]
+pub(crate) struct Namespace(Arc<File>);
+
+impl Namespace {
+    pub(super) async fn new() -> io::Result<Self> {
+        on_own_thread(|| {
+            // SAFETY: only unsharing the table of file descriptors is unsafe, and this leaves it shared.
+            unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
+            Ok(Self(Arc::new(File::open("/proc/thread-self/ns/net")?)))
+        })
+        .await
+    }
+
+    /// Runs blocking code inside. The sockets that it makes stay in the namespace, whichever thread then uses them.
+    pub(crate) async fn enter<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        let namespace = self.clone();
+        on_own_thread(move || {
+            move_into_link_name_space(namespace.0.as_fd(), Some(LinkNameSpaceType::Network))?;
+            Ok(job())
+        })
+        .await
+    }
+
+    /// A descriptor by which another program can name the namespace.
+    pub(super) fn descriptor(&self) -> io::Result<File> {
+        self.0.try_clone()
+    }
+}
+
+/// Never a pooled thread: the next job on it would find itself in a tenant's network.
+async fn on_own_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    let (sender, result) = oneshot::channel();
+    let runtime = Handle::current();
+    std::thread::Builder::new().name("leg".into()).spawn(move || {
+        let _runtime = runtime.enter();
+        _ = sender.send(job());
+    })?;
+    result.await.map_err(io::Error::other)?
+}

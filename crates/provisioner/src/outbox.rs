@@ -1,0 +1,121 @@
+//! Reports on their way to the site.
+
+use crate::retry::{Retry, SITE_DELAY};
+use rackshare_api::Client;
+use rackshare_api::provisioning::Report;
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+const MAX_BATCH: usize = 200;
+/// Past this many, no more orders are read. Those already taken add at most a report or two each.
+const MAX_WAITING: usize = 50_000;
+
+/// Keeps reports in order. A newer one supersedes a waiting one on the same subject, so an outage of any length holds
+/// one report for each disk and two for each export.
+#[derive(Clone, Default)]
+pub(crate) struct Outbox(watch::Sender<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    reports: BTreeMap<u64, Report>,
+    positions: HashMap<Subject, u64>,
+    next_position: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Subject {
+    Disk(Uuid),
+    Export(Uuid),
+    Progress(Uuid),
+}
+
+impl Subject {
+    fn of(report: &Report) -> Self {
+        match *report {
+            Report::DiskReady { disk, .. } | Report::DiskFailed { disk, .. } | Report::DiskDeleted { disk } => {
+                Self::Disk(disk)
+            }
+            Report::ExportOpen { export } | Report::ExportFailed { export, .. } | Report::ExportClosed { export } => {
+                Self::Export(export)
+            }
+            Report::Progress { export, .. } => Self::Progress(export),
+        }
+    }
+}
+
+impl Queue {
+    fn push(&mut self, report: Report) {
+        if let Some(superseded) = self.positions.insert(Subject::of(&report), self.next_position) {
+            self.reports.remove(&superseded);
+        }
+        self.reports.insert(self.next_position, report);
+        self.next_position += 1;
+    }
+
+    fn batch(&self) -> (Vec<u64>, Vec<Report>) {
+        self.reports.iter().take(MAX_BATCH).map(|(position, report)| (*position, report.clone())).unzip()
+    }
+
+    fn forget(&mut self, positions: &[u64]) {
+        for report in positions.iter().filter_map(|position| self.reports.remove(position)) {
+            self.positions.remove(&Subject::of(&report));
+        }
+    }
+}
+
+impl Outbox {
+    pub(crate) fn push(&self, report: Report) {
+        self.0.send_modify(|queue| queue.push(report));
+    }
+
+    pub(crate) async fn room(&self) {
+        self.wait_for(|queue| queue.reports.len() < MAX_WAITING).await;
+    }
+
+    /// Sends at once. What is pushed meanwhile shares the next request.
+    pub(crate) async fn deliver(&self, client: &Client) -> Infallible {
+        let mut retry = Retry::new("report to the site", SITE_DELAY);
+        loop {
+            self.wait_for(|queue| !queue.reports.is_empty()).await;
+            let (positions, reports) = self.0.borrow().batch();
+            match client.report(&reports).await {
+                Ok(()) => {
+                    retry.succeeded();
+                    self.0.send_modify(|queue| queue.forget(&positions));
+                }
+                Err(error) => {
+                    retry.failed(&error);
+                    retry.pause().await;
+                }
+            }
+        }
+    }
+
+    async fn wait_for(&self, condition: impl FnMut(&Queue) -> bool) {
+        // Fails only without a sender, and `self` is one.
+        _ = self.0.subscribe().wait_for(condition).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_superseded_in_flight_is_still_followed_by_its_successor() {
+        let (export, disk) = (Uuid::from_u128(1), Uuid::from_u128(2));
+        let mut queue = Queue::default();
+        queue.push(Report::ExportFailed { export, reason: "not yet".into() });
+        queue.push(Report::DiskDeleted { disk });
+        queue.push(Report::ExportOpen { export });
+        let (in_flight, reports) = queue.batch();
+        assert_eq!(reports, [Report::DiskDeleted { disk }, Report::ExportOpen { export }]);
+
+        queue.push(Report::ExportClosed { export });
+        queue.forget(&in_flight);
+        assert_eq!(queue.batch().1, [Report::ExportClosed { export }]);
+        assert_eq!(queue.positions.len(), 1);
+    }
+}

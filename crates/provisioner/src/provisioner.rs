@@ -1,0 +1,124 @@
+//! Start-up, the feed of orders, and shutdown.
+
+use crate::Config;
+use crate::disks::Disks;
+use crate::exports::Exports;
+use crate::legs::Legs;
+use crate::outbox::Outbox;
+use crate::retry::{Retry, SITE_DELAY};
+use crate::ssh::Doors;
+use crate::streams::Streams;
+use rackshare_api::provisioning::{DiskOrder, Hello, Work};
+use rackshare_api::{Client, ClientError};
+use rackshare_disk::Store;
+use rackshare_iscsi::Portal;
+use rackshare_netboot::{LoaderError, Loaders};
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot open {}: {cause}", directory.display())]
+    Store { directory: PathBuf, cause: rackshare_disk::Error },
+    #[error("{0} as `ipxe_dir` in the [provisioner] table of the configuration")]
+    Ipxe(LoaderError),
+    #[error("cannot serve the iSCSI portal: {0}")]
+    Portal(io::Error),
+}
+
+pub struct Provisioner {
+    store: Arc<Store>,
+    legs: Option<Arc<Legs>>,
+    portal: TcpListener,
+    hello: Hello,
+}
+
+impl Provisioner {
+    /// Opens or creates the disk store in `data_dir/disks`. Blocks, and touches no network interface.
+    pub fn open(data_dir: &Path, config: Config, portal: TcpListener) -> Result<Self, Error> {
+        let directory = data_dir.join("disks");
+        let store = Store::open(&directory).map_err(|cause| Error::Store { directory, cause })?;
+        let legs = match config.leg {
+            Some(leg) => {
+                Some(Arc::new(Legs::new(leg, store.id(), Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?)))
+            }
+            None => None,
+        };
+        let listening = portal.local_addr().map_err(Error::Portal)?;
+        let hello =
+            Hello { store: store.id(), portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()) };
+        Ok(Self { store: Arc::new(store), legs, portal, hello })
+    }
+
+    /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
+    pub async fn run(self, client: Client, stop: CancellationToken) -> Result<(), Error> {
+        let portal = Portal::new(self.portal).map_err(Error::Portal)?;
+        let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
+        let disks = Arc::new(Disks::new(self.store, outbox.clone(), stop.clone()));
+        let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
+        let exports = Exports::new(disks.clone(), portal, self.legs.clone(), doors, outbox.clone(), stop.clone());
+        let orders = Orders { disks, streams, exports: Arc::new(exports), outbox, tasks };
+
+        if let Some(legs) = self.legs {
+            orders.tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
+        }
+        tokio::select! {
+            // Nothing is reported after the stop: what is closed then is still wanted.
+            biased;
+            () = stop.cancelled() => {}
+            never = orders.outbox.deliver(&client) => match never {},
+            never = orders.follow(&client, &self.hello) => match never {},
+        }
+        orders.tasks.close();
+        orders.tasks.wait().await;
+        orders.exports.portal.close().await;
+        orders.disks.idle().await;
+        Ok(())
+    }
+}
+
+struct Orders {
+    disks: Arc<Disks>,
+    streams: Arc<Streams>,
+    exports: Arc<Exports>,
+    outbox: Outbox,
+    tasks: TaskTracker,
+}
+
+impl Orders {
+    async fn follow(&self, client: &Client, hello: &Hello) -> Infallible {
+        let mut retry = Retry::new("get work from the site", SITE_DELAY);
+        loop {
+            let Err(error) = self.read_feed(client, hello, &mut retry).await;
+            retry.failed(&error);
+            retry.pause().await;
+        }
+    }
+
+    async fn read_feed(&self, client: &Client, hello: &Hello, retry: &mut Retry) -> Result<Infallible, ClientError> {
+        self.outbox.room().await;
+        let mut feed = client.work(hello).await?;
+        loop {
+            self.take(feed.next().await?);
+            retry.succeeded();
+            self.outbox.room().await;
+        }
+    }
+
+    /// Never waits. Within one line, deleting a disk comes after every other use of it, and exporting it after making it.
+    fn take(&self, mut work: Work) {
+        for order in work.streams {
+            self.tasks.spawn(self.streams.take(order));
+        }
+        work.disks.sort_by_key(|order| matches!(order, DiskOrder::Delete { .. }));
+        for job in work.disks.into_iter().filter_map(|order| self.disks.take(order)) {
+            self.tasks.spawn(job);
+        }
+        self.exports.take(work.exports, work.complete, &self.tasks);
+    }
+}

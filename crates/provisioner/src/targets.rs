@@ -1,0 +1,81 @@
+//! Volumes and seeds as iSCSI targets.
+
+use crate::Locked;
+use rackshare_api::provisioning::{Export, VOLUME_LUN};
+use rackshare_disk::Volume;
+use rackshare_iscsi::{BlockDevice, Lun, Target};
+use rackshare_netboot::SEED_BYTES;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+const _: () = assert!(VOLUME_LUN == 0, "a target's LUNs are numbered from 0");
+
+/// The volume alone, for any initiator that has the secret.
+pub(crate) fn volume_target(export: &Export, volume: Volume) -> Target {
+    Target {
+        name: export.target_iqn.clone(),
+        chap_user: export.chap_user.clone(),
+        chap_secret: export.chap_secret.clone().into(),
+        initiator: None,
+        luns: vec![Lun { id: export.volume, device: Arc::new(VolumeDisk(volume)) }],
+        on_login: None,
+    }
+}
+
+struct VolumeDisk(Volume);
+
+impl BlockDevice for VolumeDisk {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        Ok(self.0.read_at(buffer, offset)?)
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
+        Ok(self.0.write_at(data, offset)?)
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        Ok(self.0.flush()?)
+    }
+}
+
+/// A seed that can be replaced under a session. Its empty tail, which is nearly all of it, takes no memory.
+#[derive(Default)]
+pub(crate) struct SeedDisk(Mutex<Box<[u8]>>);
+
+impl SeedDisk {
+    pub(crate) fn replace(&self, image: &[u8]) {
+        let used = image.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        *self.0.locked() = image[..used].into();
+    }
+}
+
+impl BlockDevice for SeedDisk {
+    fn size(&self) -> u64 {
+        SEED_BYTES as u64
+    }
+
+    fn is_read_only(&self) -> bool {
+        true
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let image = self.0.locked();
+        let stored = usize::try_from(offset).ok().and_then(|start| image.get(start..)).unwrap_or_default();
+        let (head, tail) = buffer.split_at_mut(stored.len().min(buffer.len()));
+        head.copy_from_slice(&stored[..head.len()]);
+        tail.fill(0);
+        Ok(())
+    }
+
+    fn write_at(&self, _: &[u8], _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Orders, replays and streams, with no leg and no privileges.
+
+use crate::initiator::Session;
+use crate::site::{DISK_BYTES, FILL, Site, export, host, reply, serve};
+use crate::{eventually, in_time};
+use rackshare_api::provisioning::*;
+use rackshare_provisioner::{Config, LegConfig, Provisioner};
+use std::sync::atomic::Ordering::SeqCst;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+use uuid::Uuid;
+
+async fn log_in(hello: &Hello, export: &Export) -> Option<Session> {
+    Session::open(Command::new("qemu-io"), &hello.portal, export).await
+}
+
+async fn download(site: &mut Site, image: Uuid) -> Result<Vec<u8>, String> {
+    let (mut stream, mut content) = (site.stream(StreamJob::Download { image }).await, Vec::new());
+    let size = reply(&mut stream).await?;
+    in_time("a download", stream.read_to_end(&mut content)).await.unwrap();
+    assert_eq!(content.len() as u64, size);
+    Ok(content)
+}
+
+#[tokio::test]
+async fn an_image_is_cloned_written_snapshotted_and_downloaded() {
+    let (mut site, hello) = Site::start(Config::default()).await;
+    let mut content: Vec<u8> = (0..=250).cycle().take(600 * 512).collect();
+    let (image, volume, snapshot) = (site.image(&content).await, Uuid::new_v4(), Uuid::new_v4());
+
+    let export = export(volume, Holder::Portal);
+    let disks = vec![DiskOrder::Delete { disk: image }, DiskOrder::Clone { volume, image, size: Some(DISK_BYTES) }];
+    site.send(Work { disks, exports: vec![serve(&export)], ..Work::default() });
+    site.expect(Report::DiskReady { disk: volume, size: DISK_BYTES }).await;
+    site.expect(Report::DiskDeleted { disk: image }).await;
+    site.expect(Report::ExportOpen { export: export.id }).await;
+
+    assert!(log_in(&hello, &Export { chap_secret: "not-the-secret".into(), ..export.clone() }).await.is_none());
+    log_in(&hello, &export).await.unwrap().write(7).await;
+    site.close(export.id).await;
+    assert!(log_in(&hello, &export).await.is_none());
+
+    site.order_disks(&[DiskOrder::Snapshot { image: snapshot, volume }, DiskOrder::Delete { disk: volume }]);
+    site.expect(Report::DiskReady { disk: snapshot, size: DISK_BYTES }).await;
+    site.expect(Report::DiskDeleted { disk: volume }).await;
+    content[..512].fill(7);
+    content.resize(DISK_BYTES.try_into().unwrap(), 0);
+    assert!(download(&mut site, snapshot).await.unwrap() == content);
+    assert_eq!(site.unclaimed, []);
+}
+
+#[tokio::test]
+async fn repeated_orders_are_answered_again_and_unlisted_exports_closed() {
+    let (mut site, hello) = Site::start(Config::default()).await;
+    let (kept, unlisted) = (export(site.volume().await, Holder::Portal), export(site.volume().await, Holder::Portal));
+    site.open(&kept).await;
+    site.open(&unlisted).await;
+
+    let never_opened = Uuid::new_v4();
+    site.reconnect(vec![serve(&kept), ExportOrder::Close { export: never_opened }]).await;
+    site.expect(Report::ExportOpen { export: kept.id }).await;
+    site.expect(Report::ExportClosed { export: never_opened }).await;
+    site.expect(Report::ExportClosed { export: unlisted.id }).await;
+    assert!(log_in(&hello, &unlisted).await.is_none());
+    assert!(log_in(&hello, &kept).await.unwrap().reads(FILL).await);
+
+    let (image, never_made) = (Uuid::new_v4(), Uuid::new_v4());
+    for _ in 0..2 {
+        site.order_disks(&[DiskOrder::Snapshot { image, volume: kept.volume }, DiskOrder::Delete { disk: never_made }]);
+        site.expect(Report::DiskReady { disk: image, size: DISK_BYTES }).await;
+        site.expect(Report::DiskDeleted { disk: never_made }).await;
+    }
+}
+
+#[tokio::test]
+async fn disks_are_served_and_reports_kept_while_the_site_is_down() {
+    let (mut site, hello) = Site::start(Config::default()).await;
+    let (export, disk) = (export(site.volume().await, Holder::Portal), Uuid::new_v4());
+    site.open(&export).await;
+
+    site.board.down.store(true, SeqCst);
+    site.order_disks(&[DiskOrder::Delete { disk }]);
+    site.hang_up();
+    eventually("a second try to report", async || site.board.refused_reports.load(SeqCst) >= 2).await;
+    assert!(log_in(&hello, &export).await.unwrap().reads(FILL).await);
+
+    site.board.down.store(false, SeqCst);
+    site.reconnect(vec![serve(&export)]).await;
+    site.expect(Report::DiskDeleted { disk }).await;
+    site.expect(Report::ExportOpen { export: export.id }).await;
+}
+
+#[tokio::test]
+async fn a_stop_saves_writes_and_reports_nothing_closed() {
+    let (mut site, before) = Site::start(Config::default()).await;
+    let export = export(site.volume().await, Holder::Portal);
+    site.open(&export).await;
+    let mut session = log_in(&before, &export).await.unwrap();
+    session.write(9).await;
+    let mut stalled = site.stream(StreamJob::Upload { image: Uuid::new_v4(), bytes: DISK_BYTES }).await;
+    stalled.write_all(&[1; 512]).await.unwrap();
+    site.stop_provisioner().await;
+    drop(session);
+
+    site.start_provisioner();
+    let after = site.reconnect(vec![serve(&export)]).await;
+    site.expect(Report::ExportOpen { export: export.id }).await;
+    assert_eq!((after.store, &site.unclaimed[..]), (before.store, &[][..]));
+    assert!(log_in(&after, &export).await.unwrap().reads(9).await);
+}
+
+#[tokio::test]
+async fn a_volume_has_one_export_and_the_next_opens_when_it_closes() {
+    let (mut site, _) = Site::start(Config::default()).await;
+    let volume = site.volume().await;
+    let [first, second, third] = [Holder::Simulated, Holder::Portal, Holder::Simulated].map(|it| export(volume, it));
+    site.open(&first).await;
+    site.order_exports(&[serve(&second)]);
+    assert!(site.failure(second.id).await.contains("already has a writer"));
+    site.order_exports(&[ExportOrder::Close { export: first.id }]);
+    site.expect(Report::ExportOpen { export: second.id }).await;
+
+    site.order_exports(&[serve(&third), ExportOrder::Close { export: second.id }]);
+    site.expect(Report::ExportOpen { export: third.id }).await;
+}
+
+#[tokio::test]
+async fn a_stalled_upload_delays_nothing_and_yields_to_a_delete() {
+    let (mut site, _) = Site::start(Config::default()).await;
+    let image = Uuid::new_v4();
+    let mut stalled = site.stream(StreamJob::Upload { image, bytes: DISK_BYTES }).await;
+    stalled.write_all(&[1; 512]).await.unwrap();
+    site.volume().await;
+
+    site.order_disks(&[DiskOrder::Delete { disk: image }]);
+    site.expect(Report::DiskDeleted { disk: image }).await;
+    assert!(reply(&mut stalled).await.unwrap_err().contains("deleted"));
+    assert!(download(&mut site, image).await.unwrap_err().contains("no image"));
+}
+
+#[tokio::test]
+async fn what_cannot_be_done_is_refused_with_the_reason() {
+    let (mut site, _) = Site::start(Config::default()).await;
+    let (volume, missing) = (Uuid::new_v4(), Uuid::new_v4());
+    site.order_disks(&[DiskOrder::Clone { volume, image: missing, size: None }]);
+    assert!(site.failure(volume).await.contains("no image"));
+
+    let (lost, node) = (export(missing, Holder::Simulated), export(site.volume().await, Holder::Node(host(1, 100))));
+    site.order_exports(&[serve(&lost), serve(&node)]);
+    assert!(site.failure(lost.id).await.contains("no volume"));
+    assert!(site.failure(node.id).await.contains("set `leg` in the [provisioner] table"));
+    assert!(reply(&mut site.stream(StreamJob::Tunnel { export: node.id }).await).await.is_err());
+    site.close(node.id).await;
+
+    let mut short = site.stream(StreamJob::Upload { image: missing, bytes: DISK_BYTES }).await;
+    short.shutdown().await.unwrap();
+    assert!(reply(&mut short).await.unwrap_err().contains("ended before"));
+
+    // The reply does not wait for the rest of a file that is already known to be wrong.
+    let mut foreign = site.stream(StreamJob::Upload { image: missing, bytes: 1 << 30 }).await;
+    foreign.write_all(&b"KDMV".repeat(1 << 19)).await.unwrap();
+    assert!(reply(&mut foreign).await.unwrap_err().contains("VMDK"));
+}
+
+#[tokio::test]
+async fn the_advertised_portal_is_what_the_site_is_told() {
+    let config = Config { portal_advertise: Some("disks.example:3260".into()), ..Config::default() };
+    assert_eq!(Site::start(config).await.1.portal, "disks.example:3260");
+}
+
+#[test]
+fn a_leg_needs_ipxe() {
+    let data = tempfile::tempdir().unwrap();
+    let leg = Some(LegConfig::Trunk { interface: "unused0".into() });
+    let config = Config { leg, ipxe_dir: data.path().into(), ..Config::default() };
+    let error = Provisioner::open(data.path(), config, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    assert!(error.err().unwrap().to_string().contains("install the ipxe package"));
+}
