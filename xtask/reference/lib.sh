@@ -122,7 +122,7 @@ start_machine() {
     qemu=(qemu-system-x86_64 -accel "$ACCEL" -cpu "$cpu" -M q35 -m 1024 -nodefaults -display none
         -netdev 'tap,id=net,ifname=tap0,script=no,downscript=no,vnet_hdr=off' -device virtio-rng-pci
         -pidfile "$PWD/qemu.pid" -serial chardev:com1
-        -chardev "socket,id=com1,host=127.0.0.1,port=9003,server=on,wait=off,telnet=on,logfile=$PWD/console.log")
+        -chardev "pipe,id=com1,path=$PWD/com1,logfile=$PWD/console.log")
     if [ "$1" = bios ]; then
         qemu+=(-M graphics=off -device "$nic") # this card's PXE ROM is itself an iPXE
     else # no ROM: OVMF's own PXE client fetches iPXE, as a real server's would
@@ -152,9 +152,14 @@ startlan 1
 endlan
 user 2 true "admin" "$IPMI_PASSWORD" admin 10 md5
 chassis_control "bash chassis"
-sol "telnet:127.0.0.1:9003" 115200
+sol "tcp:127.0.0.1:9003" 115200
 CONF
     printf '%s\n' 'mc_setbmc 0x20' 'mc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02' 'mc_enable 0x20' > bmc.emu
+    # The serial line is up before the BMC starts. ipmi_sim retries only every ten seconds, and would miss
+    # the prompt of a machine that boots faster than that.
+    mkfifo com1.in com1.out
+    busybox nc -l -p 9003 <> com1.out 1<> com1.in &
+    await 10 grep -q ":$(printf %04X 9003) " /proc/net/tcp{,6}
     mkdir bmc.state
     spawn bmc ipmi_sim -n -c bmc.conf -f bmc.emu -s bmc.state
     await 20 ipmi chassis power status
