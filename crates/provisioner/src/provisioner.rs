@@ -5,7 +5,7 @@ use crate::disks::Disks;
 use crate::exports::Exports;
 use crate::legs::Legs;
 use crate::outbox::Outbox;
-use crate::retry::{Retry, SITE_DELAY};
+use crate::retry::{Retry, SITE_DELAY, SITE_PATIENCE};
 use crate::ssh::Doors;
 use crate::streams::Streams;
 use rackshare_api::provisioning::{DiskOrder, Hello, Work};
@@ -18,6 +18,7 @@ use std::io;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -82,6 +83,14 @@ impl Provisioner {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum FeedError {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error("it took the connection, but did not answer")]
+    Silent,
+}
+
 struct Orders {
     disks: Arc<Disks>,
     streams: Arc<Streams>,
@@ -100,9 +109,9 @@ impl Orders {
         }
     }
 
-    async fn read_feed(&self, client: &Client, hello: &Hello, retry: &mut Retry) -> Result<Infallible, ClientError> {
+    async fn read_feed(&self, client: &Client, hello: &Hello, retry: &mut Retry) -> Result<Infallible, FeedError> {
         self.outbox.room().await;
-        let mut feed = client.work(hello).await?;
+        let mut feed = timeout(SITE_PATIENCE, client.work(hello)).await.map_err(|_| FeedError::Silent)??;
         loop {
             self.take(feed.next().await?);
             retry.succeeded();
@@ -110,7 +119,7 @@ impl Orders {
         }
     }
 
-    /// Never waits. Within one line, deleting a disk comes after every other use of it, and exporting it after making it.
+    /// Never waits. Within one line, a disk is deleted after it is copied, and exported after it is made.
     fn take(&self, mut work: Work) {
         for order in work.streams {
             self.tasks.spawn(self.streams.take(order));

@@ -6,6 +6,8 @@ use std::time::Duration;
 const FIRST_DELAY: Duration = Duration::from_millis(25);
 /// For calls to the site, so that work resumes soon after it is back.
 pub(crate) const SITE_DELAY: Duration = Duration::from_secs(1);
+/// How long the site may take to start a feed or a stream, which the client leaves unlimited.
+pub(crate) const SITE_PATIENCE: Duration = Duration::from_secs(30);
 /// For disks and legs, whose faults usually wait for an operator.
 pub(crate) const LOCAL_DELAY: Duration = Duration::from_secs(5);
 

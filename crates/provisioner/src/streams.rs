@@ -2,6 +2,7 @@
 
 use crate::blocking;
 use crate::disks::{Disks, UploadClaim};
+use crate::retry::SITE_PATIENCE;
 use crate::ssh::{Doors, TunnelError};
 use rackshare_api::provisioning::{StreamJob, StreamOrder, StreamReply};
 use rackshare_api::{Client, Stream};
@@ -72,7 +73,7 @@ impl Streams {
     }
 
     async fn serve(&self, id: Uuid, job: Job) -> io::Result<()> {
-        let stream = self.client.dial(id).await.map_err(io::Error::other)?;
+        let stream = timeout(SITE_PATIENCE, self.client.dial(id)).await?.map_err(io::Error::other)?;
         match job {
             Job::Tunnel { export } => self.tunnel(stream, export).await,
             Job::Upload { image, bytes, claim } => self.upload(stream, image, bytes, claim).await,
