@@ -1,0 +1,30 @@
+//! The client's side of the `rackshare` command line: flags, the saved profile, tables, and waiting for hardware.
+//!
+//! It reaches a site only through the API and decides nothing itself: what is allowed, and what fits, is the site's to
+//! say. It knows nothing of running a site, a provisioner or the lab.
+
+mod commands;
+mod global;
+mod inventory;
+mod output;
+mod profile;
+mod seed;
+mod terminal;
+mod values;
+mod views;
+mod wait;
+
+pub use commands::Command;
+pub use global::Global;
+pub use values::{BadValue, parse_duration};
+
+use std::process::ExitCode;
+
+/// Runs one command to its end. The caller prints an error, which is safe for a terminal, and exits with 1.
+pub fn run(global: &Global, command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command.run(global));
+    // A read of standard input cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome.map_err(|error| anyhow::anyhow!(output::harmless_lines(&format!("{error:#}"))))
+}

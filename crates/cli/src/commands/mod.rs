@@ -1,0 +1,121 @@
+//! The commands, a module for each noun.
+
+mod audit;
+mod console;
+mod enrolment;
+mod faults;
+mod image;
+mod lease;
+mod login;
+mod network;
+mod node;
+mod project;
+mod ssh;
+mod switch;
+mod token;
+mod user;
+mod volume;
+
+use crate::Global;
+use anyhow::{Result, ensure};
+use std::process::ExitCode;
+
+/// A command that talks to a site.
+#[derive(clap::Subcommand, Debug)]
+#[command(about = None, long_about = None)]
+#[expect(private_interfaces, reason = "callers only parse a command and hand it back")]
+pub enum Command {
+    /// Save a site's address and your token for later commands
+    Login(login::Login),
+    /// Forget the saved token
+    Logout,
+    /// Show whose token this is, and what it may do
+    Whoami,
+    /// Book nodes, follow them and give them back
+    #[command(subcommand)]
+    Lease(lease::Command),
+    /// List, boot, power and enrol physical servers
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Log in to a node that you have leased, through the site
+    Ssh(ssh::Ssh),
+    /// Make isolated networks and attach nodes to them
+    #[command(subcommand)]
+    Network(network::Command),
+    /// Import and export the disk images that nodes boot
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Manage nodes' writable disks, which outlive leases
+    #[command(subcommand)]
+    Volume(volume::Command),
+    /// Manage projects and their members
+    #[command(subcommand)]
+    Project(project::Command),
+    /// Manage users
+    #[command(subcommand)]
+    User(user::Command),
+    /// Make and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Add switches and read their ports
+    #[command(subcommand)]
+    Switch(switch::Command),
+    /// Show who did what, newest first
+    Audit(audit::Audit),
+    /// Check the site's invariants against its database and hardware
+    Doctor,
+    /// Show the site's version, and whether its database and provisioner work
+    Health,
+}
+
+impl Command {
+    pub(crate) async fn run(self, global: &Global) -> Result<ExitCode> {
+        let out = global.output();
+        match self {
+            Self::Login(login) => login.run(global).await?,
+            Self::Logout => login::logout(global)?,
+            Self::Whoami => out.show(&global.client()?.whoami().await?)?,
+            Self::Lease(command) => command.run(&global.client()?, out).await?,
+            Self::Node(command) => command.run(&global.client()?, out).await?,
+            Self::Ssh(ssh) => return ssh.run(&global.site()?).await,
+            Self::Network(command) => command.run(&global.client()?, out).await?,
+            Self::Image(command) => command.run(&global.client()?, out).await?,
+            Self::Volume(command) => command.run(&global.client()?, out).await?,
+            Self::Project(command) => command.run(&global.client()?, out).await?,
+            Self::User(command) => command.run(&global.client()?, out).await?,
+            Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,
+            Self::Switch(command) => command.run(&global.client()?, out).await?,
+            Self::Audit(audit) => audit.run(&global.client()?, out).await?,
+            Self::Doctor => audit::doctor(&global.client()?, out).await?,
+            Self::Health => {
+                let health = global.client()?.health().await?;
+                out.show(&health)?;
+                ensure!(health.database, "the site cannot write to its database; its log says why");
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::{Args, Subcommand};
+
+    fn assert_described(command: &clap::Command) {
+        for argument in command.get_arguments() {
+            assert!(argument.get_help().is_some(), "{} {}", command.get_name(), argument.get_id());
+        }
+        for subcommand in command.get_subcommands() {
+            assert!(subcommand.get_about().is_some(), "{}", subcommand.get_name());
+            assert_described(subcommand);
+        }
+    }
+
+    #[test]
+    fn the_commands_are_consistent_and_described() {
+        let root = Command::augment_subcommands(Global::augment_args(clap::Command::new("rackshare")));
+        assert_described(&root);
+        root.debug_assert();
+    }
+}

@@ -1,0 +1,66 @@
+//! The type of a property that comes as text.
+
+use serde_json::Value;
+
+/// More digits than this do not survive a reader of JSON that uses floats, and are a serial number anyway.
+const MOST_DIGITS: usize = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Numbers {
+    DecimalPoint,
+    /// A spreadsheet that does not separate cells with commas may be using them for decimals.
+    PointOrComma,
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Only a number in its plain spelling is one: `007` and `1e5` are text. None if it could be two numbers, as `1,024`.
+pub(super) fn value(text: &str, numbers: Numbers) -> Option<Value> {
+    if text.is_empty() {
+        return Some(Value::Null);
+    }
+    if let Ok(truth) = text.to_lowercase().parse::<bool>() {
+        return Some(truth.into());
+    }
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once(['.', ',']).map_or((unsigned, None), |(w, f)| (w, Some(f)));
+    let is_plain = is_digits(whole) && (whole == "0" || !whole.starts_with('0')) && fraction.is_none_or(is_digits);
+    if !is_plain || whole.len() > MOST_DIGITS {
+        return Some(text.into());
+    }
+    let could_be_thousands = whole != "0" && whole.len() <= 3 && fraction.is_some_and(|digits| digits.len() == 3);
+    match (text.contains(','), numbers) {
+        (true, _) | (_, Numbers::PointOrComma) if could_be_thousands => None,
+        (true, Numbers::DecimalPoint) => Some(text.into()),
+        _ => Some(text.replace(',', ".").parse().map_or_else(|_| text.into(), Value::Number)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_plain_numbers_are_numbers() {
+        let typed =
+            [("64", json!(64)), ("-3", json!(-3)), ("0", json!(0)), ("2.45", json!(2.45)), ("1.024", json!(1.024))];
+        for (text, expected) in typed.into_iter().chain([("TRUE", json!(true)), ("", json!(null))]) {
+            assert_eq!(value(text, Numbers::DecimalPoint), Some(expected), "{text}");
+        }
+        for text in ["007", "1e5", "12E345", "1.2.3", "10.0.0.1", "+1", "1.", "NaN", "0,1", "1234567890123456789012"] {
+            assert_eq!(value(text, Numbers::DecimalPoint), Some(json!(text)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_decimal_comma_counts_unless_it_could_mark_thousands() {
+        assert_eq!(value("2,45", Numbers::PointOrComma), Some(json!(2.45)));
+        assert_eq!(value("0,125", Numbers::PointOrComma), Some(json!(0.125)));
+        assert_eq!(value("1,024", Numbers::PointOrComma), None);
+        assert_eq!(value("1.024", Numbers::PointOrComma), None);
+        assert_eq!(value("1,024", Numbers::DecimalPoint), None);
+    }
+}

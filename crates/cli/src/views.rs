@@ -1,0 +1,318 @@
+//! How each of the API's answers looks in a table.
+
+use crate::output::{Fields, View, table};
+use indicatif::BinaryBytes;
+use jiff::Timestamp;
+use rackshare_api::Role;
+use rackshare_api::view::*;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+/// RFC 3339, to the second.
+pub(crate) fn time(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+/// Nothing for `None`, and otherwise the items with commas between them.
+fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn yes_no(answer: bool) -> String {
+    if answer { "yes" } else { "no" }.into()
+}
+
+fn roles(roles: &BTreeMap<String, Role>) -> String {
+    listed(roles.iter().map(|(name, role)| format!("{name} ({role})")))
+}
+
+fn perhaps_pending(value: String, pending: bool) -> String {
+    if pending { format!("{value} (changing)").trim_start().into() } else { value }
+}
+
+impl View for Health {
+    const COLUMNS: &[&str] = &[];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("version", self.version.clone()),
+            ("database", if self.database { "working" } else { "failing" }.into()),
+            ("provisioner", if self.provisioner { "connected" } else { "not connected" }.into()),
+        ]
+    }
+}
+
+impl View for Identity {
+    const COLUMNS: &[&str] = &[];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("operator", yes_no(self.operator)),
+            ("projects", roles(&self.projects)),
+            ("token", format!("{} ({})", self.token.name, self.token.kind)),
+            ("expires", listed(self.token.expires.map(time))),
+        ]
+    }
+}
+
+impl View for Project {
+    const COLUMNS: &[&str] = &["name", "created", "members", "description"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("description", self.description.clone()),
+            ("members", roles(&self.members)),
+            ("created", time(self.created)),
+            ("id", self.id.to_string()),
+        ]
+    }
+}
+
+impl View for User {
+    const COLUMNS: &[&str] = &["name", "operator", "projects"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("operator", yes_no(self.operator)),
+            ("projects", roles(&self.projects)),
+            ("id", self.id.to_string()),
+        ]
+    }
+}
+
+impl View for Token {
+    const COLUMNS: &[&str] = &["name", "kind", "project", "role", "user", "expires", "id"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("kind", self.kind.clone()),
+            ("project", listed(&self.project)),
+            ("role", listed(self.role)),
+            ("user", listed(&self.user)),
+            ("created", time(self.created)),
+            ("expires", self.expires.map_or("never".into(), time)),
+            ("id", self.id.to_string()),
+        ]
+    }
+}
+
+impl View for Event {
+    const COLUMNS: &[&str] = &["time", "actor", "project", "action", "subject", "detail"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("time", time(self.at)),
+            ("actor", self.actor.clone()),
+            ("project", listed(&self.project)),
+            ("action", self.action.clone()),
+            ("subject", self.subject.clone()),
+            ("detail", self.detail.clone()),
+        ]
+    }
+}
+
+impl View for Switch {
+    const COLUMNS: &[&str] = &["name", "url", "vlans", "nodes"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("url", self.url.clone()),
+            ("vlans", self.vlans.clone()),
+            ("nodes", self.nodes.to_string()),
+            ("id", self.id.to_string()),
+        ]
+    }
+
+    fn parts(&self) -> String {
+        table(self.ports.as_deref().unwrap_or_default())
+    }
+}
+
+impl View for Port {
+    const COLUMNS: &[&str] = &["port", "node", "enabled", "native", "tagged"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("port", self.name.clone()),
+            ("node", self.node.clone()),
+            ("enabled", yes_no(self.enabled)),
+            ("native", listed(self.native)),
+            ("tagged", listed(&self.tagged)),
+        ]
+    }
+}
+
+impl View for Faults {
+    const COLUMNS: &[&str] = &[];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("delay", format!("{} ms", self.delay_ms)),
+            ("fail", yes_no(self.fail)),
+            ("ignore", yes_no(self.ignore)),
+            ("stall", yes_no(self.stall)),
+        ]
+    }
+}
+
+fn status_fields(status: &NodeStatus) -> Fields {
+    let link = |link: &Link| {
+        format!("{} (VLAN {}{} on {})", link.network, link.vlan, if link.tagged { " tagged" } else { "" }, link.nic)
+    };
+    let boot = status.boot.as_ref();
+    vec![
+        ("lease", listed(&status.lease)),
+        ("project", listed(&status.project)),
+        ("power", perhaps_pending(listed(status.power), status.power_pending)),
+        ("networks", perhaps_pending(listed(status.networks.iter().map(link)), status.networks_pending)),
+        ("boot device", status.boot_device.to_string()),
+        ("boot", listed(boot.map(|boot| boot.step))),
+        ("volume", listed(boot.map(|boot| &boot.volume))),
+        ("address", listed(boot.map(|boot| &boot.address))),
+        ("user", listed(boot.map(|boot| &boot.user))),
+        ("problem", listed(&status.power_problem)),
+        ("problem", listed(&status.networks_problem)),
+        ("problem", listed(&status.boot_problem)),
+    ]
+}
+
+impl View for Node {
+    const COLUMNS: &[&str] = &["name", "state", "owner", "power", "lease", "boot", "problem", "flags", "properties"];
+
+    fn fields(&self) -> Fields {
+        let property = |(key, value): (&String, &Value)| match value {
+            Value::String(text) if !text.contains(' ') => format!("{key}={text}"),
+            other => format!("{key}={other}"),
+        };
+        let mut fields = vec![
+            ("name", self.name.clone()),
+            ("state", self.state.to_string()),
+            ("problem", listed(&self.quarantine)),
+            ("flags", self.flags.join("; ")),
+            ("owner", listed(&self.owner)),
+        ];
+        fields.extend(self.status.iter().flat_map(status_fields));
+        fields.extend([
+            ("boot mode", self.boot_mode.to_string()),
+            ("bmc", listed(&self.bmc)),
+            ("properties", self.properties.iter().map(property).collect::<Vec<_>>().join(" ")),
+            ("id", self.id.to_string()),
+        ]);
+        fields
+    }
+
+    fn parts(&self) -> String {
+        table(&self.nics)
+    }
+}
+
+impl View for Nic {
+    const COLUMNS: &[&str] = &["nic", "mac", "switch", "port"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("nic", self.name.clone()),
+            ("mac", listed(&self.mac)),
+            ("switch", listed(&self.switch)),
+            ("port", listed(&self.port)),
+        ]
+    }
+}
+
+impl View for ImportedNode {
+    const COLUMNS: &[&str] = &["name", "change", "state", "flags"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("change", if self.added { "new".into() } else { listed(&self.changed) }),
+            ("state", self.state.to_string()),
+            ("flags", self.flags.join("; ")),
+        ]
+    }
+}
+
+impl View for AdoptedNode {
+    const COLUMNS: &[&str] = &["name", "actions"];
+
+    fn fields(&self) -> Fields {
+        vec![("name", self.name.clone()), ("actions", self.actions.join("; "))]
+    }
+}
+
+impl View for Lease {
+    const COLUMNS: &[&str] = &["name", "project", "state", "start", "end", "nodes"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("project", self.project.clone()),
+            ("state", self.state.to_string()),
+            ("start", time(self.start)),
+            ("end", time(self.end)),
+            ("nodes", listed(&self.nodes)),
+            ("image", listed(&self.image)),
+            ("cost", self.cost.clone()),
+            ("id", self.id.to_string()),
+        ]
+    }
+
+    fn parts(&self) -> String {
+        table(&self.progress)
+    }
+}
+
+impl View for Progress {
+    const COLUMNS: &[&str] = &["node", "step", "volume", "problem"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("node", self.node.clone()),
+            ("step", self.step.clone()),
+            ("volume", listed(&self.volume)),
+            ("problem", listed(&self.problem)),
+        ]
+    }
+}
+
+impl View for Network {
+    const COLUMNS: &[&str] = &["name", "project", "kind", "vlan", "shared with", "nodes"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("project", self.project.clone()),
+            ("kind", self.kind.to_string()),
+            ("vlan", listed(self.vlan)),
+            ("shared with", listed(&self.shared_with)),
+            ("nodes", listed(&self.nodes)),
+            ("id", self.id.to_string()),
+        ]
+    }
+}
+
+impl View for Disk {
+    const COLUMNS: &[&str] = &["name", "project", "state", "size", "public", "source", "in use by", "problem"];
+
+    fn fields(&self) -> Fields {
+        vec![
+            ("name", self.name.clone()),
+            ("project", self.project.clone()),
+            ("state", self.state.to_string()),
+            ("problem", listed(&self.problem)),
+            ("size", BinaryBytes(self.size).to_string()),
+            ("public", listed(self.public.then_some("yes"))),
+            ("user", self.user.clone()),
+            ("source", listed(&self.source)),
+            ("in use by", listed(self.node.as_deref().or(self.in_use.then_some("an export")))),
+            ("created", time(self.created)),
+            ("id", self.id.to_string()),
+        ]
+    }
+}
