@@ -1,14 +1,14 @@
 //! `node import`, `update`, `enable` and `disable`.
 
 use crate::inventory::{self, Column, Dialect, Numbers};
-use crate::output::{Output, counted, table};
+use crate::output::{Output, counted, note, table};
 use crate::terminal::{confirm, is_interactive, read_secret};
 use crate::values::one_of;
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use rackshare_api::request::{NodeImport, NodeSelection, NodeSpec};
 use rackshare_api::view::{AdoptionReport, ImportReport};
-use rackshare_api::{BootMode, Client, ClientError};
+use rackshare_api::{BootMode, Client, ClientError, NodeState};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
@@ -36,7 +36,8 @@ pub(crate) struct Import {
 
 impl Import {
     pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let inventory::Inventory { mut nodes, mut problems } = inventory::read(&self.path, self.dialect)?;
+        let inventory::Inventory { mut nodes, mut problems, remarks } = inventory::read(&self.path, self.dialect)?;
+        remarks.iter().for_each(note);
         if nodes.iter().any(|node| node.nics.is_some()) {
             let known: BTreeMap<_, _> =
                 client.nodes(None).await?.into_iter().map(|node| (node.name, node.nics)).collect();
@@ -64,7 +65,7 @@ fn summary(report: &ImportReport) -> String {
         true => format!("{}\nDry run: {counts}. Nothing was imported.\n", table(&report.nodes)),
         false => format!("{}\nImported {}: {counts}.\n", table(&report.nodes), counted(report.nodes.len(), "node")),
     };
-    if !report.dry_run && report.nodes.iter().any(|node| node.state == rackshare_api::NodeState::Unmanaged) {
+    if !report.dry_run && report.nodes.iter().any(|node| node.state == NodeState::Unmanaged) {
         text.push_str("An unmanaged node is left alone, and cannot be leased, until `rackshare node enable`.\n");
     }
     text

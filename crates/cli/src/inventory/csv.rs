@@ -6,6 +6,7 @@ use rackshare_api::request::NodeSpec;
 
 /// The sniffer also considers spaces and slashes, which the cells of a node list are full of.
 const SEPARATORS: &[u8] = b",;\t|";
+const SAMPLE_LINES: usize = 100;
 
 /// What is None is found from the file.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
@@ -45,8 +46,7 @@ pub(super) fn read(file: &str, bytes: &[u8], dialect: Dialect) -> Result<Invento
     let detected = || parse_encoding(csv_nose::detect_encoding(bytes).name).unwrap_or(UTF_8);
     let (text, encoding, _) = dialect.encoding.unwrap_or_else(detected).decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let sniffed = || csv_nose::Sniffer::new().sniff_bytes(text.as_bytes()).ok().map(|found| found.dialect.delimiter);
-    let separator = dialect.separator.or_else(|| sniffed().filter(|found| SEPARATORS.contains(found))).unwrap_or(b',');
+    let separator = dialect.separator.or_else(|| sniff_separator(&text)).unwrap_or(b',');
     let numbers = if separator == b',' { Numbers::DecimalPoint } else { Numbers::PointOrComma };
 
     let mut rows = rows(&text, separator);
@@ -64,9 +64,12 @@ pub(super) fn read(file: &str, bytes: &[u8], dialect: Dialect) -> Result<Invento
             ));
         }
     }
-    for row in rows.filter(|row| row.cells != header.cells) {
+    // No name starts with `#`, but a cell of another column may.
+    let is_comment = |row: &Row| row.cells[0].starts_with('#') && (columns[0] == Column::Name || row.cells.len() == 1);
+    for row in rows.filter(|row| row.cells != header.cells && !is_comment(row)) {
         let source = format!("{file} line {}", row.line);
         match node(&columns, &row, numbers) {
+            Ok(node) if is_totals(&node) => inventory.remarks.push(format!("Skipped {source}: it is a row of totals.")),
             Ok(node) => inventory.nodes.push(NodeSpec { source: Some(source), ..node }),
             Err(problems) => inventory.problems.extend(problems.iter().map(|problem| format!("{source}: {problem}"))),
         }
@@ -75,6 +78,21 @@ pub(super) fn read(file: &str, bytes: &[u8], dialect: Dialect) -> Result<Invento
         return Err(NoNodes::NoRows);
     }
     Ok(inventory)
+}
+
+fn sniff_separator(text: &str) -> Option<u8> {
+    let is_separator = |c: char| u8::try_from(c).is_ok_and(|byte| SEPARATORS.contains(&byte));
+    let is_header =
+        |line: &str| line.split(is_separator).any(|cell| Column::named(&cell.replace('"', "")) == Column::Name);
+    // A title would mislead the sniffer.
+    let table: String = text.split_inclusive('\n').skip_while(|line| !is_header(line)).take(SAMPLE_LINES).collect();
+    let found = csv_nose::Sniffer::new().sniff_bytes(table.as_bytes()).ok()?.dialect.delimiter;
+    SEPARATORS.contains(&found).then_some(found)
+}
+
+fn is_totals(node: &NodeSpec) -> bool {
+    ["total", "totals", "sum"].contains(&node.name.to_lowercase().as_str())
+        && node.bmc.as_ref().is_none_or(String::is_empty)
 }
 
 /// Without empty rows.
@@ -120,3 +138,6 @@ fn node(columns: &[Column], row: &Row, numbers: Numbers) -> Result<NodeSpec, Vec
     }
     if problems.is_empty() { Ok(node) } else { Err(problems) }
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,7 +10,6 @@ pub(crate) use column::Column;
 pub(crate) use nics::complete_nics;
 pub(crate) use property::Numbers;
 
-use crate::output::note;
 use anyhow::{Context, Result, ensure};
 use rackshare_api::request::NodeSpec;
 use std::io::Read;
@@ -24,6 +23,8 @@ pub(crate) struct Inventory {
     pub(crate) nodes: Vec<NodeSpec>,
     /// Each names its file and line, and quotes no password.
     pub(crate) problems: Vec<String>,
+    /// What was skipped, or may not have been read as it was meant.
+    pub(crate) remarks: Vec<String>,
 }
 
 /// Why a file is not a node list at all.
@@ -38,29 +39,43 @@ enum NoNodes {
     NoHeader { encoding: &'static str, separator: char },
     #[error("it has a header and no rows")]
     NoRows,
+    #[error("its name does not end in .csv, .tsv or .txt")]
+    OtherEnding,
 }
 
 pub(crate) fn read(path: &Path, dialect: Dialect) -> Result<Inventory> {
-    let none = || format!("{} describes no node", path.display());
-    if !path.is_dir() {
-        return csv::read(&path.to_string_lossy(), &bytes(path)?, dialect).with_context(none);
-    }
+    let mut inventory = if path.is_dir() {
+        read_folder(path, dialect)?
+    } else {
+        csv::read(&path.to_string_lossy(), &bytes(path)?, dialect)
+            .with_context(|| format!("{} describes no node", path.display()))?
+    };
+    inventory.remarks.extend(property::doubts(&inventory.nodes));
+    Ok(inventory)
+}
+
+fn read_folder(folder: &Path, dialect: Dialect) -> Result<Inventory> {
     let mut all = Inventory::default();
-    for file in files_under(path)? {
-        let is_table = |ending: &str| file.extension().is_some_and(|found| found.eq_ignore_ascii_case(ending));
-        if !["csv", "tsv", "txt"].into_iter().any(is_table) {
-            note(format_args!("Skipped {}: its name does not end in .csv, .tsv or .txt.", file.display()));
-            continue;
-        }
-        match csv::read(&file.to_string_lossy(), &bytes(&file)?, dialect) {
-            Ok(Inventory { nodes, problems }) => {
+    for file in files_under(folder)? {
+        let ends_in = |ending: &str| file.extension().is_some_and(|found| found.eq_ignore_ascii_case(ending));
+        let outcome = match ["csv", "tsv", "txt"].into_iter().any(ends_in) {
+            true => csv::read(&file.to_string_lossy(), &bytes(&file)?, dialect),
+            false => Err(NoNodes::OtherEnding),
+        };
+        match outcome {
+            Ok(Inventory { nodes, problems, remarks }) => {
                 all.nodes.extend(nodes);
                 all.problems.extend(problems);
+                all.remarks.extend(remarks);
             }
-            Err(why) => note(format_args!("Skipped {}: {why}.", file.display())),
+            Err(why) => all.remarks.push(format!("Skipped {}: {why}.", file.display())),
         }
     }
-    ensure!(!all.nodes.is_empty() || !all.problems.is_empty(), "{}: it holds no CSV file with a `name` column", none());
+    ensure!(
+        !all.nodes.is_empty() || !all.problems.is_empty(),
+        "{} describes no node: it holds no CSV file with a `name` column and rows",
+        folder.display()
+    );
     Ok(all)
 }
 

@@ -1,6 +1,8 @@
 //! The type of a property that comes as text.
 
+use rackshare_api::request::NodeSpec;
 use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// More digits than this do not survive a reader of JSON that uses floats, and are a serial number anyway.
 const MOST_DIGITS: usize = 15;
@@ -36,6 +38,24 @@ pub(super) fn value(text: &str, numbers: Numbers) -> Option<Value> {
         (true, Numbers::DecimalPoint) => Some(text.into()),
         _ => Some(text.replace(',', ".").parse().map_or_else(|_| text.into(), Value::Number)),
     }
+}
+
+/// A remark for each property that is text where a number was probably meant, for a filter would pass that node over.
+pub(super) fn doubts(nodes: &[NodeSpec]) -> Vec<String> {
+    let properties =
+        || nodes.iter().flat_map(|node| node.properties.iter().map(move |(key, value)| (node, key, value)));
+    let numeric: BTreeSet<_> = properties().filter(|(.., value)| value.is_number()).map(|(_, key, _)| key).collect();
+    // As `128 GB`, `1 024` and a spreadsheet's `3.2E+01`.
+    let is_dressed_number =
+        |text: &str| text.starts_with(char::is_numeric) && text.contains([' ', '\u{a0}', '\u{202f}', '+']);
+    let mut first = BTreeMap::new();
+    for (node, key, value) in properties() {
+        if value.as_str().is_some_and(|text| numeric.contains(key) || is_dressed_number(text)) {
+            first.entry(key).or_insert(node.source.as_ref().unwrap_or(&node.name));
+        }
+    }
+    let remark = |(key, source)| format!("{source}: {key} is kept as text; if it is a number, write just its digits.");
+    first.into_iter().map(remark).collect()
 }
 
 #[cfg(test)]
