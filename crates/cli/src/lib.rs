@@ -18,6 +18,7 @@ pub use commands::Command;
 pub use global::Global;
 pub use values::{BadValue, parse_duration};
 
+use rackshare_api::ClientError;
 use std::process::ExitCode;
 
 /// Runs one command to its end. The caller prints an error, which is safe for a terminal, and exits with 1.
@@ -26,5 +27,17 @@ pub fn run(global: &Global, command: Command) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(command.run(global));
     // A read of standard input cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
-    outcome.map_err(|error| anyhow::anyhow!(output::harmless_lines(&format!("{error:#}"))))
+    outcome.map_err(|error| anyhow::anyhow!(output::harmless_lines(&format!("{error:#}{}", cure(&error)))))
+}
+
+/// The site's refusals name their own cure. A failure to reach it does not.
+fn cure(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref() {
+        Some(ClientError::Unreachable { cause, .. }) if cause.contains("pinned") => "",
+        Some(ClientError::Unreachable { cause, .. }) if cause.contains("certificate") => {
+            "; to trust the site's own certificate, run `rackshare login URL` or set RACKSHARE_FINGERPRINT"
+        }
+        Some(ClientError::Unreachable { .. }) => "; check the address, and that the site is running",
+        _ => "",
+    }
 }

@@ -97,11 +97,16 @@ pub(crate) struct Update {
     #[arg(long, group = "change", value_name = "MODE", value_parser = one_of::<BootMode>(BootMode::WORDS))]
     boot_mode: Option<BootMode>,
     /// Set a property, or a NIC's column of the inventory; may be repeated
-    #[arg(long, group = "change", value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = parse_setting)]
+    set: Vec<(String, String)>,
     /// Remove a property; may be repeated
     #[arg(long, group = "change", value_name = "KEY")]
     unset: Vec<String>,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it like gpu=A100")
 }
 
 impl Update {
@@ -110,12 +115,11 @@ impl Update {
         let node = client.node(&self.node).await?;
         let Self { owner, bmc, bmc_user, boot_mode, .. } = self;
         let mut spec = NodeSpec { name: node.name.clone(), owner, bmc, bmc_user, boot_mode, ..NodeSpec::default() };
-        let set = self.set.iter().map(|pair| pair.split_once('='));
-        for pair in set.chain(self.unset.iter().map(|key| Some((key.as_str(), "")))) {
-            let Some((key, value)) = pair else { bail!("--set takes KEY=VALUE, like --set gpu=A100") };
-            match Column::named(key) {
+        let unset = self.unset.into_iter().map(|key| (key, String::new()));
+        for (key, value) in self.set.into_iter().chain(unset) {
+            match Column::named(&key) {
                 // The API can store a key in a spelling that no heading has.
-                _ if node.properties.contains_key(key) => Column::Property(key.into()),
+                _ if node.properties.contains_key(&key) => Column::Property(key),
                 Column::Name => bail!("a node cannot be renamed; delete it, and import it under the new name"),
                 Column::BmcPassword => bail!("other users can read arguments; use --bmc-password-stdin"),
                 column => column,
