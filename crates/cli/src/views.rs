@@ -183,7 +183,8 @@ fn status_fields(status: &NodeStatus) -> Fields {
 }
 
 impl View for Node {
-    const COLUMNS: &[&str] = &["name", "state", "owner", "power", "lease", "boot", "problem", "flags", "properties"];
+    const COLUMNS: &[&str] =
+        &["name", "state", "owner", "power", "project", "lease", "boot", "problem", "flags", "properties"];
 
     fn fields(&self) -> Fields {
         let property = |(key, value): (&String, &Value)| match value {

@@ -182,7 +182,7 @@ impl Selection {
 fn report(out: Output, report: &AdoptionReport, done: &str) -> Result<()> {
     let count = counted(report.nodes.len(), "node");
     out.either(report, || match (report.nodes.is_empty(), report.dry_run) {
-        (true, _) => format!("Nothing to do: no node was chosen that is not {done} already.\n"),
+        (true, _) => format!("Nothing to do: the nodes are {done} already, or none matches.\n"),
         (false, true) => format!("{}\nDry run: {count} would be {done}.\n", table(&report.nodes)),
         (false, false) => format!("{}\n{count} {done}.\n", table(&report.nodes)),
     })

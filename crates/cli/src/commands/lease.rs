@@ -137,8 +137,8 @@ impl Command {
             Self::End { lease, wait } => {
                 let lease = client.end_lease(&lease).await?;
                 let lease = if wait { wait::lease_cleaned(client, lease).await? } else { lease };
-                let cleaning = if lease.settled { "" } else { " Its nodes are being cleaned." };
-                out.say(&lease, format_args!("The lease {} has ended.{cleaning}", lease.name))
+                let nodes = if lease.settled { "given back" } else { "being cleaned" };
+                out.say(&lease, format_args!("The lease {} has ended, and its nodes are {nodes}.", lease.name))
             }
         }
     }

@@ -36,7 +36,12 @@ pub(super) fn value(text: &str, numbers: Numbers) -> Option<Value> {
     match (text.contains(','), numbers) {
         (true, _) | (_, Numbers::PointOrComma) if could_be_thousands => None,
         (true, Numbers::DecimalPoint) => Some(text.into()),
-        _ => Some(text.replace(',', ".").parse().map_or_else(|_| text.into(), Value::Number)),
+        _ => {
+            // Some programs write every number of a column with an empty cell as `64.0`.
+            let needless = fraction.filter(|digits| digits.bytes().all(|digit| digit == b'0'));
+            let number = &text[..text.len() - needless.map_or(0, |zeros| zeros.len() + 1)];
+            Some(number.replace(',', ".").parse().map_or_else(|_| text.into(), Value::Number))
+        }
     }
 }
 
@@ -67,7 +72,8 @@ mod tests {
     fn only_plain_numbers_are_numbers() {
         let typed =
             [("64", json!(64)), ("-3", json!(-3)), ("0", json!(0)), ("2.45", json!(2.45)), ("1.024", json!(1.024))];
-        for (text, expected) in typed.into_iter().chain([("TRUE", json!(true)), ("", json!(null))]) {
+        for (text, expected) in typed.into_iter().chain([("64.0", json!(64)), ("TRUE", json!(true)), ("", json!(null))])
+        {
             assert_eq!(value(text, Numbers::DecimalPoint), Some(expected), "{text}");
         }
         for text in ["007", "1e5", "12E345", "1.2.3", "10.0.0.1", "+1", "1.", "NaN", "0,1", "1234567890123456789012"] {
