@@ -34,7 +34,7 @@ pub(crate) struct Indexes {
     pub(crate) vlans: OrdMap<Vlan, u32>,
     pub(crate) volume_exports: OrdSet<(DiskId, ExportId)>,
     pub(crate) node_exports: OrdSet<(NodeId, ExportId)>,
-    pub(crate) hosts: OrdSet<(Vlan, u16)>,
+    pub(crate) hosts: OrdSet<u16>,
     /// Disks that are being made from another.
     pub(crate) offspring: OrdSet<(DiskId, DiskId)>,
 }
@@ -102,7 +102,7 @@ impl Indexes {
                 mark(&mut self.volume_exports, [(export.volume, export.id)], present);
                 if let ExportPlace::Node(seat) = &export.place {
                     mark(&mut self.node_exports, [(seat.node, export.id)], present);
-                    mark(&mut self.hosts, [(seat.vlan, seat.host)], present);
+                    mark(&mut self.hosts, [seat.host], present);
                     count(&mut self.vlans, [seat.vlan], present);
                 }
             }

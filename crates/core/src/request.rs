@@ -58,7 +58,8 @@ requests! {
         pub operator: bool,
         #[serde(default)]
         pub provisioner: bool,
-        /// The default is 90 days. Unless an operator makes it, it ends no later than the token that made it.
+        /// The default is 90 days, or none for a provisioner's. Unless an operator makes it, it ends no later than the
+        /// token that made it.
         pub lifetime_s: Option<u32>,
     }
 

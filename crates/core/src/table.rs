@@ -5,6 +5,7 @@ use crate::id::Id;
 use crate::refusal::{Result, quoted, refuse, suggestion};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use uuid::Uuid;
 
@@ -47,9 +48,13 @@ impl<T: Record> Table<T> {
         self.rows.values()
     }
 
+    /// In order of id, which is that of their creation.
+    pub fn after(&self, id: T::Id) -> impl Iterator<Item = &Arc<T>> {
+        self.rows.range((Excluded(id), Unbounded)).map(|(_, row)| row)
+    }
+
     /// The named records in order of name, from just after a given place.
     pub fn by_name(&self, after: Option<(Name, T::Id)>) -> impl Iterator<Item = &Arc<T>> {
-        use std::ops::Bound::{Excluded, Unbounded};
         self.names.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(_, id)| &self.rows[id])
     }
 

@@ -13,13 +13,6 @@ pub struct Settings {
     pub boot_stall: SignedDuration,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        // A large server's self-test alone takes four minutes.
-        Self { boot_stall: SignedDuration::from_mins(10) }
-    }
-}
-
 /// Everything that a command takes from outside.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {

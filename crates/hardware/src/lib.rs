@@ -1,0 +1,105 @@
+//! Drivers for switches and BMCs.
+//!
+//! A driver makes one attempt and says what happened. Timing out, reading back and trying again are its caller's
+//! work, and it knows nothing of leases.
+
+mod ipmi;
+mod ovs;
+mod program;
+mod sim;
+
+pub use sim::{Device, Faults, Simulator};
+
+use async_trait::async_trait;
+use rackshare_core::model::{BmcAddress, BootDevice, Node, PortState, PowerState, SwitchAddress};
+use rackshare_core::{PortName, Secret};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub type Ports = BTreeMap<PortName, PortState>;
+pub type Result<T> = std::result::Result<T, DeviceError>;
+
+/// The text is for operators: it can name addresses, but never a credential.
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("cannot run {program} ({cause}); install the package {package}")]
+    CannotRun { program: &'static str, package: &'static str, cause: std::io::Error },
+    #[error("{program}: {message}")]
+    Failed { program: &'static str, message: String },
+    #[error("{program} gave an answer that makes no sense: {answer:?}")]
+    Garbled { program: &'static str, answer: String },
+    #[error("no answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("the simulated device was told to fail")]
+    Simulated,
+    #[error("there is no driver for its address")]
+    NoDriver,
+}
+
+/// How long to wait for a kind of device.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// A call is given up after this.
+    pub timeout: Duration,
+    /// A change that has not been made this long after it was sent is taken never to be.
+    pub deadline: Duration,
+}
+
+impl Patience {
+    pub async fn limit<T>(self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(self.timeout, call).await.unwrap_or(Err(DeviceError::TimedOut(self.timeout)))
+    }
+}
+
+#[async_trait]
+pub trait Switch: Send + Sync {
+    fn patience(&self) -> Patience;
+
+    /// Ports that the switch lacks are left out.
+    async fn read(&self, ports: &[PortName]) -> Result<Ports>;
+
+    /// Sets each port's whole state, whatever it had.
+    async fn write(&self, ports: &Ports) -> Result<()>;
+}
+
+/// Dropping it ends the session.
+pub trait Console: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Console for T {}
+
+#[async_trait]
+pub trait Bmc: Send + Sync {
+    fn patience(&self) -> Patience;
+
+    async fn power(&self) -> Result<PowerState>;
+
+    async fn set_power(&self, state: PowerState) -> Result<()>;
+
+    /// Presses the power button, which asks the system to shut down.
+    async fn press_power_button(&self) -> Result<()>;
+
+    async fn set_boot_device(&self, device: BootDevice) -> Result<()>;
+
+    /// Takes the serial console from whoever has it.
+    async fn console(&self) -> Result<Box<dyn Console>>;
+}
+
+/// Contacts nothing yet.
+pub fn switch(switch: &rackshare_core::model::Switch, simulator: &Simulator) -> Result<Box<dyn Switch>> {
+    Ok(match SwitchAddress::parse(&switch.url).map_err(|_| DeviceError::NoDriver)? {
+        SwitchAddress::Sim => Box::new(simulator.switch(switch.id)),
+        SwitchAddress::Ovs { bridge, socket } => Box::new(ovs::Ovs { bridge, socket }),
+    })
+}
+
+/// Contacts nothing yet.
+pub fn bmc(node: &Node, password: Option<Secret>, simulator: &Simulator) -> Result<Box<dyn Bmc>> {
+    match (node.bmc_address(), node.bmc_user.clone(), password) {
+        (Some(BmcAddress::Sim), _, _) => Ok(Box::new(simulator.bmc(node.id))),
+        (Some(BmcAddress::Ipmi { host, port, cipher }), Some(user), Some(password)) => {
+            let ciphers = cipher.map_or(ipmi::CIPHERS.to_vec(), |pinned| vec![pinned]).into();
+            Ok(Box::new(ipmi::Ipmi { host, port, user, password, mode: node.boot_mode, ciphers }))
+        }
+        _ => Err(DeviceError::NoDriver),
+    }
+}

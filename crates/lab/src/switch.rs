@@ -46,12 +46,12 @@ impl RunningSwitch {
         Ok(Self { address, taps: Vec::new(), _forwarder: forwarder, _database: database })
     }
 
-    /// Makes a tap device and plugs it in, shut: a trunk of only the reserved VLAN.
+    /// Makes a tap device and plugs it in, shut: a protected trunk of only the reserved VLAN.
     pub(crate) fn add_port(&mut self, name: &str) -> Result<(), LabError> {
         process::run(Command::new("ip").args(["tuntap", "add", name, "mode", "tap"]))?;
         self.taps.push(name.to_owned());
         process::run(Command::new("ip").args(["link", "set", name, "up"]))?;
-        process::run(vsctl(&self.address).args(["add-port", BRIDGE, name, "vlan_mode=trunk", "trunks=4095"]))
+        process::run(vsctl(&self.address).args(["add-port", BRIDGE, name, "vlan_mode=trunk", "trunks=4095", "protected=true"]))
     }
 }
 

@@ -1,1 +1,66 @@
-fn main() {}
+//! The `rackshare` executable. It puts the other crates together, and holds no rule of its own.
+
+mod config;
+mod daemon;
+mod demo;
+mod lab;
+mod provisioner;
+mod serve;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use rackshare_cli::Global;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Lend and lease physical servers in a shared datacentre.
+#[derive(Parser)]
+#[command(name = "rackshare", version)]
+struct Arguments {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Client(rackshare_cli::Command),
+    /// Run a site, with its provisioner
+    Serve(serve::Flags),
+    /// Run a provisioner apart from its site
+    Provisioner(provisioner::Flags),
+    /// Run a site on virtual machines
+    #[command(subcommand)]
+    Lab(lab::Command),
+    /// Start a lab, and narrate the main job on it
+    Demo(demo::Flags),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(rackshare completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "rackshare", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Client(command) => return rackshare_cli::run(&global, command),
+        Command::Serve(flags) => serve::run(&flags),
+        Command::Provisioner(flags) => provisioner::run(&global, &flags),
+        Command::Lab(command) => lab::run(&command),
+        Command::Demo(flags) => demo::run(&flags),
+        Command::Completions { shell } => completions(shell),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

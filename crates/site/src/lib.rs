@@ -1,0 +1,24 @@
+//! The site: who has which node, its power and its VLANs.
+//!
+//! The [`engine`] is the single writer and the reconcilers; `http` is the API in front of it. The site never parses a
+//! tenant's disk and never listens on a tenant's network.
+
+mod config;
+mod consoles;
+mod doctor;
+pub mod engine;
+mod error;
+mod files;
+mod http;
+mod keys;
+mod listen;
+mod provisioning;
+mod site;
+mod views;
+
+pub use config::{Config, TlsConfig};
+pub use error::{Failure, StartError};
+pub use files::write_private;
+pub use keys::Keys;
+pub use listen::Endpoint;
+pub use site::Site;

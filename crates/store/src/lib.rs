@@ -1,0 +1,102 @@
+//! The site's database: its tables, their migrations, and one SQL for SQLite and PostgreSQL.
+//!
+//! It stores what the core decided and knows none of the rules. Only one process may write.
+
+mod commit;
+mod history;
+mod statement;
+
+pub use commit::{Batch, Reply};
+pub use history::{Projects, StoredEvent};
+
+use jiff::Timestamp;
+use rackshare_core::{Row, State, TABLES};
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyPool, AssertSqlSafe, SqlSafeStr};
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+/// Released migrations never change. Their number is the database's format version.
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+
+/// A commit is on the disk when it returns.
+const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Database(#[from] sqlx::Error),
+    #[error("the database has format {0}, from a later Rackshare; run that release, or restore a backup")]
+    TooNew(i64),
+    #[error("the database could not be brought up to date: {0}")]
+    Migration(MigrateError),
+    #[error("a record in the table {table} is damaged ({cause}); restore a backup")]
+    Damaged { table: &'static str, cause: serde_json::Error },
+    #[error("a database's path must be absolute")]
+    RelativePath,
+}
+
+type Result<T> = std::result::Result<T, StoreError>;
+
+pub struct Store {
+    pool: AnyPool,
+    last_event: AtomicI64,
+}
+
+impl Store {
+    /// Creates the file if there is none.
+    pub async fn open_file(path: &Path) -> Result<Self> {
+        let url = url::Url::from_file_path(path).map_err(|()| StoreError::RelativePath)?;
+        Self::open(&format!("sqlite://{}?mode=rwc", url.path())).await
+    }
+
+    pub async fn open(url: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let is_sqlite = url.starts_with("sqlite:");
+        let pool = AnyPoolOptions::new()
+            .max_connections(4)
+            .test_before_acquire(!is_sqlite)
+            .after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if is_sqlite {
+                        sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await?;
+                    }
+                    Ok(())
+                })
+            })
+            .connect(url)
+            .await?;
+        let migration = |(version, sql): (i64, &'static str)| {
+            Migration::new(version, "".into(), MigrationType::Simple, sql.into_sql_str(), false)
+        };
+        let migrator = Migrator::with_migrations((1..).zip(MIGRATIONS).map(migration).collect());
+        migrator.run(&pool).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::TooNew(version),
+            other => StoreError::Migration(other),
+        })?;
+        Ok(Self { pool, last_event: AtomicI64::new(0) })
+    }
+
+    /// Everything that is live. Its clock is the last event's time.
+    pub async fn load(&self) -> Result<State> {
+        let mut transaction = self.pool.begin().await?;
+        let mut rows = Vec::new();
+        for &table in TABLES {
+            let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT record FROM {table}")));
+            for record in select.fetch_all(&mut *transaction).await? {
+                rows.push(Row::from_json(table, &record).map_err(|cause| StoreError::Damaged { table, cause })?);
+            }
+        }
+        let last_event =
+            sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM events").fetch_one(&mut *transaction).await?;
+        transaction.rollback().await?;
+        self.last_event.fetch_max(last_event, Ordering::Relaxed);
+        Ok(State::from_rows(rows, Timestamp::from_microsecond(last_event).unwrap_or_default()))
+    }
+
+    /// Leaves a SQLite database as one file.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}

@@ -6,7 +6,7 @@ use crate::model::{
 };
 use crate::refusal::{Result, refuse};
 use crate::request::BootRequest;
-use crate::{Actor, DiskId, ExportId, Name, NodeId, ProjectId, Secret, Txn, Vlan};
+use crate::{Actor, DiskId, ExportId, Name, NodeId, ProjectId, Secret, Txn};
 
 const MOST_KEYS: usize = 64;
 const KEY_BYTES: usize = 8 << 10;
@@ -93,22 +93,19 @@ impl Txn<'_> {
             node_name: node.name.clone(),
             mac: mac.filter(|_| !node.is_simulated()),
             vlan: link.vlan,
-            host: self.free_host(link.vlan)?,
+            host: self.free_host()?,
             netboot: true,
             attempt: 0,
             seed,
         })
     }
 
-    fn free_host(&self, vlan: Vlan) -> Result<u16> {
-        let last = self.index.hosts.range((vlan, 0)..=(vlan, u16::MAX)).next_back().map(|(_, host)| host + 1);
-        match last
-            .into_iter()
-            .chain(HOSTS)
-            .find(|host| HOSTS.contains(host) && !self.index.hosts.contains(&(vlan, *host)))
-        {
+    /// Unique in the whole site although boot networks never meet, so that an address means one machine.
+    fn free_host(&self) -> Result<u16> {
+        let next = self.index.hosts.get_max().map(|host| host + 1);
+        match next.into_iter().chain(HOSTS).find(|host| HOSTS.contains(host) && !self.index.hosts.contains(host)) {
             Some(host) => Ok(host),
-            None => refuse!(DoesNotFit, "the project's boot network has no address left"),
+            None => refuse!(DoesNotFit, "the boot networks have no address left"),
         }
     }
 

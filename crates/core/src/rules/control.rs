@@ -32,20 +32,23 @@ impl State {
     }
 
     /// The holder may work a node's BMC. Between leases an operator may, and so may its owner's admin.
-    pub fn require_control(&self, actor: &Actor, node: &Node, needed: Role) -> Result<()> {
-        let is_keeper =
-            actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin));
-        if is_keeper && self.machines[node.id].state() == NodeState::Free {
-            return Ok(());
+    pub fn may_control(&self, actor: &Actor, node: &Node, needed: Role) -> bool {
+        let machine = &self.machines[node.id];
+        match machine.holder().map(|lease| self.leases[lease].project) {
+            Some(project) => actor.acts_in(project) && actor.role_in(project) >= Some(needed),
+            None if machine.state() != NodeState::Free => false,
+            None => actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin)),
         }
-        self.tenancy(actor, node, needed).map(drop)
     }
 }
 
 impl Txn<'_> {
     pub fn set_power(&mut self, actor: &Actor, node: &str, action: PowerAction) -> Result<NodeId> {
         let node = self.nodes.find(node)?;
-        self.require_control(actor, &node, Role::Member)?;
+        if !self.may_control(actor, &node, Role::Member) {
+            // It says what is lacking.
+            self.tenancy(actor, &node, Role::Member)?;
+        }
         self.log_for_holder(node.id, "node.power", action);
         let machine = self.machines[node.id].clone();
         let step = machine.boot.map(|boot| boot.step);

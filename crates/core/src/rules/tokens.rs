@@ -93,26 +93,32 @@ impl Txn<'_> {
 
     pub fn create_token(&mut self, actor: &Actor, request: &NewToken, digest: Digest) -> Result<Arc<Token>> {
         let grant = self.grant_for(actor, request)?;
-        let lifetime = request.lifetime_s.unwrap_or(DEFAULT_LIFETIME_S);
-        if lifetime == 0 {
+        // A provisioner's would otherwise stop every boot at a date that nobody chose.
+        let lifetime = request.lifetime_s.or((grant != Grant::Provisioner).then_some(DEFAULT_LIFETIME_S));
+        if lifetime == Some(0) {
             refuse!(Invalid, "a token's lifetime is at least a second");
         }
-        let asked = self.now + SignedDuration::from_secs(lifetime.into());
+        let asked = lifetime.map(|seconds| self.now + SignedDuration::from_secs(seconds.into()));
         let limit = actor.token.expires.filter(|_| !actor.is_operator());
         let id: TokenId = self.fresh();
         let name = match &request.name {
             Some(name) => Name::parse(name)?,
             None => Name::joined(&id.to_string()[28..], ""),
         };
-        let expires = limit.map_or(asked, |limit| limit.min(asked));
-        self.log(project_of(grant), "token.create", &name, format!("{id}, until {expires:.0}"));
+        let expires = asked.into_iter().chain(limit).min();
+        self.log(
+            project_of(grant),
+            "token.create",
+            &name,
+            expires.map_or(id.to_string(), |at| format!("{id}, until {at:.0}")),
+        );
         Ok(self.put(Token {
             id,
             name,
             digest,
             grant,
             created: self.this_second(),
-            expires: Some(expires),
+            expires,
             sponsor: actor.user.as_ref().map(|user| user.id).or(actor.token.sponsor),
             local: false,
         }))

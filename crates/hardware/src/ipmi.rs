@@ -1,0 +1,139 @@
+//! IPMI 2.0, through `ipmitool`.
+
+use crate::program::Program;
+use crate::{Bmc, Console, DeviceError, Patience, Result};
+use async_trait::async_trait;
+use rackshare_core::Secret;
+use rackshare_core::model::{BootDevice, BootMode, PowerState};
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::Duration;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+
+const IPMITOOL: Program = Program { name: "ipmitool", package: "ipmitool" };
+
+/// In the order that they are tried. Suite 0, which has no password, never is.
+pub(crate) const CIPHERS: [u8; 2] = [17, 3];
+
+/// ipmitool obeys its escape character after a newline, and with it a tenant could end or suspend the session. No
+/// UTF-8 text has this byte, so leaving it out of the input costs nothing.
+const ESCAPE: u8 = 0xff;
+
+pub(crate) struct Ipmi {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub password: Secret,
+    pub mode: BootMode,
+    /// The one that worked last comes first.
+    pub ciphers: Mutex<Vec<u8>>,
+}
+
+impl Ipmi {
+    fn ciphers(&self) -> std::sync::MutexGuard<'_, Vec<u8>> {
+        self.ciphers.lock().expect("nothing panics with the lock")
+    }
+
+    fn command(&self, cipher: u8) -> Command {
+        let mut command = IPMITOOL.command();
+        command.args(["-I", "lanplus", "-N", "1", "-R", "2", "-H", &self.host, "-p", &self.port.to_string()]);
+        command.args(["-C", &cipher.to_string(), "-U", &self.user, "-E"]);
+        // ipmitool prefers this variable to IPMI_PASSWORD.
+        command.env("IPMITOOL_PASSWORD", &self.password.0);
+        command
+    }
+
+    async fn run(&self, arguments: &[&str]) -> Result<String> {
+        let ciphers = self.ciphers().clone();
+        let mut failure = DeviceError::NoDriver;
+        for cipher in ciphers {
+            match IPMITOOL.run(self.command(cipher).args(arguments)).await {
+                Ok(answer) => {
+                    self.ciphers().sort_by_key(|other| *other != cipher);
+                    return Ok(answer);
+                }
+                // Without a session the command was not sent, so it is safe to send it with another suite.
+                Err(error) if error.to_string().contains("Unable to establish") => failure = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(failure)
+    }
+}
+
+#[async_trait]
+impl Bmc for Ipmi {
+    fn patience(&self) -> Patience {
+        Patience { timeout: Duration::from_secs(15), deadline: Duration::from_secs(20) }
+    }
+
+    async fn power(&self) -> Result<PowerState> {
+        let answer = self.run(&["chassis", "power", "status"]).await?;
+        let state = answer.lines().find_map(|line| line.strip_prefix("Chassis Power is ")?.trim().parse().ok());
+        state.ok_or_else(|| IPMITOOL.garbled(&answer))
+    }
+
+    async fn set_power(&self, state: PowerState) -> Result<()> {
+        self.run(&["chassis", "power", &state.to_string()]).await.map(drop)
+    }
+
+    async fn press_power_button(&self) -> Result<()> {
+        self.run(&["chassis", "power", "soft"]).await.map(drop)
+    }
+
+    async fn set_boot_device(&self, device: BootDevice) -> Result<()> {
+        let device = match device {
+            BootDevice::Network => "pxe",
+            BootDevice::Disk => "disk",
+            BootDevice::Setup => "bios",
+        };
+        // Persistent, so that a reboot from inside the node comes back to the same disk.
+        let options = match self.mode {
+            BootMode::Bios => "options=persistent",
+            BootMode::Uefi => "options=persistent,efiboot",
+        };
+        // Some releases exit with success after the BMC refused, and then leave out this line.
+        let answer = self.run(&["chassis", "bootdev", device, options]).await?;
+        if answer.contains("Set Boot Device to") {
+            Ok(())
+        } else {
+            Err(IPMITOOL.failed("the BMC refused the boot device"))
+        }
+    }
+
+    async fn console(&self) -> Result<Box<dyn Console>> {
+        use std::os::unix::ffi::OsStrExt;
+        // Finds the cipher suite, and a BMC that is down, before a session is tried.
+        self.power().await?;
+        // It fails when no session is left over, which is as good.
+        let _ = self.run(&["sol", "deactivate"]).await;
+        let mut command = self.command(self.ciphers()[0]);
+        command.arg("-e").arg(std::ffi::OsStr::from_bytes(&[ESCAPE])).args(["sol", "activate"]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().map_err(|cause| IPMITOOL.cannot_run(cause))?;
+        let mut keyboard = child.stdin.take().expect("it is piped");
+        let mut screen = BufReader::new(child.stdout.take().expect("it is piped"));
+        let (console, ours) = tokio::io::duplex(64 << 10);
+        let (mut typed, mut shown) = tokio::io::split(ours);
+        let output = async move {
+            // ipmitool's own greeting. On a pipe it arrives only with the node's first output.
+            screen.read_until(b'\n', &mut Vec::new()).await?;
+            tokio::io::copy_buf(&mut screen, &mut shown).await
+        };
+        let input = async move {
+            let mut keys = Vec::with_capacity(256);
+            while typed.read_buf(&mut keys).await? > 0 {
+                keys.retain(|key| *key != ESCAPE);
+                keyboard.write_all(&keys).await?;
+                keys.clear();
+            }
+            Ok::<_, std::io::Error>(0)
+        };
+        tokio::spawn(async move {
+            let _ = tokio::select! { ended = output => ended, ended = input => ended };
+            drop(child);
+        });
+        Ok(Box::new(console))
+    }
+}

@@ -1,0 +1,130 @@
+//! Open vSwitch, through `ovs-vsctl`. One call is one transaction, and returns once the switch has applied it.
+
+use crate::program::Program;
+use crate::{Patience, Ports, Result, Switch};
+use async_trait::async_trait;
+use rackshare_core::model::PortState;
+use rackshare_core::{PortName, Vlan};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::process::Command;
+
+const OVS_VSCTL: Program = Program { name: "ovs-vsctl", package: "openvswitch-switch" };
+
+/// Open vSwitch cannot shut a port, and takes an empty list of VLANs for all of them. So a shut port is a trunk for
+/// this reserved id alone, and is protected, which keeps two such ports from reaching each other.
+const NO_VLAN: u16 = 4095;
+
+pub(crate) struct Ovs {
+    pub bridge: PortName,
+    pub socket: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Listing<Row> {
+    data: Vec<Row>,
+}
+
+/// OVSDB writes a set as `["set", [...]]`, but one of a single member as that member.
+fn members(set: &Value) -> &[Value] {
+    match set[1].as_array() {
+        Some(members) if set[0] == "set" => members,
+        _ => std::slice::from_ref(set),
+    }
+}
+
+fn vlan_ids(set: &Value) -> impl Iterator<Item = u16> {
+    members(set).iter().filter_map(|id| id.as_u64()?.try_into().ok())
+}
+
+/// What a port really carries, by the rules of ovs-vswitchd.conf.db(5).
+fn carried(mode: &Value, tag: &Value, trunks: &Value, protected: bool) -> PortState {
+    let tag = vlan_ids(tag).next();
+    let mode = mode.as_str().unwrap_or(if tag.is_some() { "access" } else { "trunk" });
+    let mut trunks: BTreeSet<_> = vlan_ids(trunks).collect();
+    if mode == "trunk" && protected && trunks == BTreeSet::from([NO_VLAN]) {
+        return PortState::default();
+    }
+    if trunks.is_empty() {
+        trunks.extend(0..=NO_VLAN);
+    }
+    // A frame without a tag is in VLAN 0, unless the mode puts it in another.
+    let tag = tag.unwrap_or(0);
+    let native = match mode {
+        "trunk" => trunks.remove(&0).then_some(0),
+        "access" => {
+            trunks.clear();
+            Some(tag)
+        }
+        "native-untagged" => {
+            trunks.remove(&tag);
+            Some(tag)
+        }
+        // We set no other mode. Counting the tag both ways makes it differ from all that we do set.
+        _ => {
+            trunks.insert(tag);
+            Some(tag)
+        }
+    };
+    PortState { enabled: true, native: native.map(Vlan), tagged: trunks.into_iter().map(Vlan).collect() }
+}
+
+fn columns(port: &PortState) -> [String; 4] {
+    let tagged = port.tagged.iter().map(Vlan::to_string).collect::<Vec<_>>().join(",");
+    let (mode, tag, trunks) = match (port.enabled, port.native, tagged.is_empty()) {
+        (false, ..) | (_, None, true) => ("trunk", None, NO_VLAN.to_string()),
+        (_, None, false) => ("trunk", None, tagged),
+        (_, native, true) => ("access", native, tagged),
+        (_, native, false) => ("native-untagged", native, tagged),
+    };
+    let tag = tag.map_or("[]".into(), |vlan| vlan.to_string());
+    let protected = port.vlans().next().is_none();
+    [format!("vlan_mode={mode}"), format!("tag={tag}"), format!("trunks=[{trunks}]"), format!("protected={protected}")]
+}
+
+impl Ovs {
+    fn command(&self) -> Command {
+        let mut command = OVS_VSCTL.command();
+        command.args(self.socket.iter().map(|socket| format!("--db=unix:{}", socket.display())));
+        command
+    }
+}
+
+#[async_trait]
+impl Switch for Ovs {
+    fn patience(&self) -> Patience {
+        Patience { timeout: Duration::from_secs(8), deadline: Duration::from_secs(10) }
+    }
+
+    async fn read(&self, ports: &[PortName]) -> Result<Ports> {
+        let mut command = self.command();
+        command.args(["--format=json", "--", "--columns=ports", "list", "Bridge", self.bridge.as_str()]);
+        command.args(["--", "--columns=_uuid,name,vlan_mode,tag,trunks,protected", "list", "Port"]);
+        let answer = OVS_VSCTL.run(&mut command).await?;
+        let (bridges, all_ports) = answer.split_once('\n').unwrap_or_default();
+        let garbled = |_| OVS_VSCTL.garbled(&answer);
+        let bridges: Listing<[Value; 1]> = serde_json::from_str(bridges).map_err(garbled)?;
+        let all_ports: Listing<(Value, PortName, Value, Value, Value, bool)> =
+            serde_json::from_str(all_ports).map_err(garbled)?;
+        // A port of that name on another bridge is not one that we were given.
+        let on_bridge: BTreeSet<_> =
+            bridges.data.iter().flat_map(|[ports]| members(ports)).map(|id| id[1].as_str()).collect();
+        let asked: BTreeSet<_> = ports.iter().collect();
+        let ours =
+            all_ports.data.iter().filter(|(id, name, ..)| on_bridge.contains(&id[1].as_str()) && asked.contains(name));
+        Ok(ours
+            .map(|(_, name, mode, tag, trunks, protected)| (name.clone(), carried(mode, tag, trunks, *protected)))
+            .collect())
+    }
+
+    async fn write(&self, ports: &Ports) -> Result<()> {
+        let mut command = self.command();
+        for (name, port) in ports {
+            command.args(["--", "set", "Port", name.as_str()]).args(columns(port));
+        }
+        OVS_VSCTL.run(&mut command).await.map(drop)
+    }
+}

@@ -1,0 +1,133 @@
+//! `rackshare lab up`: a site whose nodes are virtual machines, enrolled through the API as real ones are.
+
+use crate::config::Config;
+use crate::serve::{self, Listeners};
+use anyhow::{Context, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rackshare_api::request::{NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec};
+use rackshare_api::{BootMode, Client, DiskKind, DiskState, NodeState, Secret};
+use rackshare_lab::{Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
+use rackshare_provisioner::LegConfig;
+use secrecy::ExposeSecret;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::time::Duration;
+
+const SWITCH: &str = "lab";
+const IMAGE: &str = "debian";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run it in the foreground, with machines node1… and a public image `debian`
+    #[command(mut_arg("listen", |flag| flag.help("Any address but loopback gets HTTPS [default: a free port on 127.0.0.1]")))]
+    Up(Up),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Up {
+    #[command(flatten)]
+    site: serve::Flags,
+    /// How many machines. Each takes 1 GiB while it is on
+    #[arg(long, default_value_t = 2, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_MACHINES as u64))]
+    nodes: usize,
+    /// With `bios,uefi` the machines take turns
+    #[arg(long, default_value = "bios", value_delimiter = ',', value_parser = firmware())]
+    firmware: Vec<Firmware>,
+    /// Delay every power-on, as a real server's self-test does
+    #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = rackshare_cli::parse_duration)]
+    self_test: Duration,
+}
+
+fn firmware() -> impl TypedValueParser<Value = Firmware> {
+    PossibleValuesParser::new(["bios", "uefi"]).map(|name| if name == "bios" { Firmware::Bios } else { Firmware::Uefi })
+}
+
+fn spec(machine: &Machine) -> NodeSpec {
+    let boot_mode = match machine.firmware {
+        Firmware::Bios => BootMode::Bios,
+        Firmware::Uefi => BootMode::Uefi,
+    };
+    let properties = [
+        ("cpus", machine.cpus.into()),
+        ("memory_gb", (machine.memory_mb / 1024).into()),
+        ("firmware", boot_mode.to_string().into()),
+    ];
+    let (mac, port) = (Some(machine.mac.clone()), Some(machine.switch_port.clone()));
+    NodeSpec {
+        name: machine.name.clone(),
+        bmc: Some(format!("ipmi://{}", machine.bmc)),
+        bmc_user: Some(machine.bmc_user.clone()),
+        bmc_password: Some(Secret(machine.bmc_password.expose_secret().into())),
+        boot_mode: Some(boot_mode),
+        nics: Some(vec![NicSpec { name: None, mac, switch: Some(SWITCH.into()), port }]),
+        properties: properties.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        ..NodeSpec::default()
+    }
+}
+
+async fn enrol(client: &Client, lab: &Lab) -> anyhow::Result<()> {
+    match client.switches().await?.into_iter().find(|switch| switch.name == SWITCH) {
+        Some(switch) => ensure!(
+            switch.nodes <= lab.machines().len(),
+            "this lab has {0} machines; start it with --nodes {0}",
+            switch.nodes
+        ),
+        None => {
+            let url = format!("ovs://{}?socket={}", lab.switch().bridge, lab.switch().socket.display());
+            client.add_switch(&NewSwitch { name: SWITCH.into(), url, vlans: Some("100-999".into()) }).await?;
+        }
+    }
+    let import =
+        client.import_nodes(&NodeImport { nodes: lab.machines().iter().map(spec).collect(), dry_run: false }).await?;
+    let nodes: Vec<_> = import.nodes.into_iter().map(|node| node.name).collect();
+    client.enable_nodes(&NodeSelection { nodes: nodes.clone(), ..NodeSelection::default() }).await?;
+    for name in nodes {
+        let mut follower = client.follow_node(&name);
+        loop {
+            match follower.next().await? {
+                node if node.state == NodeState::Cleaning => {}
+                node if node.state == NodeState::Quarantined => {
+                    bail!("{name} does not work: {}", node.quarantine.unwrap_or_default())
+                }
+                _ => break,
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn publish(client: &Client, image: &Path) -> anyhow::Result<()> {
+    let published = client.disks(DiskKind::Image).await?;
+    if !published.iter().any(|image| image.name == IMAGE && image.public && image.state == DiskState::Ready) {
+        let file = tokio::fs::File::open(image).await?;
+        let bytes = file.metadata().await?.len();
+        client.import_image(&NewImage { name: IMAGE.into(), public: true, ..NewImage::default() }, file, bytes).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
+    let mut config = Config::read(up.site.config.as_deref())?;
+    ensure!(!config.external_provisioner, "nothing outside can reach the lab's switch, so it runs its own provisioner");
+    config.site.boot_timeout = config.site.boot_timeout.saturating_add(up.self_test.try_into()?);
+    rackshare_lab::check_requirements()?;
+    let image = rackshare_lab::debian_image()?;
+    let mut listeners = Listeners::bind(&up.site, &config, 0)?;
+    rackshare_lab::isolate()?;
+    listeners.inner = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+
+    let firmware = up.firmware.iter().copied().cycle().take(up.nodes).collect();
+    let lab = Lab::start(&LabSpec { dir: up.site.data.join("lab"), firmware, self_test: up.self_test })?;
+    config.provisioner.leg =
+        Some(LegConfig::Ovs { bridge: lab.switch().bridge.clone(), socket: Some(lab.switch().socket.clone()) });
+    let prepare = async |client: Client| {
+        tracing::info!(
+            "{} machines, {}",
+            up.nodes,
+            if lab.uses_kvm() { "on KVM" } else { "emulated: KVM does not work here" }
+        );
+        let (enrolled, published) = tokio::join!(enrol(&client, &lab), publish(&client, &image));
+        enrolled.context("cannot enrol the machines").and(published.context("cannot import the image"))
+    };
+    crate::daemon::run(async |stop| serve::serve(&up.site, config, listeners, stop, prepare).await)
+}

@@ -1,0 +1,77 @@
+//! Checks what always holds against the database and the switches.
+
+use crate::Failure;
+use crate::site::Services;
+use futures_util::future::join_all;
+use rackshare_api::view::Diagnosis;
+use rackshare_core::model::{ExportState, Phase, Switch};
+use rackshare_core::{State, audit, audit_ports};
+use rackshare_hardware::Ports;
+
+/// The ports that nodes are cabled to, as the switch has them.
+pub(crate) async fn read_ports(site: &Services, state: &State, switch: &Switch) -> Result<Ports, Failure> {
+    let cabled = state.cabled_to(&switch.name).flat_map(|node| state.nodes[node].ports());
+    let ports: Vec<_> = cabled.filter(|port| port.switch == switch.name).map(|port| port.name.clone()).collect();
+    let read = async {
+        let driver = site.engine.switch_driver(switch)?;
+        driver.patience().limit(driver.read(&ports)).await
+    };
+    read.await.map_err(|error| Failure::Downstream(format!("the switch {} cannot be read: {error}", switch.name)))
+}
+
+async fn check_switch(site: &Services, before: &State, switch: &Switch) -> Vec<String> {
+    if !before.cabled_to(&switch.name).any(|node| before.machines[node].is_managed()) {
+        return Vec::new();
+    }
+    let ports = match read_ports(site, before, switch).await {
+        Ok(ports) => ports,
+        Err(failure) => return vec![failure.to_string()],
+    };
+    // A node that was rewired during the reading cannot be judged by it.
+    let after = site.engine.snapshot();
+    let steady = before.cabled_to(&switch.name).filter(|node| {
+        after.machines.get(*node).is_some_and(|machine| machine.wiring == before.machines[*node].wiring)
+    });
+    steady.flat_map(|node| audit_ports(before, &before.nodes[node], &switch.name, &ports)).collect()
+}
+
+async fn check_database(site: &Services) -> Vec<String> {
+    match site.store.load().await {
+        Ok(stored) => {
+            tokio::task::spawn_blocking(move || audit(&stored)).await.unwrap_or_else(|crash| vec![crash.to_string()])
+        }
+        Err(error) => vec![format!("the database cannot be read: {error}")],
+    }
+}
+
+fn warnings(site: &Services, state: &State) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if !site.engine.is_healthy() {
+        warnings.push("the last write to the database failed; the site's log has the cause".into());
+    }
+    if !site.link.is_connected() {
+        warnings.push("no provisioner is connected".into());
+        let locked = state.exports.iter().filter(|export| export.state == ExportState::Closing);
+        warnings.extend(
+            locked.map(|export| format!("the volume {} is locked until it is", state.disks[export.volume].name)),
+        );
+    }
+    for machine in state.machines.iter() {
+        let name = &state.nodes[machine.id].name;
+        warnings.extend(match &machine.phase {
+            Phase::Cleaning(cleaning) => cleaning.quarantine.as_ref().map(|reason| {
+                format!("{name} is quarantined: {reason}. Cleaning is tried again by itself, or at once with `rackshare node clean {name}`")
+            }),
+            _ => machine.wiring.failure.as_ref().or(machine.power.failure.as_ref()).map(|reason| format!("{name}: {reason}")),
+        });
+    }
+    warnings
+}
+
+pub(crate) async fn diagnose(site: &Services) -> Diagnosis {
+    let state = site.engine.snapshot();
+    let switches = join_all(state.switches.iter().map(|switch| check_switch(site, &state, switch)));
+    let (mut findings, of_switches) = tokio::join!(check_database(site), switches);
+    findings.extend(of_switches.into_iter().flatten());
+    Diagnosis { findings, warnings: warnings(site, &state) }
+}

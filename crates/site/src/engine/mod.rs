@@ -1,0 +1,118 @@
+//! The single writer and the reconcilers: the site without its API. The simulation runs this very code.
+
+mod power;
+mod reconcile;
+mod wiring;
+mod writer;
+
+pub(crate) use writer::Idempotency;
+pub use writer::Journal;
+
+use crate::{Config, Failure, Keys};
+use jiff::Timestamp;
+use rackshare_core::model::{Node, Switch};
+use rackshare_core::{Context, Settings, State, Txn};
+use rackshare_hardware::{self as hardware, Simulator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+/// Everything that the engine takes from outside.
+pub struct Surroundings {
+    pub journal: Arc<dyn Journal>,
+    pub keys: Arc<Keys>,
+    pub simulator: Simulator,
+    pub config: Config,
+    pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
+    pub entropy: Box<dyn Fn() -> u128 + Send + Sync>,
+}
+
+impl Surroundings {
+    fn txn(&self, state: &State) -> Txn<'_> {
+        let settings = Settings { boot_stall: self.config.boot_timeout };
+        Txn::new(state, Context { now: (self.clock)(), entropy: (self.entropy)(), sealer: &*self.keys, settings })
+    }
+}
+
+/// A handle. The engine runs for as long as the tasks that [`Engine::start`] made.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) world: Arc<Surroundings>,
+    jobs: mpsc::Sender<writer::Job>,
+    snapshots: watch::Receiver<Arc<State>>,
+    healthy: Arc<AtomicBool>,
+}
+
+impl Engine {
+    pub async fn start(world: Surroundings, tasks: &mut JoinSet<()>) -> Result<Self, Failure> {
+        let world = Arc::new(world);
+        let writer = writer::Writer::open(world.clone()).await?;
+        let (jobs, queue) = mpsc::channel(writer::QUEUE);
+        let engine = Self { world, jobs, snapshots: writer.published.subscribe(), healthy: writer.healthy.clone() };
+        tasks.spawn(writer.run(queue));
+        tasks.spawn(reconcile::run(engine.clone()));
+        Ok(engine)
+    }
+
+    /// What was last committed.
+    pub fn snapshot(&self) -> Arc<State> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Its first `changed` returns at once.
+    pub fn watch(&self) -> watch::Receiver<Arc<State>> {
+        let mut snapshots = self.snapshots.clone();
+        snapshots.mark_changed();
+        snapshots
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.world.clock)()
+    }
+
+    /// Whether the last commit succeeded.
+    pub fn is_healthy(&self) -> bool {
+        self.healthy.load(Ordering::Relaxed)
+    }
+
+    /// Runs a command, and answers once what it did, or what its refusal rests on, is stored.
+    pub async fn write<T: Serialize + DeserializeOwned>(
+        &self,
+        command: impl FnOnce(&mut Txn) -> rackshare_core::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        serde_json::from_str(&self.write_json(None, command).await?).map_err(|_| Failure::Bug)
+    }
+
+    /// The answer is JSON, because that is what is kept for a retry with the same key.
+    pub(crate) async fn write_json<T: Serialize>(
+        &self,
+        idempotency: Option<Idempotency>,
+        command: impl FnOnce(&mut Txn) -> rackshare_core::Result<T> + Send + 'static,
+    ) -> Result<String, Failure> {
+        let (done, answer) = oneshot::channel();
+        let command = Box::new(|txn: &mut Txn| command(txn).map(|reply| to_json(&reply)));
+        self.jobs.send(writer::Job { idempotency, command, done }).await.map_err(|_| Failure::Stopping)?;
+        answer.await.map_err(|_| Failure::Stopping)?
+    }
+
+    /// Runs a command on a copy, which is then dropped.
+    pub(crate) fn preview<T>(&self, command: impl FnOnce(&mut Txn) -> T) -> T {
+        command(&mut self.world.txn(&self.snapshot()))
+    }
+
+    pub(crate) fn switch_driver(&self, switch: &Switch) -> hardware::Result<Box<dyn hardware::Switch>> {
+        hardware::switch(switch, &self.world.simulator)
+    }
+
+    pub(crate) fn bmc_driver(&self, node: &Node) -> hardware::Result<Box<dyn hardware::Bmc>> {
+        let password = node.bmc_password.as_ref().and_then(|sealed| self.world.keys.open(node.id.0, sealed));
+        hardware::bmc(node, password, &self.world.simulator)
+    }
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("replies are plain data")
+}

@@ -1,0 +1,143 @@
+//! Switches, and what nodes there are. All of it is for operators.
+
+use super::Routes;
+use super::call::{Answer, Call, Caller, json};
+use super::paging::Paging;
+use crate::doctor::read_ports;
+use crate::{Failure, views};
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use rackshare_api::request::{NewSwitch, NodeImport, NodeSelection, SwitchUpdate};
+use rackshare_api::view::{AdoptedNode, AdoptionReport, Faults, ImportReport, ImportedNode, Page, Switch};
+use rackshare_core::model::Node;
+use rackshare_hardware::Device;
+use std::time::Duration;
+use utoipa_axum::routes;
+
+const IMPORT_MIB: usize = 64;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_switches, add_switch))
+        .routes(routes!(show_switch, update_switch, delete_switch))
+        .routes(routes!(set_switch_faults))
+        .routes(routes!(set_bmc_faults))
+        .routes(routes!(import_nodes))
+        .routes(routes!(enable_nodes))
+        .routes(routes!(disable_nodes))
+}
+
+/// All switches, without reading them.
+#[utoipa::path(get, path = "/v1/switches", params(Paging), responses((status = OK, body = Page<Switch>)))]
+async fn list_switches(Caller { state, actor, .. }: Caller, Query(paging): Query<Paging>) -> Answer {
+    actor.require_operator()?;
+    paging.by_name(&state.switches, |_| true, |switch| views::switch(&state, switch, None))
+}
+
+/// Adds a switch, without contacting it.
+#[utoipa::path(post, path = "/v1/switches", request_body = NewSwitch, responses((status = CREATED, body = Switch)))]
+async fn add_switch(call: Call<NewSwitch>) -> Answer {
+    call.write(StatusCode::CREATED, |txn, actor, body| {
+        txn.add_switch(actor, &body).map(|switch| views::switch(txn, &switch, None))
+    })
+    .await
+}
+
+/// One switch, with its ports as read from the device.
+#[utoipa::path(get, path = "/v1/switches/{switch}", responses((status = OK, body = Switch)))]
+async fn show_switch(Caller { site, state, actor, .. }: Caller, Path(switch): Path<String>) -> Answer {
+    actor.require_operator()?;
+    let switch = state.switches.find(&switch)?;
+    json(&views::switch(&state, &switch, Some(&read_ports(&site, &state, &switch).await?)))
+}
+
+/// Changes a switch's address or VLANs.
+#[utoipa::path(patch, path = "/v1/switches/{switch}", request_body = SwitchUpdate, responses((status = OK, body = Switch)))]
+async fn update_switch(Path(switch): Path<String>, call: Call<SwitchUpdate>) -> Answer {
+    call.write(StatusCode::OK, move |txn, actor, body| {
+        txn.update_switch(actor, &switch, &body).map(|switch| views::switch(txn, &switch, None))
+    })
+    .await
+}
+
+/// Forgets a switch that has no enabled nodes.
+#[utoipa::path(delete, path = "/v1/switches/{switch}", responses((status = NO_CONTENT)))]
+async fn delete_switch(Path(switch): Path<String>, call: Call) -> Answer {
+    call.write(StatusCode::NO_CONTENT, move |txn, actor, ()| txn.delete_switch(actor, &switch)).await
+}
+
+async fn set_faults(call: Call<Faults>, name: String, device: Option<Device>) -> Answer {
+    let device = device.ok_or_else(|| Failure::conflict(format!("{name} is real; only sim:// devices take faults")))?;
+    let (simulator, Faults { delay_ms, fail, ignore, stall }) =
+        (call.caller.site.engine.world.simulator.clone(), call.body);
+    let answer = call.write(StatusCode::OK, move |txn, actor, faults| {
+        actor.require_operator()?;
+        txn.log(None, "sim.faults", name, crate::engine::to_json(&faults));
+        Ok(faults)
+    });
+    let faults = rackshare_hardware::Faults { delay: Duration::from_millis(delay_ms.into()), fail, ignore, stall };
+    answer.await.inspect(|_| simulator.set_faults(device, faults))
+}
+
+/// Tells a simulated switch to misbehave, or to stop.
+#[utoipa::path(put, path = "/v1/switches/{switch}/faults", request_body = Faults, responses((status = OK, body = Faults)))]
+async fn set_switch_faults(Path(switch): Path<String>, call: Call<Faults>) -> Answer {
+    call.caller.actor.require_operator()?;
+    let switch = call.caller.state.switches.find(&switch)?;
+    set_faults(call, switch.name.to_string(), switch.is_simulated().then_some(Device::Switch(switch.id))).await
+}
+
+/// Tells a simulated BMC to misbehave, or to stop.
+#[utoipa::path(put, path = "/v1/nodes/{node}/faults", request_body = Faults, responses((status = OK, body = Faults)))]
+async fn set_bmc_faults(Path(node): Path<String>, call: Call<Faults>) -> Answer {
+    call.caller.actor.require_operator()?;
+    let node = call.caller.state.nodes.find(&node)?;
+    set_faults(call, node.name.to_string(), node.is_simulated().then_some(Device::Bmc(node.id))).await
+}
+
+/// Adds and updates nodes by name, all or none. It contacts no device.
+#[utoipa::path(post, path = "/v1/inventory/import", request_body = NodeImport, responses((status = OK, body = ImportReport)))]
+async fn import_nodes(call: Call<NodeImport, IMPORT_MIB>) -> Answer {
+    let dry_run = call.body.dry_run;
+    call.write_or_preview(dry_run, move |txn, actor, body| {
+        let nodes = txn.import_nodes(actor, &body.nodes)?.into_iter().map(|imported| ImportedNode {
+            name: imported.node.name.to_string(),
+            state: txn.machines[imported.node.id].state(),
+            added: imported.added,
+            changed: imported.changed,
+            flags: txn.flags(&imported.node),
+        });
+        Ok(ImportReport { dry_run, nodes: nodes.collect() })
+    })
+    .await
+}
+
+fn adoption(dry_run: bool, nodes: &[std::sync::Arc<Node>], actions: fn(&Node) -> Vec<String>) -> AdoptionReport {
+    let nodes = nodes.iter().map(|node| AdoptedNode { name: node.name.to_string(), actions: actions(node) });
+    AdoptionReport { dry_run, nodes: nodes.collect() }
+}
+
+/// Takes nodes under management, which powers them off and shuts their ports.
+#[utoipa::path(post, path = "/v1/inventory/enable", request_body = NodeSelection, responses((status = OK, body = AdoptionReport)))]
+async fn enable_nodes(call: Call<NodeSelection>) -> Answer {
+    let dry_run = call.body.dry_run;
+    let actions = |node: &Node| {
+        let power = node.bmc.iter().map(|bmc| format!("shut down and power off, through {bmc}"));
+        power.chain(node.ports().map(|port| format!("shut {port}, taking away the VLANs that it has"))).collect()
+    };
+    call.write_or_preview(dry_run, move |txn, actor, body| {
+        Ok(adoption(dry_run, &txn.enable_nodes(actor, &body)?, actions))
+    })
+    .await
+}
+
+/// Makes nodes unmanaged. Their hardware is left as it is.
+#[utoipa::path(post, path = "/v1/inventory/disable", request_body = NodeSelection, responses((status = OK, body = AdoptionReport)))]
+async fn disable_nodes(call: Call<NodeSelection>) -> Answer {
+    let dry_run = call.body.dry_run;
+    let actions = |_: &Node| vec!["leave its power and ports as they are".into()];
+    call.write_or_preview(dry_run, move |txn, actor, body| {
+        Ok(adoption(dry_run, &txn.disable_nodes(actor, &body)?, actions))
+    })
+    .await
+}

@@ -1,0 +1,47 @@
+//! The API. Each handler authenticates, parses, and then reads a snapshot or hands the writer a command.
+
+mod access;
+mod call;
+mod disks;
+mod inventory;
+mod leases;
+mod networks;
+mod nodes;
+mod openapi;
+mod paging;
+mod problem;
+mod provisioner;
+mod status;
+mod streams;
+
+use crate::site::Services;
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use std::sync::Arc;
+use utoipa_axum::router::OpenApiRouter;
+
+type Routes = OpenApiRouter<Arc<Services>>;
+
+const FRONT_PAGE: &str = "This is a Rackshare site.\n\n\
+    Run `rackshare login` with this address to use it. Its API is described at /openapi.json.\n";
+
+pub(crate) fn router(services: Arc<Services>) -> Router {
+    let parts = [
+        access::routes,
+        disks::routes,
+        inventory::routes,
+        leases::routes,
+        networks::routes,
+        nodes::routes,
+        provisioner::routes,
+        status::routes,
+    ];
+    let (router, document) = parts.into_iter().fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();
+    let document = bytes::Bytes::from(openapi::complete(document));
+    router
+        .route("/", get(FRONT_PAGE))
+        .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))
+        .layer(axum::middleware::map_response(problem::for_bare_errors))
+        .with_state(services)
+}

@@ -1,0 +1,61 @@
+//! The routes that a provisioner calls, with a token of its own kind.
+
+use super::Routes;
+use super::call::{Answer, Call, Caller};
+use super::streams::{switching, upgrade};
+use crate::provisioning;
+use axum::body::Body;
+use axum::extract::{Path, Request};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use rackshare_api::provisioning::{Hello, Report, Work};
+use rackshare_core::{Ground, ProvisionerId, Refusal};
+use std::convert::Infallible;
+use utoipa_axum::routes;
+use uuid::Uuid;
+
+const REPORTS_MIB: usize = 16;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(open_feed)).routes(routes!(report)).routes(routes!(dial))
+}
+
+/// The provisioner's orders, a line of JSON at a time.
+#[utoipa::path(post, path = "/v1/provisioner/work", request_body = Hello, responses((status = OK, body = Work, content_type = "application/x-ndjson")))]
+async fn open_feed(call: Call<Hello>) -> Answer {
+    let (site, revoked) = (call.caller.site.clone(), call.caller.until_denied(|_, _| true));
+    call.write(StatusCode::OK, |txn, actor, hello| {
+        txn.admit_provisioner(actor, ProvisionerId(hello.store), &hello.portal)
+    })
+    .await?;
+    let (sender, mut lines) = tokio::sync::mpsc::channel(4);
+    tokio::spawn(async move {
+        tokio::select! { biased; () = revoked => {}, () = site.link.feed(&site.engine, sender) => {} }
+    });
+    let lines = futures_util::stream::poll_fn(move |context| {
+        lines.poll_recv(context).map(|line| line.map(Ok::<_, Infallible>))
+    });
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+/// What the provisioner has done and seen. Reports about things that are gone are dropped.
+#[utoipa::path(post, path = "/v1/provisioner/reports", request_body = Vec<Report>, responses((status = NO_CONTENT)))]
+async fn report(call: Call<Vec<Report>, REPORTS_MIB>) -> Answer {
+    call.write(StatusCode::NO_CONTENT, |txn, actor, reports| {
+        actor.require_provisioner()?;
+        reports.into_iter().for_each(|report| provisioning::apply(txn, report));
+        Ok(())
+    })
+    .await
+}
+
+/// The provisioner's end of a stream that the feed asked for.
+#[utoipa::path(get, path = "/v1/provisioner/streams/{stream}", responses((status = SWITCHING_PROTOCOLS)))]
+async fn dial(caller: Caller, Path(stream): Path<Uuid>, request: Request) -> Answer {
+    caller.actor.require_provisioner()?;
+    match caller.site.link.dialled(stream, upgrade(request)?) {
+        true => Ok(switching()),
+        false => Err(Refusal::new(Ground::NotFound, "nobody waits for that stream any more").into()),
+    }
+}

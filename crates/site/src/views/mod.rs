@@ -1,0 +1,11 @@
+//! What a caller is shown of each record. Everything that the API reveals passes through here.
+
+mod access;
+mod disks;
+mod leases;
+mod nodes;
+
+pub(crate) use access::*;
+pub(crate) use disks::*;
+pub(crate) use leases::*;
+pub(crate) use nodes::*;

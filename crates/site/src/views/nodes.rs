@@ -1,0 +1,137 @@
+use crate::provisioning::address;
+use rackshare_api::view;
+use rackshare_core::model::{BootStep, Machine, Network, Node, Phase, Role, Switch};
+use rackshare_core::{Actor, State};
+use rackshare_hardware::Ports;
+
+/// A device's own words can name addresses, so only operators get them.
+fn device_problem(actor: &Actor, failure: Option<&String>, device: &str) -> Option<String> {
+    failure.map(|failure| match actor.is_operator() {
+        true => failure.clone(),
+        false => format!("its {device} did not confirm the change; the site's operators can see why"),
+    })
+}
+
+pub(super) fn status(state: &State, actor: &Actor, machine: &Machine) -> view::NodeStatus {
+    let lease = machine.lease.map(|lease| &state.leases[lease]);
+    let export = machine.boot.map(|boot| (boot.step, &state.exports[boot.export]));
+    let boot = export.and_then(|(step, export)| {
+        let volume = &state.disks[export.volume];
+        let address = address(export.seat()?).to_string();
+        Some(view::Boot {
+            id: export.id.0,
+            volume: volume.name.to_string(),
+            step,
+            address,
+            user: volume.user.to_string(),
+        })
+    });
+    let power_problem = device_problem(actor, machine.power.failure.as_ref(), "BMC");
+    // The old system could not be stopped, so its volume is still in the way.
+    let held_up = power_problem.clone().filter(|_| export.is_some_and(|(step, _)| step == BootStep::Connecting));
+    let link = |link: &rackshare_core::model::Attachment| {
+        let network = state.networks.get(link.network)?.name.to_string();
+        Some(view::Link { network, vlan: link.vlan.0, nic: link.nic.to_string(), tagged: link.tagged })
+    };
+    view::NodeStatus {
+        lease: lease.map(|lease| lease.name.to_string()),
+        project: lease.map(|lease| lease.project_name.to_string()),
+        power: machine.power.seen,
+        power_pending: machine.power.order.is_some(),
+        power_problem,
+        networks: machine.attachments.iter().filter_map(link).collect(),
+        networks_pending: !machine.wiring.is_confirmed(),
+        networks_problem: device_problem(actor, machine.wiring.failure.as_ref(), "switch"),
+        boot_device: machine.boot_device,
+        boot,
+        boot_problem: export
+            .and_then(|(_, export)| export.failure.clone())
+            .or(machine.boot_failure.clone())
+            .or(held_up),
+    }
+}
+
+pub(super) fn quarantine(machine: &Machine) -> Option<&String> {
+    match &machine.phase {
+        Phase::Cleaning(cleaning) => cleaning.quarantine.as_ref(),
+        _ => None,
+    }
+}
+
+pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
+    let machine = &state.machines[node.id];
+    let operator = actor.is_operator();
+    let inside = operator || state.may_control(actor, node, Role::Viewer);
+    let nics = node.nics.iter().map(|nic| {
+        let port = nic.port.as_ref().filter(|_| operator);
+        view::Nic {
+            name: nic.name.to_string(),
+            mac: nic.mac.as_ref().filter(|_| inside).map(ToString::to_string),
+            switch: port.map(|port| port.switch.to_string()),
+            port: port.map(|port| port.name.to_string()),
+        }
+    });
+    view::Node {
+        id: node.id.0,
+        name: node.name.to_string(),
+        state: machine.state(),
+        owner: node.owner.map(|owner| state.project_name(owner).into()),
+        properties: node.properties.clone(),
+        boot_mode: node.boot_mode,
+        nics: nics.collect(),
+        flags: if operator && !machine.is_managed() { state.flags(node) } else { Vec::new() },
+        bmc: node.bmc.clone().filter(|_| operator),
+        quarantine: quarantine(machine).filter(|_| operator).cloned(),
+        status: inside.then(|| status(state, actor, machine)),
+    }
+}
+
+pub(crate) fn network(state: &State, actor: &Actor, network: &Network) -> view::Network {
+    let holder = |node: &_| state.machines[*node].holder().map(|lease| state.leases[lease].project);
+    let own = state
+        .attached_to(network.id)
+        .filter(|node| holder(node).is_some_and(|project| actor.role_in(project).is_some()));
+    let mut nodes: Vec<_> = own.map(|node| state.nodes[node].name.to_string()).collect();
+    nodes.sort();
+    let shares = network.shared_with.iter().filter(|_| actor.role_in(network.project).is_some());
+    view::Network {
+        id: network.id.0,
+        name: network.name.to_string(),
+        project: state.project_name(network.project).into(),
+        kind: network.kind,
+        vlan: network.vlan.map(|vlan| vlan.0),
+        shared_with: shares.map(|project| state.project_name(*project).into()).collect(),
+        nodes,
+    }
+}
+
+pub(crate) fn switch(state: &State, switch: &Switch, read: Option<&Ports>) -> view::Switch {
+    let ports = read.map(|read| {
+        let cabled = state.cabled_to(&switch.name).map(|node| &state.nodes[node]);
+        let here = cabled
+            .flat_map(|node| node.ports().filter(|port| port.switch == switch.name).map(move |port| (node, port)));
+        let mut ports: Vec<_> = here
+            .filter_map(|(node, port)| {
+                let seen = read.get(&port.name)?;
+                Some(view::Port {
+                    name: port.name.to_string(),
+                    node: node.name.to_string(),
+                    enabled: seen.enabled,
+                    native: seen.native.map(|vlan| vlan.0),
+                    tagged: seen.tagged.iter().map(|vlan| vlan.0).collect(),
+                })
+            })
+            .collect();
+        // So that 1/1/9 comes before 1/1/10.
+        ports.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
+        ports
+    });
+    view::Switch {
+        id: switch.id.0,
+        name: switch.name.to_string(),
+        url: switch.url.clone(),
+        vlans: switch.vlans.to_string(),
+        nodes: state.cabled_to(&switch.name).count(),
+        ports,
+    }
+}

@@ -1,0 +1,92 @@
+//! Reading what is not kept in memory: the audit trail and ended leases.
+
+use crate::statement::Statement;
+use crate::{Result, Store, StoreError};
+use jiff::Timestamp;
+use rackshare_core::model::Lease;
+use rackshare_core::{Event, LeaseId, ProjectId};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use uuid::Uuid;
+
+/// Whose history the caller may read.
+#[derive(Clone, Debug)]
+pub enum Projects {
+    All,
+    Only(Vec<ProjectId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredEvent {
+    /// Rises with each event.
+    pub id: i64,
+    pub event: Event,
+}
+
+impl Statement {
+    fn within(self, projects: &Projects) -> Self {
+        match projects {
+            Projects::All => self,
+            Projects::Only(none) if none.is_empty() => self.sql(" AND 1 = 0"),
+            Projects::Only(some) => self.sql(" AND project IN ").tuple(some.iter().map(|id| id.to_string().into())),
+        }
+    }
+
+    fn limit(self, limit: usize) -> Self {
+        self.sql(" LIMIT ").value(i64::try_from(limit).unwrap_or(i64::MAX))
+    }
+}
+
+fn stored_event(row: &AnyRow) -> Result<StoredEvent> {
+    let id = row.try_get("id")?;
+    let event = Event {
+        at: Timestamp::from_microsecond(id).unwrap_or_default(),
+        actor: row.try_get("actor")?,
+        project: Uuid::try_parse(&row.try_get::<String, _>("project")?).ok().map(ProjectId),
+        action: row.try_get("action")?,
+        subject: row.try_get("subject")?,
+        detail: row.try_get("detail")?,
+    };
+    Ok(StoredEvent { id, event })
+}
+
+impl Store {
+    /// The newest first.
+    pub async fn events(
+        &self,
+        projects: &Projects,
+        subject: Option<&str>,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<StoredEvent>> {
+        let mut select = Statement::new("SELECT * FROM events WHERE id < ").value(before).within(projects);
+        if let Some(subject) = subject {
+            select = select.sql(" AND subject = ").value(subject);
+        }
+        select.sql(" ORDER BY id DESC").limit(limit).rows(&self.pool).await?.iter().map(stored_event).collect()
+    }
+
+    /// In order of id, which is that of their creation.
+    pub async fn past_leases(&self, projects: &Projects, after: LeaseId, limit: usize) -> Result<Vec<Lease>> {
+        let select =
+            Statement::new("SELECT record FROM past_leases WHERE id > ").value(after.to_string()).within(projects);
+        self.leases(select.sql(" ORDER BY id").limit(limit)).await
+    }
+
+    /// By id, or the last that had this name.
+    pub async fn past_lease(&self, projects: &Projects, reference: &str) -> Result<Option<Lease>> {
+        let select = Statement::new("SELECT record FROM past_leases WHERE (id = ")
+            .value(reference)
+            .sql(" OR name = ")
+            .value(reference);
+        Ok(self.leases(select.sql(")").within(projects).sql(" ORDER BY id DESC").limit(1)).await?.pop())
+    }
+
+    async fn leases(&self, select: Statement) -> Result<Vec<Lease>> {
+        let lease = |row: &AnyRow| {
+            serde_json::from_str(&row.try_get::<String, _>(0)?)
+                .map_err(|cause| StoreError::Damaged { table: "past_leases", cause })
+        };
+        select.rows(&self.pool).await?.iter().map(lease).collect()
+    }
+}
