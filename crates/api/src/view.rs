@@ -115,7 +115,7 @@ views! {
         pub fail: bool,
         /// Changes are acknowledged and not made.
         pub ignore: bool,
-        /// No call is answered, and changes are made late.
+        /// Changes are never answered, and are made late.
         pub stall: bool,
     }
 

@@ -151,7 +151,7 @@ pub(crate) async fn boot(client: &Client, node: Node) -> Result<Node> {
         networks_confirmed(status)?;
         let step = status.boot.as_ref().map(|boot| boot.step).filter(|step| *step != BootStep::Idle);
         let step = step.context("its boot was called off: it was powered off, or its volume or lease was given up")?;
-        steps.tell(&name, &step.to_string());
+        steps.tell(&name, step.describe());
         Ok(step == BootStep::Ready)
     };
     node_status(client, node, is_ready).await

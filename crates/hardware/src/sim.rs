@@ -30,7 +30,7 @@ pub struct Faults {
     pub fail: bool,
     /// Acknowledge changes without making them.
     pub ignore: bool,
-    /// Never answer, and make changes late.
+    /// Never answer a change, and make it late. Readings are answered, and so are misleading.
     pub stall: bool,
 }
 
@@ -153,7 +153,7 @@ impl Simulator {
     /// One call to a device, which would make these changes.
     async fn call(&self, device: Device, changes: Vec<Fact>) -> Result<()> {
         let faults = self.world().faults.get(&device).copied().unwrap_or_default();
-        if faults.stall {
+        if faults.stall && !changes.is_empty() {
             let simulator = self.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(LATE).await;

@@ -51,7 +51,14 @@ impl RunningSwitch {
         process::run(Command::new("ip").args(["tuntap", "add", name, "mode", "tap"]))?;
         self.taps.push(name.to_owned());
         process::run(Command::new("ip").args(["link", "set", name, "up"]))?;
-        process::run(vsctl(&self.address).args(["add-port", BRIDGE, name, "vlan_mode=trunk", "trunks=4095", "protected=true"]))
+        process::run(vsctl(&self.address).args([
+            "add-port",
+            BRIDGE,
+            name,
+            "vlan_mode=trunk",
+            "trunks=4095",
+            "protected=true",
+        ]))
     }
 }
 

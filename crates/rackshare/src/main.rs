@@ -60,7 +60,8 @@ fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     run(Arguments::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // Standard error may be a closed pipe.
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
         ExitCode::FAILURE
     })
 }

@@ -39,7 +39,11 @@ impl User {
     /// `line` is split at spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(RACKSHARE);
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("HOME", &self.home).env("TZ", "UTC");
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("HOME", &self.home)
+            .env("TZ", "UTC");
         command.envs(&self.settings).current_dir(&self.home).stdin(Stdio::null()).args(line.split_whitespace());
         command
     }
@@ -93,7 +97,10 @@ impl User {
     #[track_caller]
     pub(crate) fn issue(&self, flags: &str) -> Self {
         let mut bearer = self.clone();
-        bearer.settings.insert("RACKSHARE_TOKEN".into(), self.json(&format!("token create {flags}"))["token"].as_str().unwrap().into());
+        bearer.settings.insert(
+            "RACKSHARE_TOKEN".into(),
+            self.json(&format!("token create {flags}"))["token"].as_str().unwrap().into(),
+        );
         bearer
     }
 }
@@ -130,7 +137,8 @@ fn spawn(folder: &Path, launch: &[String]) -> (Child, User) {
         assert_eq!(process.try_wait().unwrap(), None, "{}", std::fs::read_to_string(&log).unwrap());
         std::fs::read_to_string(&client_env).ok()
     });
-    let settings = settings.lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.into(), value.into()));
+    let settings =
+        settings.lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.into(), value.into()));
     (process, User { home: folder.into(), settings: settings.collect() })
 }
 
@@ -161,7 +169,9 @@ impl Site {
 
     pub(crate) fn add_nodes(&self, count: u16) {
         self.ok("switch add sw1 sim://");
-        let rows: String = (1..=count).map(|n| format!("n{n},sim://,52:54:00:00:{:02x}:{:02x},sw1,p{n},{}\n", n >> 8, n & 0xff, 8 * n)).collect();
+        let rows: String = (1..=count)
+            .map(|n| format!("n{n},sim://,52:54:00:00:{:02x}:{:02x},sw1,p{n},{}\n", n >> 8, n & 0xff, 8 * n))
+            .collect();
         self.write("nodes.csv", format!("name,bmc,mac,switch,port,cpus\n{rows}"));
         self.ok("node import nodes.csv");
     }
@@ -186,7 +196,9 @@ impl Site {
 
     #[track_caller]
     pub(crate) fn await_state(&self, node: &str, state: &str) -> Value {
-        eventually(&format!("{node} is {state}"), 120, || Some(self.json(&format!("node show {node}"))).filter(|node| node["state"] == state))
+        eventually(&format!("{node} is {state}"), 120, || {
+            Some(self.json(&format!("node show {node}"))).filter(|node| node["state"] == state)
+        })
     }
 
     /// The auditor, which every test ends with.

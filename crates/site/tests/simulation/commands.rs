@@ -1,0 +1,124 @@
+//! What users and ill luck do next.
+
+use crate::stand_ins::Commits;
+use crate::world::{NODES, PROJECTS, World};
+use jiff::SignedDuration;
+use rackshare_core::model::{BootDevice, DiskKind, PowerAction};
+use rackshare_core::request::*;
+use rackshare_core::{Actor, Owned, Result, State, Table, Txn};
+use rackshare_hardware::{Device, Faults};
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use std::time::Duration;
+
+type Command = Box<dyn FnOnce(&mut Txn, &Actor) -> Result<()> + Send>;
+
+macro_rules! command {
+    (|$txn:ident, $actor:ident| $call:expr) => {
+        Box::new(move |$txn: &mut Txn, $actor: &Actor| $call.map(drop))
+    };
+}
+
+/// Mostly one of the project's own, so that most commands get past authorisation.
+fn some_id<T: Owned>(table: &Table<T>, state: &State, project: &str, random: &mut StdRng) -> String {
+    let any = random.random_ratio(1, 5);
+    let candidates = table.iter().filter(|row| any || state.project_name(row.project()) == project);
+    candidates.choose(random).map_or("none".into(), |row| Into::<uuid::Uuid>::into(row.id()).to_string())
+}
+
+fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdRng) -> NewLease {
+    let group = match random.random_bool(0.3) {
+        true => NodeGroup { names: vec![node], ..NodeGroup::default() },
+        false => NodeGroup { count: Some(random.random_range(1..4)), ..NodeGroup::default() },
+    };
+    NewLease {
+        name,
+        start: random.random_bool(0.4).then(|| now + SignedDuration::from_secs(random.random_range(0..60))),
+        duration_s: Some(random.random_range(1..120)),
+        nodes: vec![group],
+        image: random.random_bool(0.5).then(|| "base".into()),
+        ..NewLease::default()
+    }
+}
+
+/// Whether it was carried out.
+pub(crate) async fn random(world: &mut World) -> bool {
+    let (state, now, random) = (world.engine.snapshot(), world.engine.now(), &mut world.random);
+    let node = format!("n{}", random.random_range(0..NODES));
+    let holder = state.machines[state.nodes.find(&node).unwrap().id]
+        .holder()
+        .map(|lease| state.leases[lease].project_name.to_string());
+    let [anyone, other] = [(); 2].map(|()| PROJECTS.choose(random).unwrap().to_string());
+    let project = holder.filter(|_| random.random_bool(0.8)).unwrap_or(anyone);
+    let lease = some_id(&state.leases, &state, &project, random);
+    let network = some_id(&state.networks, &state, &project, random);
+    let disk = some_id(&state.disks, &state, &project, random);
+    let (name, coin) = (format!("x{}", random.random::<u32>()), random.random_bool(0.5));
+    let selection = NodeSelection { nodes: vec![node.clone()], ..NodeSelection::default() };
+    let command: Command = match random.random_range(0..40) {
+        0..8 => {
+            let request = new_lease(name, node, now, random);
+            command!(|txn, actor| txn.create_lease(actor, &request))
+        }
+        8..11 => command!(|txn, actor| txn.end_lease(actor, &lease)),
+        11..13 => {
+            let end = Some(now + SignedDuration::from_secs(random.random_range(1..120)));
+            command!(|txn, actor| txn.update_lease(actor, &lease, &LeaseUpdate { end, ..LeaseUpdate::default() }))
+        }
+        13..15 => command!(|txn, actor| txn.create_network(actor, &NewNetwork { name, ..NewNetwork::default() })),
+        15..17 => command!(|txn, actor| txn.delete_network(actor, &network)),
+        17..19 => command!(|txn, actor| txn.share_network(actor, &network, &other, coin)),
+        19..23 => command!(|txn, actor| txn.attach(actor, &network, &node, &Attach { tagged: coin, nic: None })),
+        23..25 => command!(|txn, actor| txn.detach(actor, &network, &node)),
+        25..29 => {
+            let action =
+                *[PowerAction::On, PowerAction::Off, PowerAction::Cycle, PowerAction::Shutdown].choose(random).unwrap();
+            // Only as a holder, since an operator may rightly power a free node on.
+            command!(|txn, actor| txn
+                .tenancy(actor, &*txn.nodes.find(&node)?, rackshare_core::model::Role::Member)
+                .and_then(|_| txn.set_power(actor, &node, action)))
+        }
+        29 => command!(|txn, actor| txn.set_boot_device(
+            actor,
+            &node,
+            if coin { BootDevice::Disk } else { BootDevice::Network }
+        )),
+        30..33 => {
+            let request = BootRequest {
+                image: coin.then(|| "base".into()),
+                volume: (!coin).then_some(disk),
+                ..BootRequest::default()
+            };
+            command!(|txn, actor| txn.boot_node(actor, &node, &request))
+        }
+        33 => command!(|txn, actor| txn.snapshot_volume(actor, &disk, &NewSnapshot { name })),
+        34 => command!(|txn, actor| txn.delete_disk(actor, DiskKind::Volume, &disk)),
+        35 => command!(|txn, actor| txn.export_volume(actor, &disk)),
+        36 => command!(|txn, actor| txn.release_volume(actor, &disk)),
+        37 if random.random_ratio(1, 3) => command!(|txn, actor| txn.disable_nodes(actor, &selection)),
+        37 | 38 => command!(|txn, actor| txn.enable_nodes(actor, &selection)),
+        _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node)),
+        _ => command!(|txn, actor| txn
+            .delete_project(actor, &other, true)
+            .and_then(|()| txn.create_project(actor, &NewProject { name: other, description: None }))),
+    };
+    world.command(Some(project), command).await
+}
+
+pub(crate) fn random_fault(world: &mut World) {
+    let (state, random) = (world.engine.snapshot(), &mut world.random);
+    let faults = match random.random_range(0..9) {
+        0 => Faults { fail: true, ..Faults::default() },
+        1 => Faults { ignore: true, ..Faults::default() },
+        2 => Faults { stall: true, ..Faults::default() },
+        3 => Faults { delay: Duration::from_millis(random.random_range(1..2500)), ..Faults::default() },
+        _ => Faults::default(),
+    };
+    match random.random_range(0..10) {
+        0..4 => world.hardware.set_faults(Device::Switch(state.switches.iter().choose(random).unwrap().id), faults),
+        4..8 => world.hardware.set_faults(Device::Bmc(state.nodes.iter().choose(random).unwrap().id), faults),
+        8 => world.journal.set(if random.random_bool(0.5) { Commits::FailOnce } else { Commits::LoseAnswerOnce }),
+        _ => drop(world.provisioner_up.send_replace(random.random_bool(0.7))),
+    }
+}
