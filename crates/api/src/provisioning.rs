@@ -34,6 +34,9 @@ pub struct Hello {
 pub struct Work {
     /// Set on a feed's first line, which lists every export there is. Any other must be closed.
     pub complete: bool,
+    /// The hosts of the site's BMCs and switches, as names or addresses, which no node may reach. It is the whole
+    /// list, sent on the first line and whenever it changes.
+    pub devices: Option<Vec<String>>,
     pub disks: Vec<DiskOrder>,
     pub exports: Vec<ExportOrder>,
     pub streams: Vec<StreamOrder>,
@@ -114,6 +117,18 @@ pub struct Host {
     /// The account that `rackshare ssh` uses.
     pub user: String,
     pub user_data: Option<String>,
+    /// An address can move between exports, whose orders may be carried out in either sequence.
+    pub public: Vec<PublicAddress>,
+}
+
+/// Mapped one to one onto a node. Nothing comes in but through its ports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct PublicAddress {
+    #[schema(value_type = String)]
+    pub address: Ipv4Addr,
+    /// Inclusive ranges, which may overlap.
+    pub tcp: Vec<(u16, u16)>,
+    pub udp: Vec<(u16, u16)>,
 }
 
 /// A request to dial back with a stream, which the site splices to a user. Sent once.

@@ -45,6 +45,7 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
             ssh_keys: seat.seed.ssh_keys.clone(),
             user: state.disks[export.volume].user.to_string(),
             user_data: user_data.map(|data| data.0),
+            public: Vec::new(),
         }))
     };
     wire::Export {
