@@ -109,6 +109,9 @@ fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u8>, Ipv4Add
             DhcpOption::AddressLeaseTime(INFINITE_LEASE),
             DhcpOption::Hostname(host.name.clone()),
         ]);
+        options.extend(link.offers.router.then(|| DhcpOption::Router(vec![link.address])));
+        options.extend(link.offers.dns.then(|| DhcpOption::DomainNameServer(vec![link.address])));
+        options.extend(link.offers.ntp.then(|| DhcpOption::NtpServers(vec![link.address])));
         if request.option(IPXE_OPTIONS.into()).is_some() {
             options.push(DhcpOption::Unknown(UnknownOption::new(IPXE_OPTIONS.into(), vec![IPXE_NO_PXEDHCP, 1, 1])));
         }

@@ -17,4 +17,4 @@ pub use hosts::{AddressTaken, BadMac, Host, Hosts, Mac, Milestone};
 pub use loaders::{DEFAULT_IPXE_DIR, LoaderError, Loaders};
 pub use script::{SanBoot, UnsafeValue};
 pub use seed::{SEED_BYTES, Seed, SeedError};
-pub use server::{BindError, Link, Server};
+pub use server::{BindError, Link, Offers, Server};

@@ -15,6 +15,15 @@ pub struct Link {
     pub interface: String,
     pub address: Ipv4Addr,
     pub prefix_len: u8,
+    pub offers: Offers,
+}
+
+/// What else DHCP says that the link's address is. Providing it is up to the caller.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Offers {
+    pub router: bool,
+    pub dns: bool,
+    pub ntp: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

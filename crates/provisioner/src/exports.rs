@@ -1,6 +1,7 @@
 //! Keeps each export as the site last ordered it. Each has a task of its own, so none waits for another.
 
 use crate::disks::Disks;
+use crate::gateway::Gateway;
 use crate::legs::{LegError, Legs};
 use crate::node::{Node, NodeError};
 use crate::outbox::Outbox;
@@ -8,7 +9,7 @@ use crate::retry::{LOCAL_DELAY, Retry};
 use crate::ssh::Doors;
 use crate::targets::volume_target;
 use crate::{Locked, blocking};
-use rackshare_api::provisioning::{Export, ExportOrder, Holder, Report};
+use rackshare_api::provisioning::{Export, ExportOrder, Holder, Host, Report};
 use rackshare_disk::{Store, Volume};
 use rackshare_iscsi::{Portal, TargetError};
 use std::collections::hash_map::Entry;
@@ -56,6 +57,7 @@ pub(crate) struct Exports {
     disks: Arc<Disks>,
     pub(crate) portal: Portal,
     legs: Option<Arc<Legs>>,
+    gateway: Option<Gateway>,
     doors: Doors,
     outbox: Outbox,
     stop: CancellationToken,
@@ -68,11 +70,12 @@ impl Exports {
         disks: Arc<Disks>,
         portal: Portal,
         legs: Option<Arc<Legs>>,
+        gateway: Option<Gateway>,
         doors: Doors,
         outbox: Outbox,
         stop: CancellationToken,
     ) -> Self {
-        Self { disks, portal, legs, doors, outbox, stop, wanted: Mutex::default() }
+        Self { disks, portal, legs, gateway, doors, outbox, stop, wanted: Mutex::default() }
     }
 
     pub(crate) fn take(self: &Arc<Self>, orders: Vec<ExportOrder>, complete: bool, tasks: &TaskTracker) {
@@ -94,6 +97,19 @@ impl Exports {
                     tasks.spawn(Keeper { exports: self.clone(), id, vlan: None, open: None }.run(orders));
                 }
             }
+        }
+    }
+
+    /// Never fails, because a node boots without a gateway.
+    async fn route(&self, export: Uuid, host: &Host, node: &Node) {
+        match &self.gateway {
+            Some(gateway) => gateway.attach(export, host, node.leg.namespace.clone()).await,
+            None if host.public.is_empty() => {}
+            None => tracing::warn!(
+                node = host.name,
+                "its public address leads nowhere, because there is no gateway; add a [provisioner.gateway] table to \
+                 the configuration"
+            ),
         }
     }
 }
@@ -177,11 +193,13 @@ impl Keeper {
         }
         let open = match &mut self.open {
             Some(open) => {
-                if let (Service::Node(node), Holder::Node(host)) = (&open.service, &export.holder)
-                    && open.export != *export
-                {
-                    node.update(export, host)?;
-                    open.export = export.clone();
+                if let (Service::Node(node), Holder::Node(host)) = (&open.service, &export.holder) {
+                    // First, so that a port closes even if the rest of the order is refused.
+                    self.exports.route(self.id, host, node).await;
+                    if open.export != *export {
+                        node.update(export, host)?;
+                        open.export = export.clone();
+                    }
                 }
                 open
             }
@@ -210,7 +228,9 @@ impl Keeper {
                 let legs = exports.legs.as_ref().ok_or(ExportError::NoLeg)?;
                 self.vlan = Some(host.vlan);
                 let leg = legs.join(host.vlan, self.id).await?;
-                Service::Node(Node::serve(export, host, volume.clone(), leg, &exports.doors, &exports.outbox)?)
+                let node = Node::serve(export, host, volume.clone(), leg, &exports.doors, &exports.outbox)?;
+                exports.route(self.id, host, &node).await;
+                Service::Node(node)
             }
         };
         Ok(Open { export: export.clone(), volume, service })
@@ -222,7 +242,12 @@ impl Keeper {
             match service {
                 Service::Portal => self.exports.portal.remove_target(&export.target_iqn).await,
                 Service::Simulated => {}
-                Service::Node(node) => node.close(&export, &self.exports.doors).await,
+                Service::Node(node) => {
+                    if let Some(gateway) = &self.exports.gateway {
+                        gateway.detach(self.id).await;
+                    }
+                    node.close(&export, &self.exports.doors).await;
+                }
             }
             // No write lands after this even if the flush fails, and flushing again would save nothing.
             if let Err(error) = blocking(move || volume.close()).await {

@@ -1,28 +1,32 @@
 //! One leg in each boot network that has a node to serve.
 //!
-//! A leg is a network namespace with one interface and its own services. So nothing can be forwarded between legs,
-//! and what a caller may have follows from the socket that it reached.
+//! A leg is a network namespace with its own services, joined to nothing but its VLAN and the gateway, if there is
+//! one. So what a caller may have follows from the socket that it reached.
 
 mod namespace;
-mod tools;
-mod wiring;
+pub(crate) mod tools;
+pub(crate) mod wiring;
 
 pub(crate) use namespace::Namespace;
 
 use crate::retry::{LOCAL_DELAY, Retry};
-use crate::{LegConfig, Locked};
+use crate::{GatewayConfig, LegConfig, Locked};
+use ipnet::Ipv4Net;
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER};
 use rackshare_iscsi::Portal;
-use rackshare_netboot::{BindError, Hosts, Link, Loaders, Server};
+use rackshare_netboot::{BindError, Hosts, Link, Loaders, Offers, Server};
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 use wiring::Wiring;
 
+pub(crate) const BOOT_NETWORK: Ipv4Net = Ipv4Net::new_assert(BOOT_SERVER, BOOT_PREFIX_LEN);
+pub(crate) const VLAN_IDS: RangeInclusive<u16> = 1..=4094;
 const ISCSI_PORT: u16 = 3260;
 /// Legs being made or removed at once.
 const MAX_CHANGES: usize = 16;
@@ -31,6 +35,8 @@ const MAX_CHANGES: usize = 16;
 pub(crate) enum LegError {
     #[error("{0} is not a VLAN id; use one from 1 to 4094")]
     Vlan(u16),
+    #[error("VLAN {0} is the gateway's uplink; the operator must take it out of the VLANs that the site hands out")]
+    Uplink(u16),
     #[error("cannot use a network namespace: {0}; run the provisioner as root")]
     Namespace(io::Error),
     #[error("cannot run {program}: {cause}; install the {package} package")]
@@ -53,8 +59,10 @@ pub(crate) struct Leg {
 }
 
 pub(crate) struct Legs {
-    wiring: Wiring,
+    pub(crate) wiring: Wiring,
     loaders: Loaders,
+    offers: Offers,
+    uplink: Option<u16>,
     swept: OnceCell<()>,
     vlans: Mutex<HashMap<u16, Arc<tokio::sync::Mutex<Vlan>>>>,
     changes: Semaphore,
@@ -69,9 +77,23 @@ struct Vlan {
 }
 
 impl Legs {
-    pub(crate) fn new(config: LegConfig, store: Uuid, loaders: Loaders) -> Self {
+    pub(crate) fn new(config: LegConfig, store: Uuid, loaders: Loaders, gateway: Option<&GatewayConfig>) -> Self {
+        let offers = |gateway: &GatewayConfig| Offers {
+            router: true,
+            dns: !gateway.dns.is_empty(),
+            ntp: !gateway.ntp.is_empty(),
+        };
+        let (offers, uplink) = (gateway.map(offers).unwrap_or_default(), gateway.and_then(GatewayConfig::vlan));
         let (swept, vlans) = Default::default();
-        Self { wiring: Wiring { config, store }, loaders, swept, vlans, changes: Semaphore::new(MAX_CHANGES) }
+        Self {
+            wiring: Wiring { config, store },
+            loaders,
+            offers,
+            uplink,
+            swept,
+            vlans,
+            changes: Semaphore::new(MAX_CHANGES),
+        }
     }
 
     /// Removes the legs of an earlier run, the first time that it succeeds.
@@ -85,8 +107,11 @@ impl Legs {
 
     /// Makes the VLAN's leg if there is none. Even after a failure, the export must [`leave`](Self::leave).
     pub(crate) async fn join(&self, vlan: u16, export: Uuid) -> Result<Arc<Leg>, LegError> {
-        if !(1..=4094).contains(&vlan) {
+        if !VLAN_IDS.contains(&vlan) {
             return Err(LegError::Vlan(vlan));
+        }
+        if self.uplink == Some(vlan) {
+            return Err(LegError::Uplink(vlan));
         }
         self.sweep().await?;
         let mut state = self.vlan(vlan).lock_owned().await;
@@ -97,7 +122,7 @@ impl Legs {
         let _permit = self.changes.acquire().await;
         self.remove(vlan, &mut state).await?;
         let namespace = state.namespace.insert(Namespace::new().await.map_err(LegError::Namespace)?).clone();
-        self.wiring.plug(&namespace, vlan).await?;
+        self.wiring.plug(&namespace, vlan, BOOT_NETWORK).await?;
         let leg = self.start_services(namespace).await?;
         tracing::info!(vlan, "joined a boot network");
         Ok(state.leg.insert(Arc::new(leg)).clone())
@@ -126,8 +151,10 @@ impl Legs {
     }
 
     async fn start_services(&self, namespace: Namespace) -> Result<Leg, LegError> {
-        let bind = || {
-            let link = Link { interface: wiring::INTERFACE.into(), address: BOOT_SERVER, prefix_len: BOOT_PREFIX_LEN };
+        let offers = self.offers;
+        let bind = move || {
+            let link =
+                Link { interface: wiring::INTERFACE.into(), address: BOOT_SERVER, prefix_len: BOOT_PREFIX_LEN, offers };
             let portal = std::net::TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
             Ok::<_, LegError>((Server::bind(link)?, portal.map_err(LegError::Portal)?))
         };

@@ -6,6 +6,7 @@
 mod config;
 mod disks;
 mod exports;
+mod gateway;
 mod legs;
 mod node;
 mod outbox;
@@ -17,7 +18,7 @@ mod streams;
 mod targets;
 mod turns;
 
-pub use config::{Config, LegConfig};
+pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

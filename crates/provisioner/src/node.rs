@@ -32,7 +32,7 @@ pub(crate) enum NodeError {
 pub(crate) struct Node {
     pub(crate) progress: Progress,
     mac: Mac,
-    leg: Arc<Leg>,
+    pub(crate) leg: Arc<Leg>,
     seed: Arc<SeedDisk>,
     _probe: AbortOnDropHandle<()>,
 }

@@ -1,13 +1,14 @@
 //! Start-up, the feed of orders, and shutdown.
 
-use crate::Config;
 use crate::disks::Disks;
 use crate::exports::Exports;
+use crate::gateway::Gateway;
 use crate::legs::Legs;
 use crate::outbox::Outbox;
 use crate::retry::{Retry, SITE_DELAY, SITE_PATIENCE};
 use crate::ssh::Doors;
 use crate::streams::Streams;
+use crate::{Config, GatewayConfig, GatewayConfigError};
 use rackshare_api::provisioning::{DiskOrder, Hello, Work};
 use rackshare_api::{Client, ClientError};
 use rackshare_disk::Store;
@@ -30,11 +31,14 @@ pub enum Error {
     Ipxe(LoaderError),
     #[error("cannot serve the iSCSI portal: {0}")]
     Portal(io::Error),
+    #[error("the [provisioner.gateway] table of the configuration is wrong: {0}")]
+    Gateway(#[from] GatewayConfigError),
 }
 
 pub struct Provisioner {
     store: Arc<Store>,
     legs: Option<Arc<Legs>>,
+    gateway: Option<GatewayConfig>,
     portal: TcpListener,
     hello: Hello,
 }
@@ -42,18 +46,23 @@ pub struct Provisioner {
 impl Provisioner {
     /// Opens or creates the disk store in `data_dir/disks`. Blocks, and touches no network interface.
     pub fn open(data_dir: &Path, config: Config, portal: TcpListener) -> Result<Self, Error> {
+        if let Some(gateway) = &config.gateway {
+            config.leg.as_ref().ok_or(GatewayConfigError::NoLeg)?;
+            gateway.check()?;
+        }
         let directory = data_dir.join("disks");
         let store = Store::open(&directory).map_err(|cause| Error::Store { directory, cause })?;
         let legs = match config.leg {
             Some(leg) => {
-                Some(Arc::new(Legs::new(leg, store.id(), Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?)))
+                let loaders = Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?;
+                Some(Arc::new(Legs::new(leg, store.id(), loaders, config.gateway.as_ref())))
             }
             None => None,
         };
         let listening = portal.local_addr().map_err(Error::Portal)?;
         let hello =
             Hello { store: store.id(), portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()) };
-        Ok(Self { store: Arc::new(store), legs, portal, hello })
+        Ok(Self { store: Arc::new(store), legs, gateway: config.gateway, portal, hello })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
@@ -62,8 +71,18 @@ impl Provisioner {
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
         let disks = Arc::new(Disks::new(self.store, outbox.clone(), stop.clone()));
         let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
-        let exports = Exports::new(disks.clone(), portal, self.legs.clone(), doors, outbox.clone(), stop.clone());
-        let orders = Orders { disks, streams, exports: Arc::new(exports), outbox, tasks };
+        let gateway =
+            self.gateway.zip(self.legs.clone()).map(|(config, legs)| Gateway::start(config, legs, &tasks, &stop));
+        let exports = Exports::new(
+            disks.clone(),
+            portal,
+            self.legs.clone(),
+            gateway.clone(),
+            doors,
+            outbox.clone(),
+            stop.clone(),
+        );
+        let orders = Orders { disks, streams, exports: Arc::new(exports), gateway, outbox, tasks };
 
         if let Some(legs) = self.legs {
             orders.tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
@@ -95,6 +114,7 @@ struct Orders {
     disks: Arc<Disks>,
     streams: Arc<Streams>,
     exports: Arc<Exports>,
+    gateway: Option<Gateway>,
     outbox: Outbox,
     tasks: TaskTracker,
 }
@@ -121,6 +141,9 @@ impl Orders {
 
     /// Never waits. Within one line, a disk is deleted after it is copied, and exported after it is made.
     fn take(&self, mut work: Work) {
+        if let (Some(gateway), Some(devices)) = (&self.gateway, work.devices) {
+            gateway.set_devices(devices);
+        }
         for order in work.streams {
             self.tasks.spawn(self.streams.take(order));
         }

@@ -29,7 +29,7 @@ fn packet(mac: Mac, options: &[RawOption]) -> Vec<u8> {
 }
 
 fn ask(hosts: &Hosts, packet: &[u8]) -> Option<(Message, Ipv4Addr)> {
-    let link = Link { interface: "test0".into(), address: SERVER, prefix_len: 24 };
+    let link = Link { interface: "test0".into(), address: SERVER, prefix_len: 24, offers: crate::Offers::default() };
     answer(packet, &link, hosts).map(|(reply, to)| (Message::from_bytes(&reply).unwrap(), to))
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 pub(crate) struct Namespace(Arc<File>);
 
 impl Namespace {
-    pub(super) async fn new() -> io::Result<Self> {
+    pub(crate) async fn new() -> io::Result<Self> {
         on_own_thread(|| {
             // SAFETY: only unsharing the table of file descriptors is unsafe, and this leaves it shared.
             unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
@@ -32,8 +32,14 @@ impl Namespace {
     }
 
     /// A descriptor by which another program can name the namespace.
-    pub(super) fn descriptor(&self) -> io::Result<File> {
+    pub(crate) fn descriptor(&self) -> io::Result<File> {
         self.0.try_clone()
+    }
+}
+
+impl PartialEq for Namespace {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

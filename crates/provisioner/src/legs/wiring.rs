@@ -3,18 +3,18 @@
 use super::tools::{ETHTOOL, IP, OVS_VSCTL, links_of_type, set_sysctl};
 use super::{LegError, Namespace};
 use crate::{LegConfig, blocking};
-use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER};
+use ipnet::Ipv4Net;
 use rackshare_netboot::Mac;
 use std::path::Path;
 use uuid::Uuid;
 
-/// The one interface in each leg's namespace.
-pub(super) const INTERFACE: &str = "rackshare-leg";
+/// A namespace's interface in its VLAN.
+pub(crate) const INTERFACE: &str = "rackshare-leg";
 /// `ip` is handed the namespace as its standard input.
-const NAMESPACE_PATH: &str = "/proc/self/fd/0";
+pub(crate) const NAMESPACE_PATH: &str = "/proc/self/fd/0";
 
 #[derive(Clone)]
-pub(super) struct Wiring {
+pub(crate) struct Wiring {
     pub(super) config: LegConfig,
     /// Marks what this provisioner made, so that it removes nothing else.
     pub(super) store: Uuid,
@@ -22,17 +22,17 @@ pub(super) struct Wiring {
 
 impl Wiring {
     /// After a failure, [`unplug`](Self::unplug) removes what was made.
-    pub(super) async fn plug(&self, namespace: &Namespace, vlan: u16) -> Result<(), LegError> {
+    pub(crate) async fn plug(&self, namespace: &Namespace, vlan: u16, address: Ipv4Net) -> Result<(), LegError> {
         let (wiring, descriptor) = (self.clone(), namespace.descriptor().map_err(LegError::Namespace)?);
         blocking(move || wiring.create_link(vlan, descriptor)).await?;
         let wiring = self.clone();
-        namespace.enter(move || wiring.configure_inside()).await.map_err(LegError::Namespace)??;
+        namespace.enter(move || wiring.configure_inside(address)).await.map_err(LegError::Namespace)??;
         let wiring = self.clone();
         blocking(move || wiring.add_port(vlan)).await
     }
 
     /// Harmless to repeat.
-    pub(super) async fn unplug(&self, namespace: &Namespace, vlan: u16) -> Result<(), LegError> {
+    pub(crate) async fn unplug(&self, namespace: &Namespace, vlan: u16) -> Result<(), LegError> {
         // The kernel would remove the link with the namespace, but only when the last connection has died away.
         let kind = self.link_type();
         let delete = move || links_of_type(kind)?.iter().try_for_each(|link| delete_link(link));
@@ -78,7 +78,7 @@ impl Wiring {
         Ok(())
     }
 
-    fn configure_inside(&self) -> Result<(), LegError> {
+    fn configure_inside(&self, address: Ipv4Net) -> Result<(), LegError> {
         // Router advertisements need the link-local address at once, and no guest may give the leg another.
         set_sysctl(&format!("ipv6/conf/{INTERFACE}/accept_dad"), "0")?;
         set_sysctl(&format!("ipv6/conf/{INTERFACE}/accept_ra"), "0")?;
@@ -88,7 +88,7 @@ impl Wiring {
             // The userspace datapath forwards frames without finishing their checksums.
             ETHTOOL.run(&["--offload", INTERFACE, "tx", "off"])?;
         }
-        IP.run(&["address", "add", &format!("{BOOT_SERVER}/{BOOT_PREFIX_LEN}"), "dev", INTERFACE])?;
+        IP.run(&["address", "add", &address.to_string(), "dev", INTERFACE])?;
         IP.run(&["link", "set", "dev", INTERFACE, "up"]).map(drop)
     }
 
@@ -140,6 +140,6 @@ fn delete_port(socket: Option<&Path>, port: &str) -> Result<(), LegError> {
     ovs(socket, &["--if-exists", "del-port", port]).map(drop)
 }
 
-fn delete_link(link: &str) -> Result<(), LegError> {
+pub(crate) fn delete_link(link: &str) -> Result<(), LegError> {
     IP.run(&["link", "delete", "dev", link]).map(drop)
 }

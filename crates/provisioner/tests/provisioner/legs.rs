@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 const PORTAL: &str = "198.18.0.1:3260";
 
-async fn log_in(guest: &Guest, export: &Export) -> Option<Session> {
+pub(crate) async fn log_in(guest: &Guest, export: &Export) -> Option<Session> {
     Session::open(guest.command("qemu-io"), PORTAL, export).await
 }
 
-async fn open_node(site: &mut Site, host: &Host) -> Export {
+pub(crate) async fn open_node(site: &mut Site, host: &Host) -> Export {
     let export = export(site.volume().await, Holder::Node(host.clone()));
     site.open(&export).await;
     export
@@ -31,7 +31,7 @@ async fn seed_file(guest: &Guest, export: &Export, name: &str) -> String {
 }
 
 /// The legs' ports on the switch, by VLAN, after checking that the host has the same links.
-async fn legs(store: Uuid) -> Vec<String> {
+pub(crate) async fn legs(store: Uuid) -> Vec<String> {
     let prefix = format!("rs{}v", &store.to_string()[..8]);
     let vlans = |listing: String| {
         let names = listing.lines().filter_map(|line| line.strip_prefix(&prefix)?.split('@').next());
@@ -65,7 +65,7 @@ fn a_node_goes_through_every_milestone_and_keeps_its_session() {
 
         let tunnel = StreamJob::Tunnel { export: export.id };
         assert!(reply(&mut site.stream(tunnel.clone()).await).await.unwrap_err().contains("SSH port"));
-        let sshd = guest.listen_for_ssh();
+        let sshd = guest.listen(22);
         tokio::spawn(async move {
             while let Ok((mut client, _)) = sshd.accept().await {
                 tokio::spawn(async move {

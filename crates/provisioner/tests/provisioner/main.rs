@@ -1,10 +1,12 @@
 //! The provisioner against a scripted site, with real initiators and boot clients.
 
+mod gateway;
 mod initiator;
 mod legs;
 mod network;
 mod orders;
 mod site;
+mod talk;
 
 use std::time::Duration;
 

@@ -70,7 +70,7 @@ pub(crate) async fn start_switch() -> Config {
     for loader in ["/run/undionly.kpxe", "/run/snponly.efi"] {
         std::fs::write(loader, LOADER.repeat(1000)).unwrap();
     }
-    std::fs::write("/run/print-lease", "#!/bin/sh\n[ \"$1\" != bound ] || echo \"$ip/$mask $hostname $boot_file\"\n")
+    std::fs::write("/run/print-lease", "#!/bin/sh\n[ \"$1\" != bound ] || echo \"$ip/$mask $hostname $boot_file${router:+ router $router}${dns:+ dns $dns}${ntpsrv:+ ntp $ntpsrv}\"\n")
         .unwrap();
     std::fs::set_permissions("/run/print-lease", PermissionsExt::from_mode(0o755)).unwrap();
     let leg = LegConfig::Ovs { bridge: BRIDGE.into(), socket: Some("/run/db.sock".into()) };
@@ -81,17 +81,30 @@ pub(crate) async fn start_switch() -> Config {
 pub(crate) struct Guest(&'static str);
 
 impl Guest {
-    /// Takes the host's MAC and IP address, whatever its VLAN.
-    pub(crate) async fn plug(name: &'static str, vlan: u16, host: &Host) -> Self {
+    /// With an `eth0` whose other end is the host's interface `name`.
+    pub(crate) async fn new(name: &'static str) -> Self {
         let guest = Self(name);
         run(&format!("ip netns add {name}")).await;
-        run(&format!("ip link add name {name} up type veth peer name eth0 address {} netns {name}", host.mac)).await;
-        run(&format!("ovs-vsctl -t 30 add-port {BRIDGE} {name} tag={vlan}")).await;
-        let address = format!("ip address add {}/{BOOT_PREFIX_LEN} dev eth0", host.address);
-        for line in ["ethtool -K eth0 tx off", &address, "ip link set eth0 up"] {
-            guest.attempt(line).await.unwrap();
-        }
+        run(&format!("ip link add name {name} up type veth peer name eth0 netns {name}")).await;
+        guest.run("ethtool -K eth0 tx off").await;
         guest
+    }
+
+    /// Takes the host's MAC and IP address, whatever its VLAN.
+    pub(crate) async fn plug(name: &'static str, vlan: u16, host: &Host) -> Self {
+        let guest = Self::new(name).await;
+        guest.join(vlan).await;
+        guest.run(&format!("ip address add {}/{BOOT_PREFIX_LEN} dev eth0", host.address)).await;
+        guest.run(&format!("ip link set eth0 address {} up", host.mac)).await;
+        guest
+    }
+
+    pub(crate) async fn join(&self, vlan: u16) {
+        run(&format!("ovs-vsctl -t 30 add-port {BRIDGE} {} tag={vlan}", self.0)).await;
+    }
+
+    pub(crate) async fn run(&self, line: &str) -> String {
+        run(&format!("ip netns exec {} {line}", self.0)).await
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
@@ -116,13 +129,20 @@ impl Guest {
         self.attempt("busybox tftp -g -b 1400 -l - -r undionly.kpxe 198.18.0.1").await
     }
 
-    pub(crate) fn listen_for_ssh(&self) -> TcpListener {
+    /// The sockets that `job` makes are the guest's.
+    pub(crate) fn enter<T: Send>(&self, job: impl FnOnce() -> T + Send) -> T {
         let namespace = std::fs::File::open(format!("/run/netns/{}", self.0)).unwrap();
-        let bind = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Handle::current();
+        let inside = || {
+            let _runtime = runtime.enter();
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-            std::net::TcpListener::bind("0.0.0.0:22").unwrap()
-        });
-        let listener = bind.join().unwrap();
+            job()
+        };
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
+    pub(crate) fn listen(&self, port: u16) -> TcpListener {
+        let listener = self.enter(|| std::net::TcpListener::bind(("0.0.0.0", port)).unwrap());
         listener.set_nonblocking(true).unwrap();
         TcpListener::from_std(listener).unwrap()
     }

@@ -247,5 +247,6 @@ pub(crate) fn host(number: u8, vlan: u16) -> Host {
         ssh_keys: vec!["ssh-ed25519 AAAA test".into()],
         user: "root".into(),
         user_data: None,
+        public: Vec::new(),
     }
 }
