@@ -5,7 +5,6 @@
 
 mod commands;
 mod global;
-mod inventory;
 mod output;
 mod profile;
 mod seed;

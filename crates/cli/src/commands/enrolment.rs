@@ -1,75 +1,15 @@
-//! `node import`, `update`, `enable` and `disable`.
+//! `node update`, `enable` and `disable`.
 
-use crate::inventory::{self, Column, Dialect, Numbers};
-use crate::output::{Output, counted, note, table};
+use crate::output::{Output, counted, table};
 use crate::terminal::{confirm, is_interactive, read_secret};
 use crate::values::one_of;
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use rackshare_api::request::{NodeImport, NodeSelection, NodeSpec};
-use rackshare_api::view::{AdoptionReport, ImportReport};
-use rackshare_api::{BootMode, Client, ClientError, NodeState};
-use std::collections::BTreeMap;
+use rackshare_api::view::AdoptionReport;
+use rackshare_api::{BootMode, Client, ClientError};
+use rackshare_inventory::{Column, Numbers, complete_nics};
 use std::io::Write;
-use std::path::PathBuf;
-
-#[derive(clap::Args, Debug)]
-#[command(after_help = "\
-It adds and updates by name, all or nothing. It never deletes, and contacts no device. Only the name column is \
-required, and a column not shown here is a property:
-
-  name,owner,bmc,bmc_user,bmc_password,boot_mode,mac,switch,port,mac2,switch2,port2
-
-Examples:
-  rackshare node import nodes.csv --dry-run
-  rackshare node import racks/")]
-pub(crate) struct Import {
-    /// A CSV file, or a folder of them
-    #[arg(value_name = "FILE|FOLDER")]
-    path: PathBuf,
-    /// Check everything and show what would change
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    dialect: Dialect,
-}
-
-impl Import {
-    pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let inventory::Inventory { mut nodes, mut problems, remarks } = inventory::read(&self.path, self.dialect)?;
-        remarks.iter().for_each(note);
-        if nodes.iter().any(|node| node.nics.is_some()) {
-            let known: BTreeMap<_, _> =
-                client.nodes(None).await?.into_iter().map(|node| (node.name, node.nics)).collect();
-            for node in &mut nodes {
-                inventory::complete_nics(node, known.get(&node.name).map_or(&[], Vec::as_slice));
-            }
-        }
-        // The site checks the readable lines even so, so that one run names every bad line.
-        match client.import_nodes(&NodeImport { nodes, dry_run: self.dry_run || !problems.is_empty() }).await {
-            Ok(report) if problems.is_empty() => return out.either(&report, || summary(&report)),
-            Err(ClientError::Refused(refusal)) if !refusal.problems.is_empty() => problems.extend(refusal.problems),
-            Err(error) if problems.is_empty() => return Err(error.into()),
-            _ => {}
-        }
-        bail!("nothing was imported, because of {}:\n  {}", counted(problems.len(), "problem"), problems.join("\n  "))
-    }
-}
-
-fn summary(report: &ImportReport) -> String {
-    let added = report.nodes.iter().filter(|node| node.added).count();
-    let changed = report.nodes.iter().filter(|node| !node.added && !node.changed.is_empty()).count();
-    let unchanged = report.nodes.len() - added - changed;
-    let counts = format!("{added} new, {changed} changed, {unchanged} unchanged");
-    let mut text = match report.dry_run {
-        true => format!("{}\nDry run: {counts}. Nothing was imported.\n", table(&report.nodes)),
-        false => format!("{}\nImported {}: {counts}.\n", table(&report.nodes), counted(report.nodes.len(), "node")),
-    };
-    if !report.dry_run && report.nodes.iter().any(|node| node.state == NodeState::Unmanaged) {
-        text.push_str("An unmanaged node is left alone, and cannot be leased, until `rackshare node enable`.\n");
-    }
-    text
-}
 
 #[derive(clap::Args, Debug)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -126,7 +66,7 @@ impl Update {
             }
             .fill(&mut spec, value.trim(), Numbers::DecimalPoint)?;
         }
-        inventory::complete_nics(&mut spec, &node.nics);
+        complete_nics(&mut spec, &node.nics);
         if self.bmc_password_stdin {
             spec.bmc_password = Some(read_secret("BMC's password").await?);
         }

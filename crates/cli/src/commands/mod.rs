@@ -5,6 +5,7 @@ mod console;
 mod enrolment;
 mod faults;
 mod image;
+mod inventory;
 mod lease;
 mod login;
 mod network;

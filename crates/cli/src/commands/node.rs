@@ -1,7 +1,7 @@
-//! `node`. What changes the inventory is in `enrolment`.
+//! `node`. What changes the inventory is in `inventory` and `enrolment`.
 
 use super::faults::FaultFlags;
-use super::{console, enrolment};
+use super::{console, enrolment, inventory};
 use crate::output::{Output, print};
 use crate::seed::SeedFiles;
 use crate::values::one_of;
@@ -75,8 +75,10 @@ pub(crate) enum Command {
         #[arg(long)]
         log: bool,
     },
-    /// Add and update nodes from CSV files (operators)
-    Import(enrolment::Import),
+    /// Add and update nodes from spreadsheets and other tools' inventories (operators)
+    Import(inventory::Import),
+    /// Write the nodes as CSV or JSON that `import` reads back (operators)
+    Export(inventory::Export),
     /// Change a node's owner, BMC, NICs or properties (operators)
     Update(enrolment::Update),
     /// Take nodes under management: power them off and shut their ports (operators)
@@ -149,6 +151,7 @@ impl Command {
                 print(&log)
             }
             Self::Import(import) => import.run(client, out).await,
+            Self::Export(export) => export.run(client, out).await,
             Self::Update(update) => update.run(client, out).await,
             Self::Enable { selection, yes } => selection.enable(client, out, yes).await,
             Self::Disable { selection, force } => selection.disable(client, out, force).await,

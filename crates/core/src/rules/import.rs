@@ -18,7 +18,8 @@ const PROPERTIES_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug)]
 pub struct Imported {
     pub node: Arc<Node>,
-    pub added: bool,
+    /// None if it was added.
+    pub before: Option<Arc<Node>>,
     /// The fields and properties that differ from before.
     pub changed: Vec<String>,
 }
@@ -53,16 +54,28 @@ fn nics(specs: &[NicSpec]) -> Result<Vec<Nic>> {
     Ok(nics)
 }
 
+impl NodeSpec {
+    /// Whether a property's key suggests that it holds a secret.
+    pub fn names_secret(key: &str) -> bool {
+        let lower = key.to_lowercase();
+        let joined = lower.replace(['_', '-', ' '], "");
+        let parts = ["password", "passwd", "passphrase", "secret", "apikey", "privatekey", "kgkey", "snmpcommunity"];
+        let secret_word = |word: &str| ["pass", "pw", "pwd", "token", "credential", "credentials"].contains(&word);
+        parts.iter().any(|part| joined.contains(part)) || lower.split(|c: char| !c.is_alphabetic()).any(secret_word)
+    }
+
+    /// Whether filters use the key for something of the node's own, so that no property can have it.
+    pub fn is_built_in(key: &str) -> bool {
+        BUILT_IN.contains(&key)
+    }
+}
+
 /// Every project reads properties, so a column of passwords under a name that we do not know must not become one.
 fn check_property(key: &str, value: &Value) -> Result<()> {
     if key.is_empty() || key.len() > 100 || key.contains(char::is_control) {
         refuse!(Invalid, "{} cannot name a property: use 1 to 100 bytes on one line", quoted(key));
     }
-    let lower = key.to_lowercase();
-    let secret_word = |word: &str| ["pass", "pw", "pwd", "token", "credential", "credentials"].contains(&word);
-    let secret = ["password", "passwd", "passphrase", "secret"].iter().any(|part| lower.contains(part))
-        || lower.split(|c: char| !c.is_alphabetic()).any(secret_word);
-    if secret && !value.is_null() {
+    if NodeSpec::names_secret(key) && !value.is_null() {
         refuse!(
             Invalid,
             "{} would be a property that every project reads; call it bmc_password, or remove it",
@@ -113,7 +126,7 @@ impl Txn<'_> {
         for spec in specs {
             if let Some(first) = first_mention.insert(&spec.name, spec) {
                 problems.push(format!(
-                    "{}: it is also in {}; give further NICs as mac2, switch2, port2",
+                    "{}: it is also in {}; describe it once, with further NICs as mac2, switch2, port2",
                     place(spec),
                     place(first)
                 ));
@@ -200,7 +213,7 @@ impl Txn<'_> {
         }
         let node = self.put(node);
         self.enable_if_simulated(node.id);
-        Ok(Imported { node, added: old.is_none(), changed })
+        Ok(Imported { node, before: old, changed })
     }
 
     fn fill(&self, node: &mut Node, spec: &NodeSpec) -> Result<()> {
@@ -230,7 +243,7 @@ impl Txn<'_> {
             check_property(key, value)?;
             if value.is_null() {
                 node.properties.remove(key);
-            } else if BUILT_IN.contains(&key.as_str()) {
+            } else if NodeSpec::is_built_in(key) {
                 refuse!(Invalid, "filters use {key} for the node's own {key}; rename that property");
             } else {
                 node.properties.insert(key.clone(), value.clone());

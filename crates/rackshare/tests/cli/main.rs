@@ -5,9 +5,11 @@ mod common;
 
 mod conventions;
 mod disks;
+mod export;
 mod inventory;
 mod leases;
 mod login;
+mod public_inventories;
 mod streams;
 mod terminal;
 

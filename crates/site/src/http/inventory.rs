@@ -8,9 +8,12 @@ use crate::{Failure, views};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use rackshare_api::request::{NewSwitch, NodeImport, NodeSelection, SwitchUpdate};
-use rackshare_api::view::{AdoptedNode, AdoptionReport, Faults, ImportReport, ImportedNode, Page, Switch};
-use rackshare_core::model::Node;
+use rackshare_api::view::{AdoptedNode, AdoptionReport, Difference, Faults, ImportReport, ImportedNode, Page, Switch};
+use rackshare_core::model::{Nic, Node};
+use rackshare_core::{Imported, State};
 use rackshare_hardware::Device;
+use serde_json::Value;
+use std::collections::BTreeSet;
 use std::time::Duration;
 use utoipa_axum::routes;
 
@@ -103,13 +106,58 @@ async fn import_nodes(call: Call<NodeImport, IMPORT_MIB>) -> Answer {
         let nodes = txn.import_nodes(actor, &body.nodes)?.into_iter().map(|imported| ImportedNode {
             name: imported.node.name.to_string(),
             state: txn.machines[imported.node.id].state(),
-            added: imported.added,
+            added: imported.before.is_none(),
+            differences: differences(txn, &imported),
             changed: imported.changed,
             flags: txn.flags(&imported.node),
         });
         Ok(ImportReport { dry_run, nodes: nodes.collect() })
     })
     .await
+}
+
+fn differences(state: &State, imported: &Imported) -> Vec<Difference> {
+    let Some(before) = imported.before.as_ref().filter(|_| !imported.changed.is_empty()) else { return Vec::new() };
+    let fields = |node: &Node| {
+        let nic = |nic: &Nic| {
+            let (switch, port) = nic.port.as_ref().map(|port| (&port.switch, &port.name)).unzip();
+            (nic.name.to_string(), serde_json::json!({"mac": nic.mac, "switch": switch, "port": port}))
+        };
+        serde_json::json!({
+            "owner": node.owner.map(|owner| state.project_name(owner)),
+            "bmc": node.bmc,
+            "bmc_user": node.bmc_user,
+            "boot_mode": node.boot_mode,
+            "nics": node.nics.iter().map(nic).collect::<Value>(),
+            "nic_order": node.nics.iter().map(|nic| &nic.name).collect::<Vec<_>>(),
+        })
+    };
+    let mut found = Vec::new();
+    compare("", &fields(before), &fields(&imported.node), &mut found);
+    if before.bmc_password != imported.node.bmc_password {
+        found.push(Difference { field: "bmc_password".into(), old: Value::Null, new: Value::Null });
+    }
+    compare("", &serde_json::json!(before.properties), &serde_json::json!(imported.node.properties), &mut found);
+    found
+}
+
+/// Goes into records, and into lists of records that are as long as before.
+fn compare(field: &str, old: &Value, new: &Value, found: &mut Vec<Difference>) {
+    let inner = |key: &str| if field.is_empty() { key.to_owned() } else { format!("{field}.{key}") };
+    match (old, new) {
+        _ if old == new => {}
+        (Value::Object(olds), Value::Object(news)) => {
+            for key in olds.keys().chain(news.keys()).collect::<BTreeSet<_>>() {
+                compare(&inner(key), &old[key], &new[key], found);
+            }
+        }
+        (Value::Array(olds), Value::Array(news)) if olds.len() == news.len() && olds.iter().all(Value::is_object) => {
+            for (position, (old, new)) in olds.iter().zip(news).enumerate() {
+                compare(&inner(&position.to_string()), old, new, found);
+            }
+        }
+        _ => found.push(Difference { field: field.into(), old: old.clone(), new: new.clone() }),
+    }
 }
 
 fn adoption(dry_run: bool, nodes: &[std::sync::Arc<Node>], actions: fn(&Node) -> Vec<String>) -> AdoptionReport {

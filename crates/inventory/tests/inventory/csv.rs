@@ -1,14 +1,11 @@
-use super::*;
-use crate::inventory::{complete_nics, property};
+use crate::{assert_mentions, properties, read, try_read};
+use rackshare_api::request::NodeSpec;
 use rackshare_api::view::Nic;
+use rackshare_inventory::{Column, Inventory, Known, Numbers, complete_nics};
 use serde_json::{Value, json};
 
 fn parse(text: impl AsRef<[u8]>) -> Inventory {
-    read("nodes.csv", text.as_ref(), Dialect::default()).unwrap()
-}
-
-fn properties(node: &NodeSpec) -> Value {
-    serde_json::to_value(&node.properties).unwrap()
+    read("nodes.csv", text)
 }
 
 #[test]
@@ -25,8 +22,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
                     let body: String = table[..rows].iter().map(|row| row.join(separator) + "\n").collect();
                     let body = if separator.contains(',') { body } else { body.replace("2.45", "2,45") };
                     let text = format!("{title}{body}").replace('\n', line_end);
-                    let Inventory { nodes, problems, .. } = read("nodes.csv", text.as_bytes(), Dialect::default())
-                        .unwrap_or_else(|why| panic!("{text:?}: {why}"));
+                    let Inventory { nodes, problems, .. } = parse(&text);
                     assert_eq!((nodes.len(), problems), (rows - 1, vec![]), "{text:?}");
                     assert_eq!(properties(&nodes[0]), json!({"clock_ghz": 2.45, "room": "Salle Müller à côté"}));
                     assert_eq!(nodes[0].bmc_password.as_ref().unwrap().0, "it's");
@@ -69,7 +65,10 @@ fn nics_keep_what_the_file_has_no_column_for() {
         port: Some(format!("p-{name}")),
     };
     let after = |text: &str, present: &[Nic]| {
-        let mut node = parse(text).nodes.remove(0);
+        let (mut node, (header, row)) = (NodeSpec::default(), text.trim().split_once('\n').unwrap());
+        for (heading, cell) in header.split(',').zip(row.split(',')) {
+            Column::named(heading).fill(&mut node, cell, Numbers::DecimalPoint).unwrap();
+        }
         complete_nics(&mut node, present);
         let shown = |nic: rackshare_api::request::NicSpec| [nic.name, nic.mac, nic.port].map(Option::unwrap_or_default);
         node.nics.unwrap().into_iter().map(|nic| shown(nic).join(" ")).collect::<Vec<_>>()
@@ -80,6 +79,8 @@ fn nics_keep_what_the_file_has_no_column_for() {
     assert_eq!(after("name,mac2,switch2,port2\nn1,,,\n", &both), ["nic1 a p-nic1"]);
     assert_eq!(after("name,mac\nn1,c\n", &[nic("eno1", "a")]), ["eno1 c p-eno1"]);
     assert_eq!(after("name,mac,mac3\nn1,,c\n", &[]), ["nic3 c "]);
+    assert_eq!(after("name,nic_name\nn1,eno1\n", &both), ["eno1 a p-nic1", "nic2 b p-nic2"]);
+    assert_eq!(after("name,nic_name,mac2\nn1,nic2,c\n", &[]), ["nic2  ", "nic3 c "]);
 }
 
 #[test]
@@ -114,14 +115,14 @@ fn comments_totals_and_repeated_headers_are_not_nodes() {
 
 #[test]
 fn text_where_a_number_was_meant_is_remarked_on() {
-    let doubts = property::doubts(&parse("name,cpus,memory,rack\nn1,4,128 GB,r1\nn2,n/a,64 GB,r2\n").nodes);
+    let doubts = parse("name,cpus,memory,rack\nn1,4,128 GB,r1\nn2,n/a,64 GB,r2\n").remarks;
     assert_eq!(doubts.len(), 2);
-    assert!(doubts[0].starts_with("nodes.csv line 3: cpus") && doubts[1].starts_with("nodes.csv line 2: memory"));
+    assert_mentions(&doubts, &["nodes.csv line 3: cpus", "nodes.csv line 2 and nodes.csv line 3: memory"]);
 }
 
 #[test]
 fn what_is_no_node_list() {
-    for text in ["", "name,cpus\n", "host,cpus\nn1,4\n", "PK\x03\x04name"] {
-        assert!(read("nodes.csv", text.as_bytes(), Dialect::default()).is_err(), "{text:?}");
+    for text in ["", "name,cpus\n", "host,cpus\nn1,4\n"] {
+        assert!(try_read(&[("nodes.csv", text.as_bytes())], Known::default()).is_err(), "{text:?}");
     }
 }

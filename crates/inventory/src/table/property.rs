@@ -1,14 +1,15 @@
-//! The type of a property that comes as text.
+//! Between a property and the text of its cell.
 
+use crate::findings::Remarks;
 use rackshare_api::request::NodeSpec;
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 /// More digits than this do not survive a reader of JSON that uses floats, and are a serial number anyway.
 const MOST_DIGITS: usize = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Numbers {
+pub enum Numbers {
     DecimalPoint,
     /// A spreadsheet that does not separate cells with commas may be using them for decimals.
     PointOrComma,
@@ -19,9 +20,14 @@ fn is_digits(text: &str) -> bool {
 }
 
 /// Only a number in its plain spelling is one: `007` and `1e5` are text. None if it could be two numbers, as `1,024`.
-pub(super) fn value(text: &str, numbers: Numbers) -> Option<Value> {
+pub(crate) fn value(text: &str, numbers: Numbers) -> Option<Value> {
     if text.is_empty() {
         return Some(Value::Null);
+    }
+    if text.starts_with(['"', '[', '{'])
+        && let Ok(json) = serde_json::from_str(text)
+    {
+        return Some(json);
     }
     if let Ok(truth) = text.to_lowercase().parse::<bool>() {
         return Some(truth.into());
@@ -45,22 +51,53 @@ pub(super) fn value(text: &str, numbers: Numbers) -> Option<Value> {
     }
 }
 
-/// A remark for each property that is text where a number was probably meant, for a filter would pass that node over.
-pub(super) fn doubts(nodes: &[NodeSpec]) -> Vec<String> {
-    let properties =
-        || nodes.iter().flat_map(|node| node.properties.iter().map(move |(key, value)| (node, key, value)));
-    let numeric: BTreeSet<_> = properties().filter(|(.., value)| value.is_number()).map(|(_, key, _)| key).collect();
+/// The text of a cell that is never a number.
+pub(super) fn text(cell: &str) -> String {
+    serde_json::from_str(cell).unwrap_or_else(|_| cell.into())
+}
+
+/// Whether a spreadsheet would run it, even one that splits our lines at semicolons.
+fn could_be_formula(text: &str) -> bool {
+    text.split(';').any(|part| part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']))
+}
+
+pub(crate) fn json_cell(value: &Value) -> String {
+    value.to_string().replace(';', r"\u003b")
+}
+
+/// The cell that [`text`] reads as `text`, and that a spreadsheet neither runs nor takes for a number.
+pub(crate) fn text_cell(text: &str) -> String {
+    let is_safe = text.trim() == text
+        && !text.starts_with('"')
+        && !text.contains(char::is_control)
+        && !could_be_formula(text)
+        && !text.parse().is_ok_and(f64::is_finite);
+    if is_safe { text.into() } else { json_cell(&text.into()) }
+}
+
+/// The cell that [`value`] reads as `wanted`. None for a number that has no plain spelling.
+pub(crate) fn cell(wanted: &Value) -> Option<String> {
+    let mut spellings = wanted.as_str().map(text_cell).into_iter().chain([json_cell(wanted)]);
+    spellings.find(|cell| value(cell, Numbers::DecimalPoint).as_ref() == Some(wanted))
+}
+
+/// Remarks on each property that is text where a number was probably meant, for a filter would pass that node over.
+pub(crate) fn remark_on_text<'a>(nodes: impl Iterator<Item = &'a NodeSpec> + Clone, remarks: &mut Remarks) {
+    let properties = nodes.flat_map(|node| node.properties.iter().map(move |(key, value)| (node, key, value)));
+    let numeric: BTreeSet<_> =
+        properties.clone().filter(|(.., value)| value.is_number()).map(|(_, key, _)| key).collect();
     // As `128 GB`, `1 024` and a spreadsheet's `3.2E+01`.
     let is_dressed_number =
         |text: &str| text.starts_with(char::is_numeric) && text.contains([' ', '\u{a0}', '\u{202f}', '+']);
-    let mut first = BTreeMap::new();
-    for (node, key, value) in properties() {
-        if value.as_str().is_some_and(|text| numeric.contains(key) || is_dressed_number(text)) {
-            first.entry(key).or_insert(node.source.as_ref().unwrap_or(&node.name));
+    for (node, key, value) in properties {
+        if value
+            .as_str()
+            .is_some_and(|text| (numeric.contains(key) && text.parse::<f64>().is_err()) || is_dressed_number(text))
+        {
+            let place = node.source.as_ref().unwrap_or(&node.name);
+            remarks.add(place, format!("{key} is kept as text; if it is a number, write just its digits"));
         }
     }
-    let remark = |(key, source)| format!("{source}: {key} is kept as text; if it is a number, write just its digits.");
-    first.into_iter().map(remark).collect()
 }
 
 #[cfg(test)]
