@@ -76,9 +76,9 @@ impl Router {
 
         // The sets name each node's link, so what passes never depends on how far the rest has come.
         if plan != old {
-            let (plan, address) = (plan.clone(), self.config.address.addr());
+            let (old, plan, address) = (old.clone(), plan.clone(), self.config.address.addr());
             inside(&namespace, move || {
-                NFT.run_script(&["--file", "-"], &sets::fill(&plan))?;
+                NFT.run_script(&["--file", "-"], &sets::change(&old, &plan))?;
                 // The sets have cut these already. Left in the table, they would catch new connections' packets.
                 conntrack::retain(|flow| plan.keeps(flow, address)).map_err(RouterError::Conntrack)?;
                 Ok(())

@@ -17,8 +17,12 @@ pub(super) fn rules(address: Ipv4Addr) -> String {
     format!("define uplink = \"{INTERFACE}\"\ndefine address = {address}\ndefine boot = {boot}\n{rules}")
 }
 
-/// One script is one transaction.
-pub(super) fn fill(plan: &Plan) -> String {
+/// One script, which is one transaction. It leaves alone the sets that are the same in both plans.
+pub(super) fn change(old: &Plan, new: &Plan) -> String {
+    contents(old).into_iter().zip(contents(new)).filter(|(old, new)| old != new).map(|(_, new)| new).collect()
+}
+
+fn contents(plan: &Plan) -> [String; 9] {
     let addresses = |ranges: &Ranges| ranges.addresses().map(range).collect::<Vec<_>>();
     let (nodes, public) = (|| plan.nodes.iter(), || plan.public.iter());
     let open = public().flat_map(|(public, mapping)| {
@@ -41,7 +45,6 @@ pub(super) fn fill(plan: &Plan) -> String {
         replace("set", "owned", public().map(|(public, mapping)| format!("{} . {public}", mapping.node))),
         replace("set", "open", open),
     ]
-    .concat()
 }
 
 fn replace(kind: &str, name: &str, elements: impl IntoIterator<Item = String>) -> String {
