@@ -102,6 +102,10 @@ impl Client {
         Ok(request.query(&[("project", &self.project)]))
     }
 
+    pub fn url(&self) -> &Url {
+        &self.base
+    }
+
     pub(crate) fn broken(&self, error: &dyn std::error::Error) -> ClientError {
         unreachable(&self.base, error)
     }
@@ -139,6 +143,11 @@ impl Client {
         body: &(impl Serialize + ?Sized),
     ) -> Result<T> {
         self.fetch(self.request(method, path)?.json(body)).await
+    }
+
+    pub(crate) async fn bytes(&self, path: &[&str]) -> Result<bytes::Bytes> {
+        let response = self.send(self.request(Method::GET, path)?.timeout(REPLY_TIMEOUT)).await?;
+        response.bytes().await.map_err(|error| self.broken(&error))
     }
 
     /// Page after page, until there are `most`.

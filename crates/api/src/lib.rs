@@ -1,6 +1,7 @@
 //! The API as it is on the wire, and its client. Request bodies are the core's commands; replies are defined here, so
 //! that what is stored and what is shown can change apart.
 
+mod calendar;
 mod client;
 pub mod provisioning;
 mod routes;
@@ -9,8 +10,8 @@ pub mod view;
 
 pub use client::{Client, ClientError, Follower, Stream, WorkFeed};
 pub use rackshare_core::model::{
-    BootDevice, BootMode, BootStep, DiskKind, DiskState, LeaseState, NetworkKind, NodeState, PowerAction, PowerState,
-    Properties, Role,
+    ADDRESS, BootDevice, BootMode, BootStep, DiskKind, DiskState, LeaseEvent, LeaseState, Limit, NetworkKind,
+    NodeState, PowerAction, PowerState, Properties, ResourceStep, Role,
 };
 pub use rackshare_core::{Secret, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, presented_fingerprint};

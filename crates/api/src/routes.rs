@@ -7,6 +7,7 @@ use crate::view::*;
 use crate::{BootDevice, Client, DiskKind, Follower, PowerAction, Role, Stream, WorkFeed};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
 use reqwest::Method;
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -191,8 +192,7 @@ impl Client {
     }
 
     pub async fn console_log(&self, node: &str) -> Result<Bytes> {
-        let response = self.send(self.request(Method::GET, &["nodes", node, "console", "log"])?).await?;
-        response.bytes().await.map_err(|error| self.broken(&error))
+        self.bytes(&["nodes", node, "console", "log"]).await
     }
 
     /// A connection to the node's port 22.
@@ -258,6 +258,91 @@ impl Client {
     pub async fn detach(&self, network: &str, node: &str) -> Result<Node> {
         self.call(Method::DELETE, &["networks", network, "nodes", node]).await
     }
+}
+
+/// The calendar.
+impl Client {
+    pub async fn release_nodes(&self, lease: &str, nodes: Vec<String>) -> Result<Lease> {
+        self.submit(Method::POST, &["leases", lease, "release"], &NodeRelease { nodes }).await
+    }
+
+    pub async fn replace_node(&self, lease: &str, node: &str) -> Result<Lease> {
+        self.submit(Method::POST, &["leases", lease, "replace"], &NodeReplacement { node: node.into() }).await
+    }
+
+    /// What is live from `from` (now by default) to `to` (a week on).
+    pub async fn calendar(
+        &self,
+        filter: Option<&str>,
+        from: Option<Timestamp>,
+        to: Option<Timestamp>,
+    ) -> Result<Vec<CalendarRow>> {
+        self.list("calendar", &(("filter", filter), ("from", from), ("to", to)), ALL).await
+    }
+
+    pub async fn calendar_feed(&self) -> Result<CalendarFeed> {
+        self.call(Method::GET, &["calendar", "feed"]).await
+    }
+
+    /// The caller's leases, and maintenance, as iCalendar.
+    pub async fn icalendar(&self) -> Result<Bytes> {
+        self.bytes(&["calendar.ics"]).await
+    }
+
+    /// The default is the last 30 days.
+    pub async fn usage(&self, from: Option<Timestamp>, to: Option<Timestamp>) -> Result<UsageReport> {
+        self.fetch(self.request(Method::GET, &["usage"])?.query(&[("from", from), ("to", to)])).await
+    }
+
+    pub async fn maintenance(&self) -> Result<Vec<Maintenance>> {
+        self.list("maintenance", &(), ALL).await
+    }
+
+    pub async fn plan_maintenance(&self, request: &NewMaintenance) -> Result<MaintenanceReport> {
+        self.submit(Method::POST, &["maintenance"], request).await
+    }
+
+    /// By a window's id, or by a node for its present or next one.
+    pub async fn end_maintenance(&self, window: &str) -> Result<()> {
+        self.call(Method::DELETE, &["maintenance", window]).await
+    }
+
+    /// A project's, or the site's.
+    pub async fn policy(&self, project: Option<&str>) -> Result<Policy> {
+        self.call(Method::GET, &policy_path(project)).await
+    }
+
+    pub async fn update_policy(&self, project: Option<&str>, update: &PolicyUpdate) -> Result<Policy> {
+        self.submit(Method::PATCH, &policy_path(project), update).await
+    }
+
+    pub async fn resources(&self, kind: Option<&str>) -> Result<Vec<Resource>> {
+        self.list("resources", &[("kind", kind)], ALL).await
+    }
+
+    pub async fn resource(&self, resource: &str) -> Result<Resource> {
+        self.call(Method::GET, &["resources", resource]).await
+    }
+
+    pub async fn add_resources(&self, request: &NewResources) -> Result<Vec<Resource>> {
+        self.submit(Method::POST, &["resources"], request).await
+    }
+
+    pub async fn delete_resource(&self, resource: &str) -> Result<()> {
+        self.call(Method::DELETE, &["resources", resource]).await
+    }
+
+    pub async fn map_address(&self, address: &str, mapping: &AddressMapping) -> Result<Resource> {
+        self.submit(Method::PUT, &["resources", address, "mapping"], mapping).await
+    }
+
+    pub async fn unmap_address(&self, address: &str) -> Result<Resource> {
+        self.call(Method::DELETE, &["resources", address, "mapping"]).await
+    }
+}
+
+fn policy_path(project: Option<&str>) -> Vec<&str> {
+    project.map_or(vec!["policy"], |project| vec!["projects", project, "policy"])
 }
 
 /// Images and volumes. A new volume or snapshot is `creating` until [`Client::follow_disk`] shows it `ready`.

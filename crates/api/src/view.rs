@@ -1,13 +1,13 @@
 //! What the API answers. Projects, nodes and the like are given by name.
 
-use crate::{
-    BootDevice, BootMode, BootStep, DiskState, LeaseState, NetworkKind, NodeState, PowerState, Properties, Role,
-};
+use crate::{BootDevice, BootMode, BootStep, DiskState, NetworkKind, NodeState, PowerState, Properties, Role};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 use uuid::Uuid;
+
+pub use crate::calendar::*;
 
 macro_rules! views {
     ($($view:item)*) => {$(
@@ -15,6 +15,7 @@ macro_rules! views {
         $view
     )*};
 }
+pub(crate) use views;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -36,6 +37,10 @@ views! {
         /// Each problem by itself, when a request has several.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub problems: Vec<String>,
+        /// When a lease that does not fit could start instead.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub earliest: Option<Timestamp>,
     }
 
     pub struct Health {
@@ -134,6 +139,8 @@ views! {
         pub bmc: Option<String>,
         /// Why it is quarantined. For operators.
         pub quarantine: Option<String>,
+        /// The reason of the maintenance window that it is in.
+        pub maintenance: Option<String>,
         /// For its holder, for operators, and between leases for its owner.
         pub status: Option<NodeStatus>,
     }
@@ -219,35 +226,6 @@ views! {
         pub actions: Vec<String>,
     }
 
-    pub struct Lease {
-        pub id: Uuid,
-        pub name: String,
-        pub project: String,
-        pub state: LeaseState,
-        #[schema(value_type = String, format = DateTime)]
-        pub start: Timestamp,
-        #[schema(value_type = String, format = DateTime)]
-        pub end: Timestamp,
-        /// Those of a pending lease may still change.
-        pub nodes: Vec<String>,
-        /// In credits. A project's own nodes and the site's pool are free.
-        pub cost: String,
-        pub image: Option<String>,
-        /// Nothing is outstanding: every node is handed over and has booted or, after the end, is clean.
-        pub settled: bool,
-        /// Empty for a lease that is pending, or is history.
-        pub progress: Vec<Progress>,
-    }
-
-    pub struct Progress {
-        pub node: String,
-        pub volume: Option<String>,
-        pub done: bool,
-        /// Where it stands, in words.
-        pub step: String,
-        pub problem: Option<String>,
-    }
-
     pub struct Network {
         pub id: Uuid,
         pub name: String,
@@ -255,6 +233,8 @@ views! {
         pub kind: NetworkKind,
         /// A boot network has one only while it has nodes.
         pub vlan: Option<u16>,
+        /// The lease that it ends with. For its own project.
+        pub lease: Option<String>,
         /// For its own project.
         pub shared_with: Vec<String>,
         /// The caller's own.

@@ -207,6 +207,13 @@ impl State {
         Ok(name)
     }
 
+    /// For a thing that we name ourselves: the stem, with a number if the project has that already.
+    pub(crate) fn numbered_name<T: Owned>(&self, project: ProjectId, stem: &str) -> Name {
+        let is_free = |name: &Name| !T::table(self).named(name).any(|row| row.project() == project);
+        let numbered = (2..).map(|n| Name::joined(stem, &format!("-{n}")));
+        std::iter::once(Name::joined(stem, "")).chain(numbered).find(is_free).expect("numbers do not run out")
+    }
+
     /// Disks can outlast their project by the time that it takes to delete them.
     pub fn project_name(&self, project: ProjectId) -> &str {
         self.projects.get(project).map_or("(deleted)", |project| project.name.as_str())

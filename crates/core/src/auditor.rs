@@ -1,6 +1,6 @@
 //! Checks what always holds, from the records alone. `doctor` and the tests call this.
 
-use crate::model::{ExportState, LeasePhase, Machine, NetworkKind, Node, NodeState, PortState};
+use crate::model::{ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
 use crate::{Name, Owned, PortName, State};
 use std::collections::BTreeMap;
 
@@ -13,6 +13,7 @@ pub fn audit(state: &State) -> Vec<String> {
     audit_calendar(state, &mut findings);
     audit_inventory(state, &mut findings);
     audit_exports(state, &mut findings);
+    audit_addresses(state, &mut findings);
     for node in state.nodes.iter() {
         match state.machines.get(node.id) {
             Some(machine) => {
@@ -29,8 +30,11 @@ pub fn audit(state: &State) -> Vec<String> {
 fn audit_calendar(state: &State, findings: &mut Vec<String>) {
     let mut claims = Vec::new();
     for lease in state.leases.iter().filter(|lease| lease.phase != LeasePhase::Ended) {
+        let extras = lease.extras.iter().flat_map(|extra| &extra.units).map(|unit| (unit.id, &unit.name));
+        claims.extend(
+            lease.nodes().map(|node| (node.id.0, &node.name)).chain(extras).map(|unit| (unit, lease.start, lease)),
+        );
         for bound in lease.nodes() {
-            claims.push((&bound.name, lease.start, lease));
             if state.nodes.get(bound.id).is_none_or(|node| node.owner.is_some_and(|owner| owner != lease.project)) {
                 findings.push(format!(
                     "the lease {} has {}, which is gone or is another project's",
@@ -41,9 +45,29 @@ fn audit_calendar(state: &State, findings: &mut Vec<String>) {
     }
     claims.sort_by_key(|(node, start, _)| (*node, *start));
     for [(node, _, first), (next_node, _, second)] in claims.array_windows() {
-        if node == next_node && second.start < first.end {
-            findings.push(format!("{node} is in the leases {} and {} at once", first.name, second.name));
+        if node == next_node && second.span().start < first.span().end {
+            findings.push(format!("{} is in the leases {} and {} at once", node.1, first.name, second.name));
         }
+    }
+}
+
+fn audit_addresses(state: &State, findings: &mut Vec<String>) {
+    for resource in state.resources.iter() {
+        let Some(node) = resource.mapping.as_ref().and_then(|mapping| mapping.node) else { continue };
+        let project = |lease: Option<crate::LeaseId>| {
+            state.leases.get(lease?).filter(|lease| lease.phase == LeasePhase::Active).map(|lease| lease.project)
+        };
+        let holder = project(resource.lease);
+        if holder.is_none() || holder != project(state.machines.get(node).and_then(|machine| machine.holder())) {
+            findings.push(format!("the address {} leads to a node that its project does not hold", resource.name));
+        }
+    }
+    for seat in state.exports.iter().filter_map(|export| export.seat()) {
+        let stray = seat.public.iter().filter(|(address, _)| {
+            !state.addresses_of(seat.node).any(|mapped| mapped.name.as_str() == address.to_string())
+        });
+        findings
+            .extend(stray.map(|(address, _)| format!("the address {address} is still served to {}", seat.node_name)));
     }
 }
 
@@ -69,7 +93,7 @@ fn audit_inventory(state: &State, findings: &mut Vec<String>) {
 fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
     let lease = machine.lease.and_then(|lease| state.leases.get(lease));
     let held = machine.holder().is_some();
-    let idle = matches!(machine.state(), NodeState::Free | NodeState::Unmanaged);
+    let idle = matches!(machine.phase, Phase::Free | Phase::Unmanaged { .. });
     let covered =
         lease.is_some_and(|lease| lease.phase == LeasePhase::Active && lease.nodes().any(|node| node.id == machine.id));
     let permitted = |link: &crate::model::Attachment| match state.networks.get(link.network) {
@@ -83,6 +107,7 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
     };
     let touched = !machine.wiring.is_confirmed() || machine.power.order.is_some();
     let checks = [
+        (held && machine.maintenance, "is held during maintenance"),
         (held && !covered, "is held without an active lease"),
         (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
         (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),

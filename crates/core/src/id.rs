@@ -41,7 +41,23 @@ macro_rules! ids {
     )*};
 }
 
-ids!(DiskId, ExportId, LeaseId, NetworkId, NodeId, ProjectId, ProvisionerId, SwitchId, TokenId, UserId);
+ids!(
+    DiskId,
+    ExportId,
+    LeaseId,
+    MaintenanceId,
+    NetworkId,
+    NodeId,
+    NoticeId,
+    PolicyId,
+    ProjectId,
+    ProvisionerId,
+    ResourceId,
+    SubscriptionId,
+    SwitchId,
+    TokenId,
+    UserId
+);
 
 impl ProjectId {
     /// The operators' own project, which holds provider networks and whatever they make without naming a project.

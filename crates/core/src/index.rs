@@ -1,8 +1,10 @@
 //! What is derived from the records, so that a command need not scan them.
 
-use crate::model::{DiskState, ExportPlace, Lease, LeasePhase, Port};
+use crate::calendar::{FleetCache, Lanes};
+use crate::model::{DiskState, ExportPlace, LeasePhase, Port};
 use crate::table::under;
 use crate::{Digest, DiskId, ExportId, LeaseId, Mac, Name, NetworkId, NodeId, Row, State, TokenId, Vlan};
+use crate::{MaintenanceId, NoticeId, ProjectId, ResourceId, SubscriptionId};
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -12,7 +14,12 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Due {
     LeaseEnd(LeaseId),
+    MaintenanceEnd(MaintenanceId),
+    MaintenanceStart(MaintenanceId),
     LeaseStart(LeaseId),
+    Heal(LeaseId),
+    Remind(LeaseId),
+    Idle(LeaseId),
     Machine(NodeId),
     TokenExpiry(TokenId),
 }
@@ -26,8 +33,19 @@ pub(crate) struct Indexes {
     pub(crate) cabled: OrdSet<(Name, NodeId)>,
     /// How many nodes have each dotted property.
     pub(crate) properties: OrdMap<Arc<str>, u32>,
-    /// The calendar, keyed by each claim's end. Claims on a node never overlap, so that is their order of starts too.
-    pub(crate) claims: OrdSet<((NodeId, Timestamp), LeaseId)>,
+    pub(crate) lanes: Lanes,
+    pub(crate) fleet: FleetCache,
+    pub(crate) open_leases: OrdSet<(ProjectId, LeaseId)>,
+    /// Leases that lack a node, those that have waited longest for another try first.
+    pub(crate) unhealed: OrdSet<(Timestamp, LeaseId)>,
+    pub(crate) suspects: OrdSet<NodeId>,
+    pub(crate) windows: OrdSet<(NodeId, MaintenanceId)>,
+    pub(crate) held_resources: OrdSet<(LeaseId, ResourceId)>,
+    pub(crate) mapped: OrdSet<(NodeId, ResourceId)>,
+    pub(crate) subscriptions: OrdSet<(ProjectId, SubscriptionId)>,
+    pub(crate) notices: OrdSet<(SubscriptionId, NoticeId)>,
+    /// The VLANs of networks that have no end.
+    pub(crate) standing_vlans: OrdSet<Vlan>,
     pub(crate) held: OrdSet<(LeaseId, NodeId)>,
     pub(crate) attached: OrdSet<(NetworkId, NodeId)>,
     /// How many networks, ports and legs have each VLAN, or may still have it.
@@ -75,6 +93,7 @@ impl Indexes {
                 mark(&mut self.due, token.expires.map(|at| (at, Due::TokenExpiry(token.id))), present);
             }
             Row::Node(node) => {
+                self.fleet = FleetCache::default();
                 mark(&mut self.macs, node.nics.iter().filter_map(|nic| Some((nic.mac.clone()?, node.id))), present);
                 mark(&mut self.ports, node.ports().map(|port| (port.clone(), node.id)), present);
                 mark(&mut self.cabled, node.ports().map(|port| (port.switch.clone(), node.id)), present);
@@ -85,16 +104,46 @@ impl Indexes {
             Row::Machine(machine) => {
                 let id = machine.id;
                 mark(&mut self.due, machine.wake.map(|at| (at, Due::Machine(id))), present);
+                mark(&mut self.suspects, machine.suspect.as_ref().map(|_| id), present);
                 mark(&mut self.held, machine.lease.map(|lease| (lease, id)), present);
                 mark(&mut self.attached, machine.attachments.iter().map(|link| (link.network, id)), present);
                 count(&mut self.vlans, machine.wiring.carried.iter().copied(), present);
             }
             Row::Lease(lease) if lease.phase != LeasePhase::Ended => {
-                let start = (lease.phase == LeasePhase::Pending).then_some((lease.start, Due::LeaseStart(lease.id)));
-                mark(&mut self.due, start.into_iter().chain([(lease.end, Due::LeaseEnd(lease.id))]), present);
-                mark(&mut self.claims, lease.nodes().map(|node| ((node.id, lease.end), lease.id)), present);
+                let (id, alarms) = (lease.id, lease.alarms);
+                let due = [
+                    ((lease.phase == LeasePhase::Pending).then_some(lease.start), Due::LeaseStart(id)),
+                    (Some(lease.end), Due::LeaseEnd(id)),
+                    (alarms.heal, Due::Heal(id)),
+                    (alarms.remind.filter(|_| lease.phase == LeasePhase::Active), Due::Remind(id)),
+                    (alarms.idle, Due::Idle(id)),
+                ];
+                mark(&mut self.due, due.into_iter().filter_map(|(at, due)| Some((at?, due))), present);
+                mark(&mut self.unhealed, alarms.heal.map(|at| (at, id)), present);
+                mark(&mut self.open_leases, [(lease.project, id)], present);
+                self.lanes.note_lease(lease, present);
             }
-            Row::Network(network) => count(&mut self.vlans, network.vlan, present),
+            Row::Maintenance(window) => {
+                let start = (!window.begun).then_some((window.start, Due::MaintenanceStart(window.id)));
+                mark(
+                    &mut self.due,
+                    start.into_iter().chain(window.end.map(|at| (at, Due::MaintenanceEnd(window.id)))),
+                    present,
+                );
+                mark(&mut self.windows, [(window.node, window.id)], present);
+                self.lanes.note_maintenance(window, present);
+            }
+            Row::Resource(resource) => {
+                mark(&mut self.held_resources, resource.lease.map(|lease| (lease, resource.id)), present);
+                let node = resource.mapping.as_ref().and_then(|mapping| mapping.node);
+                mark(&mut self.mapped, node.map(|node| (node, resource.id)), present);
+            }
+            Row::Subscription(target) => mark(&mut self.subscriptions, [(target.project, target.id)], present),
+            Row::Notice(notice) => mark(&mut self.notices, [(notice.subscription, notice.id)], present),
+            Row::Network(network) => {
+                count(&mut self.vlans, network.vlan, present);
+                mark(&mut self.standing_vlans, network.vlan.filter(|_| network.lease.is_none()), present);
+            }
             Row::Disk(disk) if disk.state == DiskState::Creating => {
                 mark(&mut self.offspring, disk.source.map(|source| (source, disk.id)), present);
             }
@@ -131,13 +180,5 @@ impl State {
 
     pub(crate) fn exports_on(&self, node: NodeId) -> Vec<ExportId> {
         under(&self.index.node_exports, node).collect()
-    }
-
-    /// The leases that claim a node at any time after `instant`, in order.
-    pub(crate) fn claims_after(&self, node: NodeId, instant: Timestamp) -> impl Iterator<Item = &Arc<Lease>> {
-        use crate::id::Id;
-        use std::ops::Bound::{Excluded, Included};
-        let after = (Excluded(((node, instant), LeaseId::MAX)), Included(((node, Timestamp::MAX), LeaseId::MAX)));
-        self.index.claims.range(after).map(|(_, lease)| &self.leases[*lease])
     }
 }

@@ -6,6 +6,7 @@
 
 mod actor;
 mod auditor;
+mod calendar;
 mod filter;
 mod id;
 mod index;
@@ -23,10 +24,13 @@ mod vlan;
 pub use actor::{Actor, Owned};
 pub use auditor::{audit, audit_ports};
 pub use filter::Filter;
-pub use id::{DiskId, ExportId, LeaseId, NetworkId, NodeId, ProjectId, ProvisionerId, SwitchId, TokenId, UserId};
+pub use id::{
+    DiskId, ExportId, LeaseId, MaintenanceId, NetworkId, NodeId, NoticeId, PolicyId, ProjectId, ProvisionerId,
+    ResourceId, SubscriptionId, SwitchId, TokenId, UserId,
+};
 pub use name::{Mac, Name, PortName};
 pub use refusal::{Ground, Refusal, Result};
-pub use rules::{Credential, Imported, Sighting};
+pub use rules::{Affected, Credential, Imported, Sighting};
 pub use secret::{Digest, Sealed, Sealer, Secret};
 pub use state::{Change, Row, State, Stored, TABLES};
 pub use table::{Record, Table};

@@ -11,8 +11,10 @@ pub enum Ground {
     /// Also for what exists but is another project's, which must look the same.
     NotFound,
     NameTaken,
-    /// Not enough nodes or VLANs.
+    /// Not enough nodes, VLANs or resources.
     DoesNotFit,
+    /// Over a limit that an operator set.
+    Policy,
     /// Something is in the way for now; the message says what.
     Conflict,
 }
@@ -25,11 +27,13 @@ pub struct Refusal {
     pub message: String,
     /// Each problem by itself, when a request has several.
     pub problems: Vec<String>,
+    /// When a lease that does not fit could start instead.
+    pub earliest: Option<jiff::Timestamp>,
 }
 
 impl Refusal {
     pub fn new(ground: Ground, message: impl Into<String>) -> Self {
-        Self { ground, message: message.into(), problems: Vec::new() }
+        Self { ground, message: message.into(), problems: Vec::new(), earliest: None }
     }
 }
 

@@ -4,9 +4,10 @@
 //! out, it is the one that the request or its token is for.
 
 use crate::Secret;
-use crate::model::{BootDevice, BootMode, PowerAction, Properties, Role};
+use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
 macro_rules! requests {
@@ -146,7 +147,7 @@ requests! {
         pub user_data: Option<Secret>,
     }
 
-    /// It needs `end` or `duration_s`.
+    /// It needs `end` or `duration_s`, and at least one part. It is granted whole or not at all.
     #[derive(Default)]
     pub struct NewLease {
         pub name: String,
@@ -154,32 +155,160 @@ requests! {
         /// The default is now.
         #[schema(value_type = Option<String>, format = DateTime)]
         pub start: Option<Timestamp>,
+        /// Starts at the first time from `start` on at which it fits. It needs `duration_s`.
+        #[serde(default)]
+        pub earliest: bool,
         #[schema(value_type = Option<String>, format = DateTime)]
         pub end: Option<Timestamp>,
         pub duration_s: Option<u32>,
+        #[serde(default)]
         pub nodes: Vec<NodeGroup>,
-        /// Each node gets a volume cloned from it, and boots that.
+        #[serde(default)]
+        pub vlans: Vec<VlanPart>,
+        #[serde(default)]
+        pub resources: Vec<ResourcePart>,
+        /// Each node that has none of `volumes` gets a clone of it, and boots that.
         pub image: Option<String>,
+        /// One for each of the first nodes to boot.
+        #[serde(default)]
+        pub volumes: Vec<String>,
+        /// Each node joins these when it is handed over. They can be those of `vlans`.
+        #[serde(default)]
+        pub networks: Vec<NetworkLink>,
         #[serde(default)]
         pub ssh_keys: Vec<String>,
         pub user_data: Option<Secret>,
+        /// Snapshots each node's volume once the node has shut down at the end.
+        #[serde(default)]
+        pub snapshot: bool,
+        /// The holder's own notes.
+        #[serde(default)]
+        pub labels: BTreeMap<String, String>,
     }
 
-    /// Either `count` with an optional `filter`, or `names`.
+    /// A `count` of nodes that may be any that match, or particular ones: by `names`, or `like` an earlier lease.
     #[derive(Default)]
     pub struct NodeGroup {
+        /// The least that will do.
         pub count: Option<u32>,
+        /// As many more as are free, up to this.
+        pub max: Option<u32>,
         pub filter: Option<String>,
+        /// A property in which all of them are alike.
+        pub same: Option<String>,
+        #[serde(default)]
+        pub names: Vec<String>,
+        /// A lease, ended or not, whose nodes these are.
+        pub like: Option<String>,
+    }
+
+    /// A VLAN, which is a network of the project's for as long as the lease is active.
+    #[derive(Default)]
+    pub struct VlanPart {
+        pub network: String,
+        /// The default is any.
+        pub vlan: Option<u16>,
+    }
+
+    /// A `count`, with perhaps a `max`, or `names`.
+    #[derive(Default)]
+    pub struct ResourcePart {
+        /// `address`, or one that an operator defined.
+        pub kind: String,
+        pub count: Option<u32>,
+        pub max: Option<u32>,
         #[serde(default)]
         pub names: Vec<String>,
     }
 
     #[derive(Default)]
+    pub struct NetworkLink {
+        pub network: String,
+        /// A native one needs a NIC of its own, beside the one that a node boots from.
+        #[serde(default)]
+        pub tagged: bool,
+    }
+
+    #[derive(Default)]
     pub struct LeaseUpdate {
+        pub name: Option<String>,
         #[schema(value_type = Option<String>, format = DateTime)]
         pub start: Option<Timestamp>,
         #[schema(value_type = Option<String>, format = DateTime)]
         pub end: Option<Timestamp>,
+        /// How many nodes it is to have in `group`.
+        pub nodes: Option<u32>,
+        /// Counted from 1. Needed only if it has several.
+        pub group: Option<u32>,
+        pub snapshot: Option<bool>,
+        /// Replaces all of them.
+        pub labels: Option<BTreeMap<String, String>>,
+    }
+
+    #[derive(Default)]
+    pub struct NodeRelease {
+        pub nodes: Vec<String>,
+    }
+
+    #[derive(Default)]
+    pub struct NodeReplacement {
+        pub node: String,
+    }
+
+    /// For nodes by name or by filter.
+    #[derive(Default)]
+    pub struct NewMaintenance {
+        #[serde(default)]
+        pub nodes: Vec<String>,
+        pub filter: Option<String>,
+        /// Those whom it affects read it.
+        pub reason: String,
+        /// The default is now.
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub start: Option<Timestamp>,
+        /// Without one it lasts until it is ended.
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub end: Option<Timestamp>,
+        #[serde(default)]
+        pub dry_run: bool,
+    }
+
+    #[derive(Default)]
+    pub struct PolicyUpdate {
+        /// In a project's policy, a null lifts the site's limit.
+        #[serde(default)]
+        pub set: BTreeMap<Limit, Option<u32>>,
+        /// A project then has the site's limit again.
+        #[serde(default)]
+        pub unset: Vec<Limit>,
+    }
+
+    #[derive(Default)]
+    pub struct NewResources {
+        /// `address`, or a kind in the site's configuration.
+        pub kind: String,
+        /// For addresses, also `first-last` or a prefix.
+        pub names: Vec<String>,
+    }
+
+    #[derive(Default)]
+    pub struct AddressMapping {
+        pub node: String,
+        /// Like `22`, `443/tcp` or `6000-6010/udp`. All others are closed.
+        #[serde(default)]
+        pub ports: Vec<String>,
+    }
+
+    /// Either `email` or `webhook`.
+    #[derive(Default)]
+    pub struct NewSubscription {
+        pub name: String,
+        pub project: Option<String>,
+        pub email: Option<String>,
+        pub webhook: Option<Secret>,
+        /// The default is all.
+        #[serde(default)]
+        pub events: Vec<LeaseEvent>,
     }
 
     #[derive(Default)]

@@ -1,7 +1,10 @@
 //! Everything that is live. History lives in the database only.
 
 use crate::index::Indexes;
-use crate::model::{Disk, Export, Lease, Machine, Network, Node, Project, Provisioner, Switch, Token, User};
+use crate::model::{
+    Disk, Export, Lease, Machine, Maintenance, Network, Node, Notice, Policy, Project, Provisioner, Resource,
+    Subscription, Switch, Token, User,
+};
 use crate::table::{Record, Table};
 use jiff::Timestamp;
 use std::sync::Arc;
@@ -79,7 +82,8 @@ macro_rules! tables {
 
 tables! {
     projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
-    networks: Network, disks: Disk, exports: Export, provisioners: Provisioner
+    networks: Network, disks: Disk, exports: Export, provisioners: Provisioner, maintenance: Maintenance,
+    resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -88,6 +88,11 @@ impl<'a> Txn<'a> {
             match due {
                 Due::LeaseEnd(lease) => drop(self.finish_lease(lease, "expired")),
                 Due::LeaseStart(lease) => self.start_lease(lease),
+                Due::MaintenanceEnd(window) => self.finish_maintenance(window),
+                Due::MaintenanceStart(window) => self.begin_maintenance(window),
+                Due::Heal(lease) => self.heal(lease),
+                Due::Remind(lease) => self.remind(lease),
+                Due::Idle(lease) => self.check_idle(lease),
                 Due::Machine(node) => self.wake_machine(node),
                 Due::TokenExpiry(token) => self.remove::<Token>(token),
             }

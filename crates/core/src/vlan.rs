@@ -15,6 +15,16 @@ impl Vlan {
         }
         Ok(Self(id))
     }
+
+    /// Its id on the calendar, which no record has.
+    pub fn unit(self) -> uuid::Uuid {
+        uuid::Uuid::from_u128(1 << 16 | u128::from(self.0))
+    }
+
+    pub fn of_unit(unit: uuid::Uuid) -> Self {
+        let [.., high, low] = unit.into_bytes();
+        Self(u16::from_be_bytes([high, low]))
+    }
 }
 
 impl std::fmt::Display for Vlan {

@@ -4,7 +4,7 @@ use crate::Failure;
 use crate::site::Services;
 use futures_util::future::join_all;
 use rackshare_api::view::Diagnosis;
-use rackshare_core::model::{ExportState, Phase, Switch};
+use rackshare_core::model::{CleaningStep, ExportState, Phase, Switch};
 use rackshare_core::{State, audit, audit_ports};
 use rackshare_hardware::Ports;
 
@@ -56,9 +56,18 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
             locked.map(|export| format!("the volume {} is locked until it is", state.disks[export.volume].name)),
         );
     }
-    for machine in state.machines.iter() {
+    if state.healing_is_paused() {
+        warnings
+            .push("so many nodes have failed that no more are set aside or replaced; look for a common cause".into());
+    }
+    let failing = state.resources.iter().filter_map(|resource| Some((&resource.name, resource.failure.as_ref()?)));
+    warnings.extend(failing.map(|(name, reason)| format!("the hook of {name} fails, and is tried again: {reason}")));
+    for machine in state.machines.iter().filter(|machine| !machine.maintenance) {
         let name = &state.nodes[machine.id].name;
         warnings.extend(match &machine.phase {
+            Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::SetAside => {
+                cleaning.quarantine.as_ref().map(|reason| format!("{name} is set aside: {reason}. Once it is mended, `rackshare node clean {name}`"))
+            }
             Phase::Cleaning(cleaning) => cleaning.quarantine.as_ref().map(|reason| {
                 format!("{name} is quarantined: {reason}. Cleaning is tried again by itself, or at once with `rackshare node clean {name}`")
             }),

@@ -57,6 +57,11 @@ impl Keys {
         Secret(tag.as_ref().as_chunks().0.iter().map(letter).collect())
     }
 
+    /// Lets a calendar program, which can send no token, read what that token may.
+    pub(crate) fn feed_key(&self, token: TokenId) -> String {
+        hex::encode(derive(&self.deriving, "calendar", &[token.0.as_bytes()]))
+    }
+
     /// Keyed, because a request can hold a password that a plain hash would let someone guess.
     pub(crate) fn request_fingerprint(&self, line: &str, body: &[u8]) -> String {
         hex::encode(derive(&self.deriving, "request", &[line.as_bytes(), b"\0", body]))

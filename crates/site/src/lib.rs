@@ -10,10 +10,12 @@ pub mod engine;
 mod error;
 mod files;
 mod http;
+mod icalendar;
 mod keys;
 mod listen;
 mod provisioning;
 mod site;
+mod usage;
 mod views;
 
 pub use config::{Config, TlsConfig};

@@ -8,7 +8,7 @@ use rackshare_api::provisioning::{
     self as wire, BOOT_SERVER, DiskOrder, ExportOrder, HEARTBEAT, Holder, Host, Milestone, Report, StreamJob,
     StreamOrder, StreamReply, Work,
 };
-use rackshare_core::model::{BootStep, Disk, DiskKind, DiskState, Export, ExportState, Seat};
+use rackshare_core::model::{BootStep, Disk, DiskKind, DiskState, Export, ExportState, Node, OpenPorts, Seat};
 use rackshare_core::{DiskId, ExportId, State, Txn};
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -30,6 +30,11 @@ pub(crate) fn address(seat: &Seat) -> Ipv4Addr {
 }
 
 pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wire::Export {
+    let public = |(address, ports): &(Ipv4Addr, OpenPorts)| wire::PublicAddress {
+        address: *address,
+        tcp: ports.tcp.clone(),
+        udp: ports.udp.clone(),
+    };
     let host = |seat: &Seat| {
         let user_data = seat.seed.user_data.as_ref().and_then(|sealed| keys.open(export.project.0, sealed));
         let label: String =
@@ -45,7 +50,7 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
             ssh_keys: seat.seed.ssh_keys.clone(),
             user: state.disks[export.volume].user.to_string(),
             user_data: user_data.map(|data| data.0),
-            public: Vec::new(),
+            public: seat.public.iter().map(public).collect(),
         }))
     };
     wire::Export {
@@ -78,13 +83,27 @@ fn disk_order(disk: &Disk) -> Option<DiskOrder> {
     }
 }
 
+/// The hosts in the addresses of BMCs and switches, whether or not we have a driver for them.
+pub(crate) fn devices(state: &State) -> Vec<String> {
+    let switches = state.switches.iter().filter(|switch| !switch.url.starts_with("ovs:")).map(|switch| &switch.url);
+    let addresses =
+        state.nodes.iter().filter_map(|node| node.bmc.as_ref()).chain(switches).filter(|url| !url.starts_with("sim:"));
+    let hosts =
+        addresses.filter_map(|url| Some(url::Url::parse(url).ok()?.host_str()?.trim_matches(['[', ']']).to_owned()));
+    hosts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
 /// The orders that differ between two states.
 pub(crate) fn work_since(before: &State, state: &State, keys: &Keys) -> Work {
     let exports = state.exports.changed_since(&before.exports).filter_map(|(old, new)| {
         export_order(new, state, keys).filter(|order| export_order(old, before, keys).as_ref() != Some(order))
     });
     let disks = state.disks.changed_since(&before.disks).filter_map(|(_, disk)| disk_order(disk?));
-    Work { disks: disks.collect(), exports: exports.collect(), ..Work::default() }
+    let other_bmc = |(old, new): (Option<&Node>, Option<&Node>)| old.map(|node| &node.bmc) != new.map(|node| &node.bmc);
+    let devices = state.nodes.changed_since(&before.nodes).any(other_bmc)
+        || state.switches.changed_since(&before.switches).next().is_some();
+    let devices = devices.then(|| self::devices(state));
+    Work { disks: disks.collect(), exports: exports.collect(), devices, ..Work::default() }
 }
 
 pub(crate) fn apply(txn: &mut Txn, report: Report) {
@@ -135,7 +154,11 @@ impl Link {
         self.feed.send_replace(Some(orders));
         let mut snapshots = engine.watch();
         let mut seen = snapshots.borrow_and_update().clone();
-        let mut work = Work { complete: true, ..work_since(&State::default(), &seen, &engine.world.keys) };
+        let mut work = Work {
+            complete: true,
+            devices: Some(devices(&seen)),
+            ..work_since(&State::default(), &seen, &engine.world.keys)
+        };
         while lines.send(to_json(&work) + "\n").await.is_ok() {
             let heartbeat = tokio::time::Instant::now() + HEARTBEAT;
             work = loop {
@@ -149,7 +172,7 @@ impl Link {
                 let work =
                     Work { streams: stream.into_iter().collect(), ..work_since(&seen, &state, &engine.world.keys) };
                 seen = state;
-                if work.disks.len() + work.exports.len() + work.streams.len() > 0 {
+                if work.disks.len() + work.exports.len() + work.streams.len() > 0 || work.devices.is_some() {
                     break work;
                 }
             };

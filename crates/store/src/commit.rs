@@ -94,7 +94,13 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
                     .execute(connection)
                     .await?;
                 if let Row::Lease(lease) = row {
-                    past_leases.push([id, lease.project.to_string().into(), lease.name.as_str().into(), json(row)?]);
+                    past_leases.push([
+                        id,
+                        lease.project.to_string().into(),
+                        lease.name.as_str().into(),
+                        json(row)?,
+                        lease.end.as_second().into(),
+                    ]);
                 }
             }
         }

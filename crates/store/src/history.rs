@@ -73,6 +73,24 @@ impl Store {
         self.leases(select.sql(" ORDER BY id").limit(limit)).await
     }
 
+    /// Shows `visit` every lease that may have ended after `instant`, a page at a time.
+    pub async fn visit_past_leases(
+        &self,
+        projects: &Projects,
+        instant: Timestamp,
+        mut visit: impl FnMut(Lease),
+    ) -> Result<()> {
+        let mut place = (instant.as_second(), Uuid::max().to_string());
+        loop {
+            let select = Statement::new("SELECT record, ends, id FROM past_leases WHERE (ends, id) > ")
+                .tuple([place.0.into(), place.1.into()]);
+            let rows = select.within(projects).sql(" ORDER BY ends, id").limit(2000).rows(&self.pool).await?;
+            let Some(last) = rows.last() else { return Ok(()) };
+            place = (last.try_get(1)?, last.try_get(2)?);
+            rows.iter().try_for_each(|row| past_lease(row).map(&mut visit))?;
+        }
+    }
+
     /// By id, or the last that had this name.
     pub async fn past_lease(&self, projects: &Projects, reference: &str) -> Result<Option<Lease>> {
         let select = Statement::new("SELECT record FROM past_leases WHERE (id = ")
@@ -83,10 +101,11 @@ impl Store {
     }
 
     async fn leases(&self, select: Statement) -> Result<Vec<Lease>> {
-        let lease = |row: &AnyRow| {
-            serde_json::from_str(&row.try_get::<String, _>(0)?)
-                .map_err(|cause| StoreError::Damaged { table: "past_leases", cause })
-        };
-        select.rows(&self.pool).await?.iter().map(lease).collect()
+        select.rows(&self.pool).await?.iter().map(past_lease).collect()
     }
+}
+
+fn past_lease(row: &AnyRow) -> Result<Lease> {
+    serde_json::from_str(&row.try_get::<String, _>(0)?)
+        .map_err(|cause| StoreError::Damaged { table: "past_leases", cause })
 }

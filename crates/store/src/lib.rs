@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 /// Released migrations never change. Their number is the database's format version.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 
 /// A commit is on the disk when it returns.
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";

@@ -106,10 +106,11 @@ impl Create {
             start: (self.start != When::Now).then(|| self.start.resolve(now)).transpose()?,
             end: self.end.map(|end| end.resolve(now)).transpose()?,
             duration_s: self.duration,
-            nodes: vec![NodeGroup { count: self.nodes, filter: self.filter, names: self.node }],
+            nodes: vec![NodeGroup { count: self.nodes, filter: self.filter, names: self.node, ..NodeGroup::default() }],
             ssh_keys: self.seed.ssh_keys(self.image.is_some())?,
             user_data: self.seed.user_data()?,
             image: self.image,
+            ..NewLease::default()
         })
     }
 }
@@ -130,7 +131,12 @@ impl Command {
                 let now = Timestamp::now();
                 let resolve = |when: Option<When>| when.map(|when| when.resolve(now)).transpose();
                 out.show(
-                    &client.update_lease(&lease, &LeaseUpdate { start: resolve(start)?, end: resolve(end)? }).await?,
+                    &client
+                        .update_lease(
+                            &lease,
+                            &LeaseUpdate { start: resolve(start)?, end: resolve(end)?, ..LeaseUpdate::default() },
+                        )
+                        .await?,
                 )
             }
             Self::Wait { lease } => out.show(&wait::lease_ready(client, client.lease(&lease).await?).await?),

@@ -48,14 +48,10 @@ impl Filter {
     pub fn new(text: Option<&str>, state: &State) -> Result<Self> {
         let Some(text) = text else { return Ok(Self(None)) };
         let (expr, properties) = parse::parse(text)?;
-        let unknown = |name: &&&str| !BUILT_IN.contains(name) && !state.index.properties.contains_key(**name);
-        if let Some(name) = properties.iter().find(unknown) {
-            let mut cure = suggestion(name, state.index.properties.keys().map(|key| &**key).chain(BUILT_IN));
-            if cure.is_empty() {
-                cure = format!("; if it is a value, quote it: \"{name}\"");
-            }
-            refuse!(Invalid, "no node has the property {name}{cure}");
-        }
+        properties
+            .into_iter()
+            .filter(|name| !BUILT_IN.contains(name))
+            .try_for_each(|name| state.require_property(name))?;
         Ok(Self(Some(expr)))
     }
 
@@ -70,8 +66,21 @@ impl Filter {
     }
 }
 
+impl State {
+    pub(crate) fn require_property(&self, name: &str) -> Result<()> {
+        if self.index.properties.contains_key(name) {
+            return Ok(());
+        }
+        let mut cure = suggestion(name, self.index.properties.keys().map(|key| &**key).chain(BUILT_IN));
+        if cure.is_empty() {
+            cure = format!("; if it is a value, quote it: \"{name:.100}\"");
+        }
+        refuse!(Invalid, "no node has the property {name:.100}{cure}")
+    }
+}
+
 /// A key may hold dots itself, as a spreadsheet's column does.
-fn lookup<'a>(node: &'a Node, path: &str) -> Option<&'a Value> {
+pub(crate) fn lookup<'a>(node: &'a Node, path: &str) -> Option<&'a Value> {
     node.properties.get(path).or_else(|| {
         let mut keys = path.split('.');
         let outer = node.properties.get(keys.next()?)?;
@@ -79,7 +88,7 @@ fn lookup<'a>(node: &'a Node, path: &str) -> Option<&'a Value> {
     })
 }
 
-fn holds(value: &Value) -> bool {
+pub(crate) fn holds(value: &Value) -> bool {
     !matches!(value, Value::Null | Value::Bool(false)) && value.as_f64() != Some(0.0)
 }
 

@@ -85,6 +85,9 @@ pub struct Export {
     pub state: ExportState,
     pub failure: Option<String>,
     pub place: ExportPlace,
+    /// Its volume is snapshotted once it has closed.
+    #[serde(default)]
+    pub snapshot: bool,
 }
 record!(Export, ExportId, "export");
 
@@ -122,6 +125,8 @@ pub struct Seat {
     /// Rises with each power-on, so that progress of an earlier one is not taken for this one's.
     pub attempt: u32,
     pub seed: Seed,
+    #[serde(default)]
+    pub public: Vec<(std::net::Ipv4Addr, super::OpenPorts)>,
 }
 
 /// The provisioner that holds this site's disks. Its id is its store's.

@@ -1,23 +1,29 @@
 use super::Seed;
-use crate::{DiskId, LeaseId, Name, NodeId, Owned, ProjectId};
+use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use uuid::Uuid;
 
 words! {
     LeasePhase {
         Pending = "pending",
         Active = "active",
-        /// It stays in the state until its nodes are clean, and is then history.
+        /// It stays in the state until all that it held is clean, and is then history.
         Ended = "ended",
     }
 }
 
 words! {
-    /// A lease as its holder sees it. It is degraded while one of its nodes has a problem.
+    /// A lease as its holder sees it. It is degraded while one of its parts has a problem.
     LeaseState { Pending = "pending", Active = "active", Degraded = "degraded", Ended = "ended" }
 }
 
-/// A claim on nodes for `[start, end)`.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A claim on nodes, VLANs and other resources for `[start, end)`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub id: LeaseId,
@@ -31,13 +37,53 @@ pub struct Lease {
     pub groups: Vec<Group>,
     pub boot: Option<LeaseBoot>,
     pub created: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extras: Vec<Extra>,
+    /// The networks that each node joins when it is handed over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub links: Vec<Link>,
+    /// Kept free after the end, for cleaning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turnaround_s: u32,
+    /// Each node's volume is snapshotted once the node has shut down at the end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot: bool,
+    /// Nodes that failed it, which it is not given again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shunned: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alarms: Alarms,
+    /// Of the nodes that it no longer holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: LeaseUsage,
+    /// The holder's own notes. They mean nothing here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
 }
 record!(Lease, LeaseId, "lease", |lease| (lease.phase != LeasePhase::Ended).then_some(&lease.name));
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alarms {
+    pub remind: Option<Timestamp>,
+    /// Set while it lacks a node that another could replace.
+    pub heal: Option<Timestamp>,
+    pub idle: Option<Timestamp>,
+    pub warned_idle: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeaseUsage {
+    /// Summed over its nodes, from each one's hand-over.
+    pub held_s: i64,
+    pub powered_s: i64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
     pub choice: Choice,
     pub nodes: Vec<Bound>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub same: Option<Same>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,22 +96,99 @@ pub enum Choice {
     },
 }
 
+/// A property in which all of a group's nodes are alike.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Same {
+    pub property: String,
+    /// None only until the group is placed.
+    pub value: Option<serde_json::Value>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bound {
     pub id: NodeId,
     pub name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kit: Option<Box<Kit>>,
 }
 
-/// What each node boots when it is handed over.
+/// What goes with a place in the lease, to whichever node fills it next.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kit {
+    pub volume: Option<DiskId>,
+    /// Where these are left out, the lease's own hold.
+    pub seed: Option<Seed>,
+    pub links: Option<Vec<Link>>,
+    pub addresses: Vec<ResourceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub network: NetworkId,
+    pub tagged: bool,
+}
+
+/// A node that has no volume waiting for it boots a new clone of the image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaseBoot {
-    pub image: DiskId,
+    pub image: Option<DiskId>,
     pub seed: Seed,
+}
+
+/// A kind of thing that is on the calendar.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "of", rename_all = "snake_case")]
+pub enum Pool {
+    Nodes,
+    Vlans,
+    Resources { kind: Name },
+}
+
+/// A node, VLAN or resource, as the calendar knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    pub id: Uuid,
+    pub name: Name,
+}
+
+/// A part of a lease that is not nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extra {
+    pub pool: Pool,
+    /// Asked for by name, so no other would do.
+    pub named: bool,
+    pub units: Vec<Unit>,
+    /// The network that a VLAN is for while the lease is active.
+    pub network: Option<(NetworkId, Name)>,
 }
 
 impl Lease {
     pub fn nodes(&self) -> impl Iterator<Item = &Bound> {
         self.groups.iter().flat_map(|group| &group.nodes)
+    }
+
+    pub(crate) fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Bound> {
+        self.groups.iter_mut().flat_map(|group| &mut group.nodes)
+    }
+
+    /// Its nodes, then all else that it claims.
+    pub(crate) fn units(&self) -> impl Iterator<Item = Uuid> {
+        self.nodes().map(|node| node.id.0).chain(self.extras.iter().flat_map(|extra| &extra.units).map(|unit| unit.id))
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = (&Name, &Unit)> {
+        self.extras
+            .iter()
+            .filter_map(|extra| match &extra.pool {
+                Pool::Resources { kind } => Some(extra.units.iter().map(move |unit| (kind, unit))),
+                _ => None,
+            })
+            .flatten()
+    }
+
+    /// A NIC has one native network, and a node that boots from a volume needs one for that.
+    pub(crate) fn nics_needed(&self) -> usize {
+        self.links.iter().filter(|link| !link.tagged).count() + usize::from(self.boot.is_some())
     }
 }
 
@@ -74,3 +197,16 @@ impl Owned for Lease {
         self.project
     }
 }
+
+/// An operator's claim on a node, which comes before any lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub id: MaintenanceId,
+    pub node: NodeId,
+    pub reason: String,
+    pub start: Timestamp,
+    /// None until an operator ends it.
+    pub end: Option<Timestamp>,
+    pub begun: bool,
+}
+record!(Maintenance, MaintenanceId, "maintenance");

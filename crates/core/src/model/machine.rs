@@ -11,6 +11,7 @@ words! {
         Preparing = "preparing",
         Leased = "leased",
         Cleaning = "cleaning",
+        Maintenance = "maintenance",
         Quarantined = "quarantined",
     }
 }
@@ -35,7 +36,14 @@ words! {
 }
 
 words! {
-    CleaningStep { PowerOff = "power-off", CloseDisks = "close-disks", CutNetworks = "cut-networks", Wait = "wait" }
+    CleaningStep {
+        PowerOff = "power-off",
+        CloseDisks = "close-disks",
+        CutNetworks = "cut-networks",
+        Wait = "wait",
+        /// Clean, but under suspicion until an operator has seen to it.
+        SetAside = "set-aside",
+    }
 }
 
 words! {
@@ -88,6 +96,13 @@ pub struct Machine {
     pub boot_failure: Option<String>,
     /// When the present step has waited long enough.
     pub wake: Option<Timestamp>,
+    /// One of its maintenance windows is open.
+    #[serde(default)]
+    pub maintenance: bool,
+    /// Why it is thought to be broken. It does not return to the pool until it boots, or an operator says so.
+    pub suspect: Option<String>,
+    #[serde(default)]
+    pub usage: MachineUsage,
 }
 record!(Machine, NodeId, "node");
 
@@ -102,6 +117,43 @@ pub enum Phase {
     Preparing,
     Leased,
     Cleaning(Cleaning),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MachineUsage {
+    /// All the time that it has been leased, so that wear can be spread.
+    pub lifetime_s: i64,
+    pub held_since: Option<Timestamp>,
+    /// Under its present holder, up to the last change of power.
+    pub powered_s: i64,
+    pub on_since: Option<Timestamp>,
+    pub off_since: Option<Timestamp>,
+}
+
+impl MachineUsage {
+    /// What its present holder has used.
+    pub(crate) fn until(self, now: Timestamp) -> super::LeaseUsage {
+        let since = |start: Option<Timestamp>| start.map_or(0, |start| (now.as_second() - start.as_second()).max(0));
+        super::LeaseUsage { held_s: since(self.held_since), powered_s: self.powered_s + since(self.on_since) }
+    }
+
+    pub(crate) fn closed(self, used: super::LeaseUsage) -> Self {
+        Self { lifetime_s: self.lifetime_s + used.held_s, ..Self::default() }
+    }
+
+    pub(crate) fn last_use(self, now: Timestamp) -> Timestamp {
+        self.off_since.or(self.held_since).filter(|_| self.on_since.is_none()).unwrap_or(now)
+    }
+
+    pub(crate) fn note_power(&mut self, state: PowerState, now: Timestamp) {
+        match (state, self.on_since) {
+            (PowerState::On, None) if self.held_since.is_some() => self.on_since = Some(now),
+            (PowerState::Off, Some(_)) => {
+                (self.powered_s, self.on_since, self.off_since) = (self.until(now).powered_s, None, Some(now))
+            }
+            _ => {}
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,12 +239,16 @@ impl Machine {
             boot: None,
             boot_failure: None,
             wake: None,
+            maintenance: false,
+            suspect: None,
+            usage: MachineUsage::default(),
         }
     }
 
     pub fn state(&self) -> NodeState {
         match &self.phase {
             Phase::Unmanaged { .. } => NodeState::Unmanaged,
+            _ if self.maintenance => NodeState::Maintenance,
             Phase::Free => NodeState::Free,
             Phase::Preparing => NodeState::Preparing,
             Phase::Leased => NodeState::Leased,
@@ -203,6 +259,12 @@ impl Machine {
 
     pub fn is_managed(&self) -> bool {
         self.state() != NodeState::Unmanaged
+    }
+
+    /// Maintenance is on the calendar, so it does not count here.
+    pub fn is_bookable(&self) -> bool {
+        self.suspect.is_none()
+            && !matches!(self.phase, Phase::Unmanaged { .. } | Phase::Cleaning(Cleaning { quarantine: Some(_), .. }))
     }
 
     /// The lease whose project may use the node at this moment.

@@ -60,6 +60,9 @@ mod inventory;
 mod lease;
 mod machine;
 mod network;
+mod notice;
+mod policy;
+mod resource;
 
 pub use access::*;
 pub use disk::*;
@@ -67,3 +70,6 @@ pub use inventory::*;
 pub use lease::*;
 pub use machine::*;
 pub use network::*;
+pub use notice::*;
+pub use policy::*;
+pub use resource::*;

@@ -21,6 +21,8 @@ pub struct Network {
     /// A boot network has one only while it has nodes.
     pub vlan: Option<Vlan>,
     pub shared_with: BTreeSet<ProjectId>,
+    /// The lease whose VLAN it is, and that it ends with.
+    pub lease: Option<crate::LeaseId>,
 }
 record!(Network, NetworkId, "network", |network| Some(&network.name));
 

@@ -38,6 +38,7 @@ impl Txn<'_> {
             kind: NetworkKind::Boot,
             vlan: None,
             shared_with: Default::default(),
+            lease: None,
         });
         self.log(Some(id), "project.create", &name, "");
         self.put(Project { id, name, description, boot_network, created: self.this_second() })
@@ -74,8 +75,11 @@ impl Txn<'_> {
         }
         let leases: Vec<_> = self.owned_by::<crate::model::Lease>(id).map(|lease| lease.id).collect();
         let disks: Vec<_> = self.owned_by::<crate::model::Disk>(id).map(|disk| disk.id).collect();
-        let networks: Vec<_> =
-            self.owned_by::<Network>(id).map(|net| net.id).filter(|net| *net != project.boot_network).collect();
+        let networks: Vec<_> = self
+            .owned_by::<Network>(id)
+            .map(|net| net.id)
+            .filter(|net| *net != project.boot_network && self.networks[*net].lease.is_none())
+            .collect();
         if !force && leases.len() + disks.len() + networks.len() > 0 {
             refuse!(
                 Conflict,
@@ -101,6 +105,10 @@ impl Txn<'_> {
             self.edit(user, |user: &mut User| _ = user.roles.remove(&id));
         }
         self.remove::<Network>(project.boot_network);
+        self.drop_subscriptions_of(id);
+        if self.policies.get(crate::PolicyId(id.0)).is_some() {
+            self.remove::<crate::model::Policy>(crate::PolicyId(id.0));
+        }
         self.remove::<Project>(id);
         self.revoke_baseless_tokens();
         self.log(None, "project.delete", name, "");

@@ -34,10 +34,10 @@ impl State {
         flags
     }
 
-    fn selected(&self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
+    pub(super) fn selected(&self, actor: &Actor, names: &[String], filter: Option<&str>) -> Result<Vec<Arc<Node>>> {
         actor.require_operator()?;
-        match (selection.nodes.as_slice(), &selection.filter) {
-            ([_, ..], None) => selection.nodes.iter().map(|name| self.nodes.find(name)).collect(),
+        match (names, filter) {
+            ([_, ..], None) => names.iter().map(|name| self.nodes.find(name)).collect(),
             ([], Some(filter)) => {
                 let filter = Filter::new(Some(filter), self)?;
                 Ok(self.nodes.by_name(None).filter(|node| filter.matches(node, self)).cloned().collect())
@@ -51,7 +51,7 @@ impl Txn<'_> {
     /// Returns the nodes that were unmanaged. Each is powered off and its ports are shut.
     pub fn enable_nodes(&mut self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
         let mut enabled = Vec::new();
-        for node in self.selected(actor, selection)? {
+        for node in self.selected(actor, &selection.nodes, selection.filter.as_deref())? {
             if self.machines[node.id].is_managed() {
                 continue;
             }
@@ -85,7 +85,7 @@ impl Txn<'_> {
 
     /// Returns the nodes that were managed. Their hardware is left as it is.
     pub fn disable_nodes(&mut self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
-        let mut nodes = self.selected(actor, selection)?;
+        let mut nodes = self.selected(actor, &selection.nodes, selection.filter.as_deref())?;
         nodes.retain(|node| self.machines[node.id].is_managed());
         for node in &nodes {
             self.disable(node, selection.force)?;
@@ -114,7 +114,8 @@ impl Txn<'_> {
 
     fn vacate(&mut self, node: &Node) -> Result<()> {
         for lease in self.claims_after(node.id, self.now).cloned().collect::<Vec<_>>() {
-            if !self.move_lease_off(lease.id, node.id) {
+            self.heal(lease.id);
+            if self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id) {
                 refuse!(
                     Conflict,
                     "the lease {}/{} needs {} and no other node can take its place; end that first",
@@ -136,9 +137,12 @@ impl Txn<'_> {
             // The generations go on, so that a report still on its way is dropped.
             wiring: Wiring { generation: before.wiring.generation, ..Wiring::default() },
             power: Power { generation: before.power.generation + 1, ..Power::default() },
+            maintenance: before.maintenance,
+            usage: before.usage,
             ..Machine::unmanaged(id)
         });
         self.retire_if_done(before.lease);
+        self.vlans_released(before.wiring.carried.iter().copied());
     }
 
     pub fn delete_node(&mut self, actor: &Actor, node: &str) -> Result<()> {
@@ -148,6 +152,7 @@ impl Txn<'_> {
             self.disable(&node, false)?;
             self.vacate(&node)?;
         }
+        self.forget_maintenance_of(node.id);
         self.remove::<Machine>(node.id);
         self.remove::<Node>(node.id);
         self.log(None, "node.delete", &node.name, "");

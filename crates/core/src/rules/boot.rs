@@ -6,7 +6,7 @@ use crate::model::{
 };
 use crate::refusal::{Result, refuse};
 use crate::request::BootRequest;
-use crate::{Actor, DiskId, ExportId, Name, NodeId, ProjectId, Secret, Txn};
+use crate::{Actor, DiskId, ExportId, NodeId, ProjectId, Secret, Txn};
 
 const MOST_KEYS: usize = 64;
 const KEY_BYTES: usize = 8 << 10;
@@ -53,9 +53,7 @@ impl Txn<'_> {
             }
             (None, Some(volume)) => {
                 let volume = self.find_disk(&actor.scoped_to(lease.project), DiskKind::Volume, volume)?;
-                self.require_unclaimed(&volume, Some(node.id))?;
-                let seat = self.seat(node.id, lease.project, seed)?;
-                self.begin_boot(&volume, seat);
+                self.boot_volume(node.id, &lease, volume.id, seed)?;
             }
             _ => refuse!(Invalid, "give either an image or a volume"),
         }
@@ -63,14 +61,29 @@ impl Txn<'_> {
         Ok(node.id)
     }
 
-    pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
+    /// A disk that a lease stored can be gone by the time that a node is handed over.
+    fn booked_disk(&self, id: DiskId, project: ProjectId) -> Result<std::sync::Arc<Disk>> {
+        match self.disks.get(id).filter(|disk| !disk.is_gone() && crate::Owned::usable_by(&***disk, project)) {
+            Some(disk) => Ok(disk.clone()),
+            None => refuse!(
+                NotFound,
+                "the image or volume that it was to boot is gone; `rackshare node boot` boots another"
+            ),
+        }
+    }
+
+    pub(super) fn boot_volume(&mut self, node: NodeId, lease: &Lease, volume: DiskId, seed: Seed) -> Result<()> {
+        let volume = self.booked_disk(volume, lease.project)?;
+        self.require_unclaimed(&volume, Some(node))?;
         let seat = self.seat(node, lease.project, seed)?;
-        let stem = format!("{}-{}", lease.name, seat.node_name);
-        let is_free = |name: &Name| !self.disks.named(name).any(|disk| disk.project == lease.project);
-        let numbered = (2..).map(|n| Name::joined(&stem, &format!("-{n}")));
-        let name =
-            std::iter::once(Name::joined(&stem, "")).chain(numbered).find(is_free).expect("numbers do not run out");
-        let image = self.disks[image].clone();
+        self.begin_boot(&volume, seat);
+        Ok(())
+    }
+
+    pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
+        let image = self.booked_disk(image, lease.project)?;
+        let seat = self.seat(node, lease.project, seed)?;
+        let name = self.numbered_name::<Disk>(lease.project, &format!("{}-{}", lease.name, seat.node_name));
         let volume = self.derive_disk(name, lease.project, &image, image.size);
         self.begin_boot(&volume, seat);
         Ok(())
@@ -97,6 +110,7 @@ impl Txn<'_> {
             netboot: true,
             attempt: 0,
             seed,
+            public: Vec::new(),
         })
     }
 
@@ -121,6 +135,7 @@ impl Txn<'_> {
                 machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
             }
         });
+        self.publish_addresses(node);
         self.wake_in(node, self.settings.boot_stall);
         self.log_for_holder(node, "node.boot", format!("from the volume {}", volume.name));
     }
@@ -155,6 +170,7 @@ impl Txn<'_> {
                 Some(_) => {
                     self.stop_following_boot(node);
                     self.fail_boot(node, "its BMC did not power it on; a power cycle tries again".into());
+                    self.node_failed(node, "its BMC did not power it on".into());
                 }
                 // Nothing runs on a simulated node, so there is nothing more to wait for.
                 None if self.nodes[node].is_simulated() => self.reach(node, BootStep::Ready),
@@ -182,6 +198,9 @@ impl Txn<'_> {
         let wake = step.is_under_way().then(|| self.now + self.settings.boot_stall);
         self.edit_boot(node, |boot| boot.step = step);
         self.edit_machine(node, |machine| (machine.wake, machine.boot_failure) = (wake, None));
+        if step >= BootStep::Disk {
+            self.edit_machine(node, |machine| machine.suspect = None);
+        }
         if step == BootStep::Ready {
             self.log_for_holder(node, "node.ready", "");
         }
@@ -208,6 +227,10 @@ impl Txn<'_> {
             self.fail_boot(node, format!("the boot has not begun, and is still being tried; {last}"));
         } else if boot.retried {
             self.fail_boot(node, format!("the boot stalled, and again after a power cycle; {last}. `rackshare node console --log` shows what the node printed"));
+            // Once it has its disk, a stall is as likely the image's fault.
+            if boot.step < BootStep::Disk {
+                self.node_failed(node, format!("it did not boot from the network; {last}"));
+            }
         } else {
             self.log_for_holder(
                 node,

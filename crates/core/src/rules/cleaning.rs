@@ -59,7 +59,13 @@ impl Txn<'_> {
                 }
                 return;
             }
-            CleaningStep::CutNetworks if machine.power.is_off() => return self.set_free(machine),
+            CleaningStep::CutNetworks if machine.power.is_off() => {
+                let Some(reason) = &machine.suspect else { return self.set_free(machine) };
+                self.quarantine(node, cleaning, format!("it failed its last lease: {reason}"));
+                self.edit_machine(node, |machine| machine.lease = None);
+                self.retire_if_done(machine.lease);
+                CleaningStep::SetAside
+            }
             CleaningStep::CutNetworks => {
                 self.edit_cleaning(node, |cleaning| cleaning.failed_rounds += 1);
                 self.wake_in(node, retry_delay(cleaning.failed_rounds));
@@ -70,7 +76,7 @@ impl Txn<'_> {
                 self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
                 CleaningStep::PowerOff
             }
-            CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::Wait => return,
+            CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::Wait | CleaningStep::SetAside => return,
         };
         self.edit_cleaning(node, |cleaning| cleaning.step = next);
     }
@@ -80,7 +86,7 @@ impl Txn<'_> {
         if cleaning.quarantine.is_none() {
             self.log_for_holder(node, "node.quarantine", reason);
             if let Some(lease) = self.waiting_lease(node) {
-                self.move_lease_off(lease.id, node);
+                self.heal_soon(lease.id);
             }
         }
     }
@@ -92,6 +98,7 @@ impl Txn<'_> {
         });
         self.log_for_holder(machine.id, "node.free", "confirmed off, with its ports shut");
         self.retire_if_done(machine.lease);
+        self.heal_waiting();
     }
 
     /// For an operator who has mended what was wrong and does not want to wait for the next try.
@@ -99,19 +106,27 @@ impl Txn<'_> {
         actor.require_operator()?;
         let node = self.nodes.find(node)?;
         let machine = self.machines[node.id].clone();
-        match &machine.phase {
-            Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::Wait => self.wake_machine(node.id),
-            Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::CutNetworks => self.rewire(node.id, |_| {}),
-            Phase::Cleaning(_) => {}
-            Phase::Free => self.begin_cleaning(node.id),
-            _ => crate::refusal::refuse!(
+        if !matches!(machine.phase, Phase::Free | Phase::Cleaning(_)) {
+            crate::refusal::refuse!(
                 Conflict,
                 "{} is {}, and only nodes between leases are cleaned",
                 node.name,
                 machine.state()
-            ),
+            );
         }
         self.log(None, "node.clean", &node.name, "");
+        self.clean_again(node.id);
         Ok(node.id)
+    }
+
+    /// An operator has seen to the node, so it is no longer under suspicion.
+    pub(super) fn clean_again(&mut self, node: NodeId) {
+        self.edit_machine(node, |machine| machine.suspect = None);
+        match self.machines[node].phase {
+            Phase::Cleaning(Cleaning { step: CleaningStep::Wait, .. }) => self.wake_machine(node),
+            Phase::Cleaning(Cleaning { step: CleaningStep::CutNetworks, .. }) => self.rewire(node, |_| {}),
+            Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff | CleaningStep::CloseDisks, .. }) => {}
+            _ => self.begin_cleaning(node),
+        }
     }
 }

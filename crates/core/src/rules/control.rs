@@ -1,6 +1,6 @@
 //! Who may work a node, and its power and boot device.
 
-use crate::model::{BootDevice, BootStep, Lease, Node, NodeState, PowerAction, PowerOrder, PowerState, Role};
+use crate::model::{BootDevice, BootStep, Lease, Node, Phase, PowerAction, PowerOrder, PowerState, Role};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, NodeId, State, Txn};
 use std::sync::Arc;
@@ -36,7 +36,8 @@ impl State {
         let machine = &self.machines[node.id];
         match machine.holder().map(|lease| self.leases[lease].project) {
             Some(project) => actor.acts_in(project) && actor.role_in(project) >= Some(needed),
-            None if machine.state() != NodeState::Free => false,
+            None if machine.phase != Phase::Free => false,
+            None if machine.maintenance => actor.is_operator(),
             None => actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin)),
         }
     }

@@ -47,19 +47,24 @@ impl State {
         Ok(image)
     }
 
-    /// A lease needs its image until all of its nodes have been handed over.
+    /// A lease needs its image and volumes until all of its nodes have been handed over.
     pub(super) fn require_unbooked(&self, disk: DiskId) -> Result<()> {
         let image = &self.disks[disk];
         let waits = |lease: &&Arc<crate::model::Lease>| {
+            let boots_it = lease.boot.as_ref().is_some_and(|boot| boot.image == Some(disk));
+            let awaits = |node: &crate::model::Bound| match self.awaited_volume(lease, node) {
+                Some(volume) => volume == disk,
+                None => boots_it && self.machines[node.id].holder() != Some(lease.id),
+            };
             lease.phase != LeasePhase::Ended
-                && lease.boot.as_ref().is_some_and(|boot| boot.image == disk)
-                && lease.nodes().any(|node| self.machines[node.id].holder() != Some(lease.id))
+                && (boots_it || lease.project == image.project)
+                && lease.nodes().any(awaits)
         };
         match self.leases.iter().find(waits) {
             Some(lease) if lease.project == image.project => {
                 refuse!(
                     Conflict,
-                    "the lease {} is going to boot the image {}; end it, or wait until it has",
+                    "the lease {} is going to boot {}; end it, or wait until it has",
                     lease.name,
                     image.name
                 )

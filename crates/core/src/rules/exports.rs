@@ -33,6 +33,7 @@ impl Txn<'_> {
             state: ExportState::Reserved,
             failure: None,
             place,
+            snapshot: false,
         });
         id
     }
@@ -79,6 +80,12 @@ impl Txn<'_> {
             machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
         });
         self.retire_export(export.id, ExportState::Draining);
+    }
+
+    pub(super) fn snapshot_on_close(&mut self, node: NodeId) {
+        if let Some(boot) = self.machines[node].boot {
+            self.edit(boot.export, |export: &mut Export| export.snapshot = true);
+        }
     }
 
     /// Lets whatever waits for this volume go on.
@@ -131,9 +138,15 @@ impl Txn<'_> {
         };
         let name = self.disks[export.volume].name.clone();
         self.as_site(|txn| txn.log(Some(export.project), "volume.close", name, ""));
+        let volume = self.disks[export.volume].clone();
+        if export.snapshot && volume.state == DiskState::Ready {
+            let name = self.numbered_name::<Disk>(volume.project, &format!("{}-final", volume.name));
+            self.as_site(|txn| txn.derive_disk(name, volume.project, &volume, volume.size));
+        }
         self.forget_export(id);
         self.advance_users_of(export.volume);
         if let Some(seat) = export.seat() {
+            self.vlans_released([seat.vlan]);
             self.advance(seat.node);
         }
     }

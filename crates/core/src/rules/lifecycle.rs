@@ -11,6 +11,7 @@ impl Txn<'_> {
         while let Some(before) = self.machines.get(node).cloned() {
             self.as_site(|txn| match &before.phase {
                 Phase::Unmanaged { .. } => {}
+                Phase::Free if before.maintenance => {}
                 Phase::Free => {
                     if let Some(lease) = txn.waiting_lease(node) {
                         txn.begin_hand_over(node, &lease);
@@ -32,9 +33,11 @@ impl Txn<'_> {
     }
 
     fn begin_hand_over(&mut self, node: NodeId, lease: &Lease) {
+        let now = self.now;
         self.edit_machine(node, |machine| {
             machine.phase = Phase::Preparing;
             machine.lease = Some(lease.id);
+            machine.usage.held_since = Some(now);
             if !machine.power.is_off() {
                 machine.power.command(PowerOrder::Switch(PowerAction::Off));
             }
@@ -43,11 +46,21 @@ impl Txn<'_> {
         if self.join_boot_network(node, lease.project).is_err() {
             self.rewire(node, |_| {});
         }
-        if let Some(boot) = &lease.boot
-            && let Err(refusal) = self.boot_image(node, lease, boot.image, boot.seed.clone())
-        {
+        let kit = lease.nodes().find(|place| place.id == node).and_then(|place| place.kit.clone()).unwrap_or_default();
+        let booted = match (
+            kit.volume,
+            kit.seed.or(lease.boot.as_ref().map(|boot| boot.seed.clone())),
+            lease.boot.as_ref().and_then(|boot| boot.image),
+        ) {
+            (Some(volume), Some(seed), _) => self.boot_volume(node, lease, volume, seed),
+            (None, Some(seed), Some(image)) => self.boot_image(node, lease, image, seed),
+            _ => Ok(()),
+        };
+        if let Err(refusal) = booted {
             self.fail_boot(node, refusal.message);
         }
+        kit.links.as_ref().unwrap_or(&lease.links).iter().for_each(|link| self.join(node, lease, *link));
+        kit.addresses.into_iter().for_each(|address| self.remap(address, node, lease.project));
     }
 
     fn complete_hand_over(&mut self, node: NodeId) {

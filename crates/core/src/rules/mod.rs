@@ -2,21 +2,30 @@
 
 mod accounts;
 mod adoption;
+mod booking;
 mod boot;
+mod changes;
 mod cleaning;
 mod control;
 mod disks;
 mod exports;
+mod healing;
 mod import;
 mod leases;
 mod lifecycle;
+mod maintenance;
 mod networks;
+mod notices;
 mod placement;
+mod policies;
+mod resources;
 mod sightings;
 mod switches;
 mod tokens;
+mod vlans;
 
 pub use import::Imported;
+pub use maintenance::Affected;
 pub use sightings::Sighting;
 pub use tokens::Credential;
 

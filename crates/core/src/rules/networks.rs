@@ -1,52 +1,15 @@
 //! Networks, their VLANs, sharing them, and attaching nodes.
 
 use super::some_of;
-use crate::model::{Attachment, Network, NetworkKind, Node, Role};
+use crate::model::{Attachment, Lease, Link, Network, NetworkKind, Node, Role};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{Attach, NewNetwork};
-use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn, Vlan, VlanPool};
-use std::collections::BTreeMap;
+use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn};
 use std::sync::Arc;
 
 impl State {
     pub fn find_network(&self, actor: &Actor, reference: &str) -> Result<Arc<Network>> {
         self.resolve(actor, "network", reference, |_| true)
-    }
-
-    fn pool_of(&self, switch: &Name) -> Option<&VlanPool> {
-        self.switch_named(switch).map(|switch| &switch.vlans)
-    }
-
-    /// The lowest unused VLAN among those that the most switches have, so that a network can reach the most nodes.
-    fn free_vlan(&self, on_switch: Option<&Name>) -> Result<Vlan> {
-        let mut pools = BTreeMap::<&VlanPool, usize>::new();
-        self.switches.iter().for_each(|switch| *pools.entry(&switch.vlans).or_default() += 1);
-        let before_any_switch = VlanPool::simulated();
-        if pools.is_empty() {
-            pools.insert(&before_any_switch, 1);
-        }
-        let needed = on_switch.and_then(|switch| self.pool_of(switch));
-        let reach = |vlan: Vlan| pools.iter().filter(|(pool, _)| pool.contains(vlan)).map(|(_, n)| n).sum::<usize>();
-        let candidates =
-            pools.keys().filter(|pool| needed.is_none_or(|needed| needed == **pool)).flat_map(|pool| pool.iter());
-        let unused = candidates.filter(|vlan| !self.index.vlans.contains_key(vlan));
-        match unused.min_by_key(|vlan| (std::cmp::Reverse(reach(*vlan)), *vlan)) {
-            Some(vlan) => Ok(vlan),
-            None => {
-                refuse!(DoesNotFit, "no VLAN is free; delete a network, or ask an operator to give the switches more")
-            }
-        }
-    }
-
-    fn pinned_vlan(&self, id: u16) -> Result<Vlan> {
-        let vlan = Vlan::usable(id)?;
-        if self.index.vlans.contains_key(&vlan) {
-            refuse!(DoesNotFit, "VLAN {vlan} is in use; choose another");
-        }
-        if !self.switches.iter().any(|switch| switch.vlans.contains(vlan)) {
-            refuse!(Invalid, "no switch was given VLAN {vlan}; add it with `rackshare switch update NAME --vlans`");
-        }
-        Ok(vlan)
     }
 
     fn holder_project(&self, node: NodeId) -> Option<ProjectId> {
@@ -71,7 +34,15 @@ impl Txn<'_> {
         let vlan = request.vlan.map_or_else(|| self.free_vlan(None), |id| self.pinned_vlan(id))?;
         self.log(Some(project), "network.create", &name, format!("VLAN {vlan}"));
         let id = self.fresh();
-        Ok(self.put(Network { id, name, project, kind, vlan: Some(vlan), shared_with: Default::default() }))
+        Ok(self.put(Network {
+            id,
+            name,
+            project,
+            kind,
+            vlan: Some(vlan),
+            shared_with: Default::default(),
+            lease: None,
+        }))
     }
 
     pub fn delete_network(&mut self, actor: &Actor, network: &str) -> Result<()> {
@@ -79,6 +50,13 @@ impl Txn<'_> {
         actor.require(network.project, Role::Member)?;
         if network.kind == NetworkKind::Boot {
             refuse!(Conflict, "a project keeps its boot network, which has a VLAN only while it has nodes");
+        }
+        let booked = self.open_leases(network.project).find(|lease| {
+            network.lease == Some(lease.id)
+                || (lease.start > self.now && lease.links.iter().any(|link| link.network == network.id))
+        });
+        if let Some(lease) = booked {
+            refuse!(Conflict, "the lease {} has the network {}; end that first", lease.name, network.name);
         }
         let held: Vec<_> =
             self.attached_to(network.id).filter(|node| self.machines[*node].holder().is_some()).collect();
@@ -100,7 +78,9 @@ impl Txn<'_> {
     /// Its VLAN is dealt out again only once every port is confirmed off it.
     pub(super) fn dissolve_network(&mut self, id: NetworkId) {
         self.attached_to(id).collect::<Vec<_>>().into_iter().for_each(|node| self.unlink(node, id));
+        let vlan = self.networks[id].vlan;
         self.remove::<Network>(id);
+        self.vlans_released(vlan);
     }
 
     fn unlink(&mut self, node: NodeId, network: NetworkId) {
@@ -169,6 +149,26 @@ impl Txn<'_> {
         self.unlink(node.id, network.id);
         self.log_for_holder(node.id, "network.detach", &network.name);
         Ok(node.id)
+    }
+
+    /// A network that the lease stored. One of its own that does not exist yet is joined when it does.
+    pub(super) fn join(&mut self, node: NodeId, lease: &Lease, link: Link) {
+        let is_own = lease.extras.iter().filter_map(|extra| extra.network.as_ref()).any(|(id, _)| *id == link.network);
+        let failure = match self
+            .networks
+            .get(link.network)
+            .filter(|network| crate::Owned::usable_by(&***network, lease.project))
+            .cloned()
+        {
+            Some(network) => {
+                self.link(&self.nodes[node].clone(), &network, None, link.tagged).err().map(|refusal| refusal.message)
+            }
+            None => (!is_own).then(|| "it was deleted, or is no longer shared".into()),
+        };
+        if let Some(failure) = failure {
+            let detail = format!("{} could not join one of the lease's networks: {failure}", self.nodes[node].name);
+            self.announce(lease, crate::model::LeaseEvent::Degraded, &detail);
+        }
     }
 
     /// Firmware boots from the first cabled NIC, untagged.

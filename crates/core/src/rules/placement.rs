@@ -1,164 +1,120 @@
-//! Choosing a lease's nodes from the calendar.
+//! Between leases and the calendar's planner: what a lease asks of it, and what its answer means.
 
-use crate::model::{Bound, Choice, Group, Lease, Node, NodeState};
-use crate::refusal::{Result, refuse};
-use crate::request::NodeGroup;
-use crate::{Filter, LeaseId, NodeId, ProjectId, Txn};
+use crate::calendar::{Misfit, Needs, Part, Plan, Planner, Span};
+use crate::model::{Bound, Choice, Extra, Group, Lease, Pool, Unit};
+use crate::{Ground, Refusal, Txn};
 use jiff::Timestamp;
-use std::collections::BTreeSet;
-use std::sync::Arc;
 
-const MOST_GROUPS: usize = 32;
-
-/// Who wants nodes, and for when.
-#[derive(Clone, Copy)]
-pub(super) struct Slot {
-    pub lease: LeaseId,
-    pub project: ProjectId,
-    pub start: Timestamp,
-    pub end: Timestamp,
+pub(super) fn instant(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap_or(Timestamp::MAX)
 }
 
-fn bound(node: &Node) -> Bound {
-    Bound { id: node.id, name: node.name.clone() }
+/// Keeps the units that a part has, all of them and no more.
+fn kept(pool: Pool, units: impl Iterator<Item = uuid::Uuid>, fixed_from: i64) -> Part {
+    Part { fixed: units.collect(), fixed_from, ..Part::empty(pool) }
+}
+
+/// One part for each of the lease's groups and then its extras, each keeping what it has.
+pub(super) fn parts_keeping(lease: &Lease, fixed_from: i64) -> Vec<Part> {
+    let group = |group: &Group| Part {
+        needs: Needs::of(lease, group).unwrap_or_default(),
+        same: group.same.as_ref().filter(|same| same.value.is_none()).map(|same| same.property.clone()),
+        ..kept(Pool::Nodes, group.nodes.iter().map(|node| node.id.0), fixed_from)
+    };
+    let extra = |extra: &Extra| kept(extra.pool.clone(), extra.units.iter().map(|unit| unit.id), fixed_from);
+    lease.groups.iter().map(group).chain(lease.extras.iter().map(extra)).collect()
+}
+
+pub(super) fn bound(unit: Unit) -> Bound {
+    Bound { id: unit.id.into(), name: unit.name, kit: None }
+}
+
+fn describe(lease: &Lease, part: usize) -> String {
+    let what = match (
+        lease.groups.get(part),
+        lease.extras.get(part.wrapping_sub(lease.groups.len())).map(|extra| &extra.pool),
+    ) {
+        (Some(Group { choice, same, .. }), _) => {
+            let filter = if let Choice::Filter { filter: Some(filter) } = choice {
+                format!(" matching `{filter:.200}`")
+            } else {
+                String::new()
+            };
+            format!(
+                "nodes{filter}{}",
+                same.as_ref().map(|same| format!(" with the same {}", same.property)).unwrap_or_default()
+            )
+        }
+        (_, Some(Pool::Resources { kind })) => format!("of the kind {kind}"),
+        _ => "VLANs".into(),
+    };
+    if lease.groups.len() + lease.extras.len() > 1 { format!("{what} (part {} of the lease)", part + 1) } else { what }
+}
+
+/// Says which part did not fit. The caller adds the cure.
+pub(super) fn explain(lease: &Lease, parts: &[Part], misfit: &Misfit) -> String {
+    match misfit {
+        Misfit::Taken { part, unit, during, maintenance } => {
+            let noun = if parts[*part].pool == Pool::Vlans { "VLAN " } else { "" };
+            let until = if during.end < Span::NEVER {
+                format!("to {}", instant(during.end))
+            } else {
+                "until further notice".into()
+            };
+            format!(
+                "{noun}{} is {} from {} {until}",
+                unit.name,
+                if *maintenance { "in maintenance" } else { "taken" },
+                instant(during.start)
+            )
+        }
+        Misfit::TooFew { part, suitable, free } => format!(
+            "not enough {}: {} wanted from {} to {}, and {free} free, of {suitable} that are in service and open to {}",
+            describe(lease, *part),
+            parts[*part].least,
+            lease.start,
+            lease.end,
+            lease.project_name
+        ),
+    }
+}
+
+pub(super) fn does_not_fit(why: &str, cure: &str) -> Refusal {
+    Refusal::new(Ground::DoesNotFit, format!("{why}; {cure}"))
 }
 
 impl Txn<'_> {
-    /// The first other lease that is in the way.
-    pub(super) fn obstacle(&self, node: NodeId, slot: Slot) -> Option<&Arc<Lease>> {
-        self.claims_after(node, slot.start).find(|other| other.id != slot.lease).filter(|other| other.start < slot.end)
+    pub(super) fn planner<'a>(&'a self, lease: &Lease, parts: &'a [Part]) -> Planner<'a> {
+        Planner::new(self, lease.id, lease.project, parts, self.now.as_second())
     }
 
-    pub(super) fn is_in_service(&self, node: NodeId) -> bool {
-        !matches!(self.machines[node].state(), NodeState::Unmanaged | NodeState::Quarantined)
+    /// What is left of the lease's time.
+    pub(super) fn remaining(&self, lease: &Lease) -> Span {
+        Span { start: lease.span().start.max(self.now.as_second()), ..lease.span() }
     }
 
-    fn is_open_to(&self, node: &Node, project: ProjectId) -> bool {
-        node.owner.is_none_or(|owner| owner == project) && self.is_in_service(node.id)
-    }
-
-    /// Up to `count` nodes. One that is still being cleaned is taken last, since the lease would wait for it.
-    fn pick(&self, filter: &Filter, count: usize, slot: Slot, taken: &BTreeSet<NodeId>) -> Vec<Bound> {
-        let (mut ready, mut cleaning) = (Vec::new(), Vec::new());
-        let fits = |node: &&Arc<Node>| {
-            self.obstacle(node.id, slot).is_none()
-                && self.is_open_to(node, slot.project)
-                && !taken.contains(&node.id)
-                && filter.matches(node, self)
-        };
-        for node in self.nodes.by_name(None).filter(fits) {
-            let waits = self.machines[node.id].state() == NodeState::Cleaning;
-            if waits { &mut cleaning } else { &mut ready }.push(bound(node));
-            if ready.len() == count {
-                break;
+    /// Moves the leases that make way, and gives this one its further units. The caller stores it.
+    pub(super) fn adopt(&mut self, lease: &mut Lease, plan: Plan) {
+        let mut added = plan.added.into_iter();
+        for (group, units) in lease.groups.iter_mut().zip(&mut added) {
+            group.nodes.extend(units.into_iter().map(bound));
+            if let Some((same, first)) =
+                group.same.as_mut().filter(|same| same.value.is_none()).zip(group.nodes.first())
+            {
+                same.value = crate::filter::lookup(&self.nodes[first.id], &same.property).cloned();
             }
         }
-        ready.into_iter().chain(cleaning).take(count).collect()
-    }
-
-    fn named_node(&self, reference: &str, slot: Slot) -> Result<Bound> {
-        let node = self.nodes.find(reference)?;
-        if !self.is_in_service(node.id) {
-            refuse!(
-                DoesNotFit,
-                "{} is {}; choose another, or ask an operator",
-                node.name,
-                self.machines[node.id].state()
-            );
-        }
-        if !self.is_open_to(&node, slot.project) {
-            refuse!(DoesNotFit, "{} belongs to another project, which has not offered it", node.name);
-        }
-        if let Some(other) = self.obstacle(node.id, slot) {
-            refuse!(
-                DoesNotFit,
-                "{} is taken from {} to {}; choose another node or time",
-                node.name,
-                other.start,
-                other.end
-            );
-        }
-        Ok(bound(&node))
-    }
-
-    fn counted_nodes(
-        &self,
-        count: usize,
-        text: Option<&str>,
-        slot: Slot,
-        taken: &BTreeSet<NodeId>,
-    ) -> Result<Vec<Bound>> {
-        let filter = Filter::new(text, self)?;
-        let nodes = self.pick(&filter, count, slot, taken);
-        if nodes.len() < count {
-            let matching: Vec<_> = self.nodes.iter().filter(|node| filter.matches(node, self)).collect();
-            let open = matching.iter().filter(|node| self.is_open_to(node, slot.project)).count();
-            refuse!(
-                DoesNotFit,
-                "not enough nodes: {count} wanted from {} to {}, and {} free. Of {} nodes{}, {open} are enabled and open to {}. \
-                 Ask for fewer, or for another time",
-                slot.start,
-                slot.end,
-                nodes.len(),
-                matching.len(),
-                if text.is_some() { " that match the filter" } else { "" },
-                self.project_name(slot.project)
-            );
-        }
-        Ok(nodes)
-    }
-
-    /// Named nodes are placed first, so that no filter takes one of them, and unfiltered groups last.
-    pub(super) fn place(&self, wanted: &[NodeGroup], slot: Slot) -> Result<Vec<Group>> {
-        if wanted.is_empty() || wanted.len() > MOST_GROUPS {
-            refuse!(Invalid, "a lease has 1 to {MOST_GROUPS} groups of nodes");
-        }
-        let mut order: Vec<_> = wanted.iter().enumerate().collect();
-        order.sort_by_key(|(_, group)| (group.names.is_empty(), group.filter.is_none()));
-        let mut taken = BTreeSet::new();
-        let mut placed = Vec::new();
-        for (position, group) in order {
-            let (choice, nodes) = match (group.count, &group.filter, group.names.as_slice()) {
-                (None, None, names @ [_, ..]) => {
-                    (Choice::Name, names.iter().map(|name| self.named_node(name, slot)).collect::<Result<_>>()?)
+        lease.extras.iter_mut().zip(added).for_each(|(extra, units)| extra.units.extend(units));
+        for (id, mut moves) in plan.moves {
+            self.edit(id, |other: &mut Lease| {
+                let mut slots = (0..).map(|slot| moves.remove(&slot));
+                for (node, unit) in other.nodes_mut().zip(&mut slots).filter_map(|(node, unit)| Some((node, unit?))) {
+                    (node.id, node.name) = (unit.id.into(), unit.name);
                 }
-                (Some(count @ 1..), filter, []) => (
-                    Choice::Filter { filter: filter.clone() },
-                    self.counted_nodes(count as usize, filter.as_deref(), slot, &taken)?,
-                ),
-                _ => {
-                    refuse!(Invalid, "a group of nodes has either names, or a count of at least 1 and perhaps a filter")
+                for (held, unit) in other.extras.iter_mut().flat_map(|extra| &mut extra.units).zip(slots) {
+                    *held = unit.unwrap_or(held.clone());
                 }
-            };
-            if let Some(twice) = nodes.iter().find(|node| !taken.insert(node.id)) {
-                refuse!(Invalid, "{} is named twice", twice.name);
-            }
-            placed.push((position, Group { choice, nodes }));
+            });
         }
-        placed.sort_by_key(|(position, _)| *position);
-        Ok(placed.into_iter().map(|(_, group)| group).collect())
-    }
-
-    /// Gives a lease another node in place of one that it has not been handed yet. False if there is none.
-    pub(super) fn move_lease_off(&mut self, id: LeaseId, node: NodeId) -> bool {
-        let lease = self.leases[id].clone();
-        let Some(group) = lease.groups.iter().find(|group| group.nodes.iter().any(|bound| bound.id == node)) else {
-            return true;
-        };
-        let Choice::Filter { filter } = &group.choice else { return false };
-        let Ok(filter) = Filter::new(filter.as_deref(), self) else { return false };
-        // The spare must be clear for all of the lease's time, which is what the calendar will show.
-        let slot = Slot { lease: id, project: lease.project, start: lease.start, end: lease.end };
-        let Some(spare) = self.pick(&filter, 1, slot, &lease.nodes().map(|bound| bound.id).collect()).pop() else {
-            return false;
-        };
-        let detail = format!("{} takes the place of {}", spare.name, self.nodes[node].name);
-        self.as_site(|txn| txn.log(Some(lease.project), "lease.move", &lease.name, detail));
-        self.edit(id, |lease: &mut Lease| {
-            let places = lease.groups.iter_mut().flat_map(|group| &mut group.nodes);
-            places.filter(|bound| bound.id == node).for_each(|bound| *bound = spare.clone());
-        });
-        self.advance(spare.id);
-        true
     }
 }

@@ -24,8 +24,9 @@ impl Txn<'_> {
             Sighting::Wired { switch, result }
                 if wiring.generation == generation && wiring.unconfirmed.contains(&switch) =>
             {
+                let fails_anew = result.is_err() && wiring.failure.is_none();
                 if let Err(reason) = &result
-                    && wiring.failure.is_none()
+                    && fails_anew
                 {
                     self.log(None, "node.wiring-failed", name, reason);
                 }
@@ -39,6 +40,10 @@ impl Txn<'_> {
                         }
                     }
                 });
+                self.vlans_released(wiring.carried.iter().copied());
+                if fails_anew && machine.phase == crate::model::Phase::Preparing {
+                    self.switch_failed(node);
+                }
             }
             Sighting::Drifted { port, seen } if wiring.generation == generation && wiring.is_confirmed() => {
                 self.log(None, "node.drift", name, format!("{port} was found with {seen}, and is being repaired"));
@@ -67,6 +72,10 @@ impl Txn<'_> {
             }
             _ => return,
         }
+        let now = self.now;
+        self.edit_machine(node, |machine| {
+            machine.power.seen.into_iter().for_each(|state| machine.usage.note_power(state, now))
+        });
         self.advance(node);
     }
 }

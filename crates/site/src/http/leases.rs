@@ -6,7 +6,7 @@ use super::paging::Paging;
 use crate::{Failure, views};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use rackshare_api::request::{LeaseUpdate, NewLease};
+use rackshare_api::request::{LeaseUpdate, NewLease, NodeGroup, NodeRelease, NodeReplacement};
 use rackshare_api::view::{Lease, Page};
 use rackshare_core::model::{self, LeasePhase, Role};
 use rackshare_core::{Actor, Ground, LeaseId, State};
@@ -19,7 +19,11 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_leases, create_lease)).routes(routes!(show_lease, update_lease, end_lease))
+    Routes::new()
+        .routes(routes!(list_leases, create_lease))
+        .routes(routes!(show_lease, update_lease, end_lease))
+        .routes(routes!(release_nodes))
+        .routes(routes!(replace_node))
 }
 
 /// A name that no present lease has means the last that had it.
@@ -74,9 +78,17 @@ async fn list_leases(
     paging.page(leases.into_values(), |lease| lease.id.to_string(), |lease| views::lease(state, actor, &lease))
 }
 
-/// Books nodes, all or none. The answer is 409 when they do not fit.
+/// Books nodes, VLANs and resources, all or none. The answer is 409 when they do not fit.
 #[utoipa::path(post, path = "/v1/leases", request_body = NewLease, responses((status = CREATED, body = Lease)))]
-async fn create_lease(call: Call<NewLease>) -> Answer {
+async fn create_lease(mut call: Call<NewLease>) -> Answer {
+    // The earlier lease may be history, which the core does not have. No lease has more parts than this.
+    let Caller { site, state, actor, .. } = &call.caller;
+    for group in call.body.nodes.iter_mut().take(32) {
+        if let Some(earlier) = group.like.take_if(|_| group.count.is_none() && group.names.is_empty()) {
+            let earlier = find(&site.store, &call.caller.projects(), state, actor, &earlier).await?;
+            *group = NodeGroup { names: earlier.nodes().map(|node| node.name.to_string()).collect(), ..group.clone() };
+        }
+    }
     call.write(StatusCode::CREATED, |txn, actor, body| {
         txn.create_lease(actor, &body).map(|lease| views::lease(txn, actor, &lease))
     })
@@ -94,11 +106,29 @@ async fn show_lease(caller: Caller, Path(lease): Path<String>) -> Answer {
         .await
 }
 
-/// Moves a lease's start or end, on the nodes that it has.
+/// Changes a lease's times or size. One that has started keeps its nodes, and pending ones move out of its way.
 #[utoipa::path(patch, path = "/v1/leases/{lease}", request_body = LeaseUpdate, responses((status = OK, body = Lease)))]
 async fn update_lease(Path(lease): Path<String>, call: Call<LeaseUpdate>) -> Answer {
     call.write(StatusCode::OK, move |txn, actor, body| {
         txn.update_lease(actor, &lease, &body).map(|lease| views::lease(txn, actor, &lease))
+    })
+    .await
+}
+
+/// Gives single nodes back early. Their volumes stay.
+#[utoipa::path(post, path = "/v1/leases/{lease}/release", request_body = NodeRelease, responses((status = OK, body = Lease)))]
+async fn release_nodes(Path(lease): Path<String>, call: Call<NodeRelease>) -> Answer {
+    call.write(StatusCode::OK, move |txn, actor, body| {
+        txn.release_nodes(actor, &lease, &body.nodes).map(|lease| views::lease(txn, actor, &lease))
+    })
+    .await
+}
+
+/// Exchanges a node for another that matches, on which its volume boots.
+#[utoipa::path(post, path = "/v1/leases/{lease}/replace", request_body = NodeReplacement, responses((status = OK, body = Lease)))]
+async fn replace_node(Path(lease): Path<String>, call: Call<NodeReplacement>) -> Answer {
+    call.write(StatusCode::OK, move |txn, actor, body| {
+        txn.replace_node(actor, &lease, &body.node).map(|lease| views::lease(txn, actor, &lease))
     })
     .await
 }

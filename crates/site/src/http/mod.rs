@@ -1,16 +1,20 @@
 //! The API. Each handler authenticates, parses, and then reads a snapshot or hands the writer a command.
 
 mod access;
+mod calendar;
 mod call;
 mod disks;
 mod inventory;
 mod leases;
+mod maintenance;
 mod networks;
 mod nodes;
 mod openapi;
 mod paging;
+mod policies;
 mod problem;
 mod provisioner;
+mod resources;
 mod status;
 mod streams;
 
@@ -29,6 +33,10 @@ const FRONT_PAGE: &str = "This is a Rackshare site.\n\n\
 pub(crate) fn router(services: Arc<Services>) -> Router {
     let parts = [
         access::routes,
+        calendar::routes,
+        maintenance::routes,
+        policies::routes,
+        resources::routes,
         disks::routes,
         inventory::routes,
         leases::routes,

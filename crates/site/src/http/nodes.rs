@@ -37,9 +37,9 @@ pub(super) async fn order<B: Send + 'static>(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Matching {
+pub(super) struct Matching {
     /// Like `cpus >= 32 and rack in ["r1", "r2"]`.
-    filter: Option<String>,
+    pub filter: Option<String>,
 }
 
 /// All nodes. Who holds one, and how it is reached, is shown only to those whom it concerns.

@@ -6,13 +6,15 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use rackshare_api::view::Problem;
-use rackshare_core::Ground;
+use rackshare_core::{Ground, Refusal};
 
 pub(super) const PROBLEM_JSON: &str = "application/problem+json";
 
-fn problem(status: StatusCode, kind: &str, detail: String, problems: Vec<String>) -> Response {
+fn problem(status: StatusCode, kind: &str, detail: String, refusal: Option<Refusal>) -> Response {
     let title = status.canonical_reason().unwrap_or_default().into();
-    let body = Problem { kind: format!("urn:rackshare:{kind}"), title, status: status.as_u16(), detail, problems };
+    let (problems, earliest) = refusal.map(|refusal| (refusal.problems, refusal.earliest)).unwrap_or_default();
+    let body =
+        Problem { kind: format!("urn:rackshare:{kind}"), title, status: status.as_u16(), detail, problems, earliest };
     let mut response = (status, [(CONTENT_TYPE, PROBLEM_JSON)], to_json(&body)).into_response();
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -30,6 +32,7 @@ impl IntoResponse for Failure {
                 Ground::NotFound => (StatusCode::NOT_FOUND, "not-found"),
                 Ground::NameTaken => (StatusCode::CONFLICT, "name-taken"),
                 Ground::DoesNotFit => (StatusCode::CONFLICT, "does-not-fit"),
+                Ground::Policy => (StatusCode::CONFLICT, "over-limit"),
                 Ground::Conflict => (StatusCode::CONFLICT, "conflict"),
             },
             Self::KeyReused => (StatusCode::CONFLICT, "key-reused"),
@@ -41,7 +44,7 @@ impl IntoResponse for Failure {
             Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "bug"),
         };
         let detail = self.to_string();
-        problem(status, kind, detail, if let Self::Refused(refusal) = self { refusal.problems } else { Vec::new() })
+        problem(status, kind, detail, if let Self::Refused(refusal) = self { Some(refusal) } else { None })
     }
 }
 
@@ -59,5 +62,5 @@ pub(super) async fn for_bare_errors(response: Response) -> Response {
     };
     parts.headers.remove(CONTENT_LENGTH);
     parts.headers.remove(CONTENT_TYPE);
-    (parts.headers, problem(parts.status, kind, detail, Vec::new())).into_response()
+    (parts.headers, problem(parts.status, kind, detail, None)).into_response()
 }

@@ -1,8 +1,11 @@
 use super::disks::disk_name;
 use super::nodes::{quarantine, status};
 use rackshare_api::view;
-use rackshare_core::model::{BootStep, Bound, CleaningStep, Lease, LeasePhase, LeaseState, Machine, Phase};
-use rackshare_core::{Actor, State};
+use rackshare_core::model::{
+    BootStep, Bound, Choice, CleaningStep, Extra, Group, Lease, LeasePhase, LeaseState, Machine, Phase, Pool, Resource,
+    ResourceStep, Unit,
+};
+use rackshare_core::{Actor, Name, NetworkId, State, Vlan};
 
 fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view::Progress) {
     let status = status(state, actor, machine);
@@ -22,54 +25,155 @@ fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view:
     .into();
 }
 
-fn progress(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::Progress {
-    let mut progress =
-        view::Progress { node: node.name.to_string(), volume: None, done: false, step: String::new(), problem: None };
-    let machine = state.machines.get(node.id);
-    let quarantined = machine.and_then(|machine| quarantine(machine)).map(|reason| match actor.is_operator() {
-        true => format!("it is quarantined: {reason}"),
-        false => {
-            "it is quarantined until its hardware confirms that it is clean; the site's operators can see why".into()
-        }
-    });
-    match machine.filter(|machine| machine.lease == Some(lease.id)).map(|machine| (machine, &machine.phase)) {
-        Some((_, Phase::Cleaning(cleaning))) => {
-            progress.problem = quarantined;
-            progress.step = match cleaning.step {
-                CleaningStep::PowerOff => "shutting down",
-                CleaningStep::CloseDisks => "closing its disks",
-                CleaningStep::CutNetworks => "cutting its networks",
-                CleaningStep::Wait => "waiting to be cleaned again",
+fn unfinished(name: &Name, step: &str, problem: Option<String>) -> view::Progress {
+    view::Progress { node: name.to_string(), volume: None, done: false, step: step.into(), problem }
+}
+
+fn finished(name: &Name, step: &str) -> view::Progress {
+    view::Progress { done: true, ..unfinished(name, step, None) }
+}
+
+fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::Progress {
+    let ended = lease.phase == LeasePhase::Ended;
+    let Some(machine) = state.machines.get(node.id).filter(|machine| !ended || machine.lease == Some(lease.id)) else {
+        return finished(&node.name, "given back");
+    };
+    let window = state.maintenance_of(node.id).find(|window| window.begun && !ended);
+    let problem = window.map(|window| format!("it is in maintenance: {}", window.reason)).or_else(|| {
+        quarantine(machine).map(|reason| match actor.is_operator() {
+            true => format!("it is quarantined: {reason}"),
+            false => {
+                "it is quarantined until its hardware is known to be sound; the site's operators can see why".into()
             }
-            .into();
+        })
+    });
+    let step = match &machine.phase {
+        _ if machine.holder() == Some(lease.id) => {
+            let mut progress = unfinished(&node.name, "", None);
+            of_held(state, actor, machine, &mut progress);
+            return progress;
         }
-        Some((machine, _)) => of_held(state, actor, machine, &mut progress),
-        None if lease.phase == LeasePhase::Ended => (progress.done, progress.step) = (true, "given back".into()),
-        None => (progress.problem, progress.step) = (quarantined, "being cleaned after its last lease".into()),
+        Phase::Cleaning(cleaning) if machine.lease == Some(lease.id) => match cleaning.step {
+            CleaningStep::PowerOff => "shutting down",
+            CleaningStep::CloseDisks => "closing its disks",
+            CleaningStep::CutNetworks => "cutting its networks",
+            CleaningStep::Wait | CleaningStep::SetAside => "waiting to be cleaned again",
+        },
+        _ if problem.is_some() => "waiting for it, or for another that matches",
+        _ => "being cleaned after its last lease",
+    };
+    unfinished(&node.name, step, problem)
+}
+
+/// A hook's own words are the operator's.
+pub(super) fn hook_problem(actor: &Actor, resource: &Resource) -> Option<String> {
+    let for_tenants = "its hook fails, and is tried again; the site's operators can see why";
+    resource.failure.as_ref().map(|reason| if actor.is_operator() { reason.clone() } else { for_tenants.into() })
+}
+
+fn of_unit(state: &State, actor: &Actor, lease: &Lease, extra: &Extra, unit: &Unit) -> view::Progress {
+    let ended = lease.phase == LeasePhase::Ended;
+    if let Some((network, name)) = &extra.network {
+        return match state.networks.get(*network) {
+            _ if ended => finished(name, "given back"),
+            Some(network) => finished(&network.name, "handed over"),
+            None => unfinished(name, "waiting until no port has its VLAN any more", None),
+        };
     }
-    progress
+    match state.resources.get(unit.id.into()).filter(|resource| !ended || resource.lease == Some(lease.id)) {
+        None => finished(&unit.name, "given back"),
+        Some(resource) if resource.lease == Some(lease.id) && resource.step == ResourceStep::Held => {
+            finished(&unit.name, "handed over")
+        }
+        Some(resource) if resource.step == ResourceStep::Starting => {
+            unfinished(&unit.name, "being prepared", hook_problem(actor, resource))
+        }
+        Some(resource) => unfinished(&unit.name, "being taken back", hook_problem(actor, resource)),
+    }
+}
+
+fn progress(state: &State, actor: &Actor, lease: &Lease) -> Vec<view::Progress> {
+    if lease.phase == LeasePhase::Pending || state.leases.get(lease.id).is_none() {
+        return Vec::new();
+    }
+    let others = lease
+        .extras
+        .iter()
+        .flat_map(|extra| extra.units.iter().map(move |unit| of_unit(state, actor, lease, extra, unit)));
+    lease.nodes().map(|node| of_node(state, actor, lease, node)).chain(others).collect()
+}
+
+fn warnings(state: &State, lease: &Lease) -> Vec<String> {
+    let ahead = |node: &Bound| {
+        let window = state
+            .maintenance_during(lease, node.id)
+            .filter(|window| !window.begun || lease.phase == LeasePhase::Pending)?;
+        Some(format!("{} has maintenance from {}: {}", node.name, window.start, window.reason))
+    };
+    lease.nodes().filter(|_| lease.phase != LeasePhase::Ended).filter_map(ahead).collect()
+}
+
+fn group(group: &Group) -> view::LeaseGroup {
+    view::LeaseGroup {
+        nodes: group.nodes.iter().map(|node| node.name.to_string()).collect(),
+        named: group.choice == Choice::Name,
+        filter: if let Choice::Filter { filter } = &group.choice { filter.clone() } else { None },
+        same: group.same.as_ref().map(|same| same.property.clone()),
+    }
+}
+
+fn vlan(state: &State, extra: &Extra) -> Option<view::LeaseVlan> {
+    let (id, booked_as) = extra.network.as_ref()?;
+    let network = state.networks.get(*id).map_or(booked_as, |network| &network.name).to_string();
+    Some(view::LeaseVlan { network, vlan: Vlan::of_unit(extra.units.first()?.id).0, named: extra.named })
+}
+
+fn resources(extra: &Extra) -> Option<view::LeaseResources> {
+    let Pool::Resources { kind } = &extra.pool else { return None };
+    let names = extra.units.iter().map(|unit| unit.name.to_string()).collect();
+    Some(view::LeaseResources { kind: kind.to_string(), names, named: extra.named })
 }
 
 pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease {
-    let in_hand = lease.phase != LeasePhase::Pending && state.leases.get(lease.id).is_some();
-    let progress: Vec<_> = lease.nodes().filter(|_| in_hand).map(|node| progress(state, actor, lease, node)).collect();
+    let (progress, warnings) = (progress(state, actor, lease), warnings(state, lease));
+    let network_name = |id: NetworkId| {
+        let own = || {
+            lease
+                .extras
+                .iter()
+                .filter_map(|extra| extra.network.as_ref())
+                .find(|(own, _)| *own == id)
+                .map(|(_, name)| name)
+        };
+        state.networks.get(id).map(|network| &network.name).or_else(own).map(ToString::to_string)
+    };
     view::Lease {
         id: lease.id.0,
         name: lease.name.to_string(),
         project: lease.project_name.to_string(),
         state: match lease.phase {
-            LeasePhase::Pending => LeaseState::Pending,
-            LeasePhase::Active if progress.iter().any(|node| node.problem.is_some()) => LeaseState::Degraded,
-            LeasePhase::Active => LeaseState::Active,
+            LeasePhase::Pending if warnings.is_empty() => LeaseState::Pending,
+            LeasePhase::Active if progress.iter().all(|unit| unit.problem.is_none()) => LeaseState::Active,
+            LeasePhase::Pending | LeasePhase::Active => LeaseState::Degraded,
             LeasePhase::Ended => LeaseState::Ended,
         },
+        started: lease.phase != LeasePhase::Pending,
         start: lease.start,
         end: lease.end,
         nodes: lease.nodes().map(|node| node.name.to_string()).collect(),
         // Only a project's own nodes and the site's pool can be leased, and both are free.
         cost: "0".into(),
-        image: lease.boot.as_ref().and_then(|boot| disk_name(state, actor, boot.image)),
-        settled: lease.phase != LeasePhase::Pending && progress.iter().all(|node| node.done),
+        groups: lease.groups.iter().map(group).collect(),
+        vlans: lease.extras.iter().filter_map(|extra| vlan(state, extra)).collect(),
+        resources: lease.extras.iter().filter_map(resources).collect(),
+        image: lease.boot.as_ref().and_then(|boot| disk_name(state, actor, boot.image?)),
+        volumes: lease.nodes().filter_map(|node| disk_name(state, actor, node.kit.as_ref()?.volume?)).collect(),
+        networks: lease.links.iter().filter_map(|link| network_name(link.network)).collect(),
+        snapshot: lease.snapshot,
+        labels: lease.labels.clone(),
+        created: lease.created,
+        settled: lease.phase != LeasePhase::Pending && progress.iter().all(|unit| unit.done),
         progress,
+        warnings,
     }
 }

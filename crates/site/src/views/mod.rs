@@ -1,11 +1,13 @@
 //! What a caller is shown of each record. Everything that the API reveals passes through here.
 
 mod access;
+mod calendar;
 mod disks;
 mod leases;
 mod nodes;
 
 pub(crate) use access::*;
+pub(crate) use calendar::*;
 pub(crate) use disks::*;
 pub(crate) use leases::*;
 pub(crate) use nodes::*;

@@ -82,6 +82,7 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         flags: if operator && !machine.is_managed() { state.flags(node) } else { Vec::new() },
         bmc: node.bmc.clone().filter(|_| operator),
         quarantine: quarantine(machine).filter(|_| operator).cloned(),
+        maintenance: state.maintenance_of(node.id).find(|window| window.begun).map(|window| window.reason.clone()),
         status: inside.then(|| status(state, actor, machine)),
     }
 }
@@ -100,6 +101,10 @@ pub(crate) fn network(state: &State, actor: &Actor, network: &Network) -> view::
         project: state.project_name(network.project).into(),
         kind: network.kind,
         vlan: network.vlan.map(|vlan| vlan.0),
+        lease: network
+            .lease
+            .filter(|_| actor.role_in(network.project).is_some())
+            .map(|lease| state.leases[lease].name.to_string()),
         shared_with: shares.map(|project| state.project_name(*project).into()).collect(),
         nodes,
     }

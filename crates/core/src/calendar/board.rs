@@ -1,0 +1,292 @@
+//! A scratch copy of one pool's lanes, on which claims can be tried and taken back.
+
+use super::capacity::{Span, peak};
+use super::{Claim, Lane, Needs};
+use crate::model::{Node, Phase, Pool, Unit};
+use crate::{Filter, LeaseId, Name, ProjectId, State, Vlan};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// What judging a node by a filter costs, in looks at a lane.
+const FILTER_COST: usize = 20;
+
+pub(super) struct Track<'a> {
+    pub id: Uuid,
+    pub node: Option<&'a Node>,
+    /// Whether it can take further claims.
+    pub open: bool,
+    /// Still being cleaned, so a lease that starts now would wait for it.
+    pub busy: bool,
+    pub tier: usize,
+    pub rank: usize,
+    pub wear: i64,
+    /// Named by the lease being planned, so nothing is moved onto it.
+    pub reserved: bool,
+    pub claims: Cow<'a, [Claim]>,
+    pub closures: &'a [Span],
+}
+
+impl<'a> Track<'a> {
+    fn new(id: Uuid, lane: Option<&'a Lane>, (tier, rank): (usize, usize)) -> Self {
+        let (claims, closures) = lane.map_or((&[][..], &[][..]), |lane| (&lane.claims[..], &lane.closures[..]));
+        Self {
+            id,
+            node: None,
+            open: true,
+            busy: false,
+            tier,
+            rank,
+            wear: 0,
+            reserved: false,
+            claims: claims.into(),
+            closures,
+        }
+    }
+
+    /// The place of the first claim that ends after `instant`.
+    pub(super) fn first_after(&self, instant: i64) -> usize {
+        self.claims.partition_point(|claim| claim.span.end <= instant)
+    }
+
+    pub(super) fn during(&self, span: Span) -> &[Claim] {
+        let later = &self.claims[self.first_after(span.start)..];
+        &later[..later.partition_point(|claim| claim.span.start < span.end)]
+    }
+
+    pub(super) fn closure(&self, span: Span) -> Option<Span> {
+        self.closures.iter().copied().find(|closure| closure.overlaps(span))
+    }
+}
+
+/// Which tracks suit one set of needs, worked out as they are asked about.
+struct Verdicts {
+    project: ProjectId,
+    needs: Arc<Needs>,
+    /// None if it no longer makes sense, as when no node has its property any more.
+    filter: Option<Filter>,
+    suits: Vec<Option<bool>>,
+}
+
+/// A handle on one set of needs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Judge(usize);
+
+pub(super) struct Board<'a> {
+    state: &'a State,
+    /// In order of id.
+    pub tracks: Vec<Track<'a>>,
+    /// Positions of tracks, in the order that they are best spent.
+    pub by_rank: Arc<[usize]>,
+    pub own: LeaseId,
+    /// The part of the lease that is being placed. Its own claims stay where they were put.
+    pub placing: usize,
+    /// Work done, in looks at a lane.
+    pub effort: usize,
+    pub moves_tried: usize,
+    pub cursor: usize,
+    undo: Vec<(usize, Cow<'a, [Claim]>)>,
+    judges: BTreeMap<(Option<ProjectId>, Arc<Needs>), Judge>,
+    verdicts: Vec<Verdicts>,
+}
+
+fn node_tracks(state: &State) -> Vec<Track<'_>> {
+    // All three are in order of id, which saves a look-up for each node.
+    let mut lanes = state.index.lanes.0.iter().peekable();
+    let nodes = state.nodes.iter().zip(state.machines.iter()).zip(&state.fleet().ranks);
+    let tracks = nodes.map(|((node, machine), rank)| {
+        while lanes.next_if(|(unit, _)| **unit < machine.id.0).is_some() {}
+        let lane = lanes.next_if(|(unit, _)| **unit == machine.id.0).map(|(_, lane)| &**lane);
+        Track {
+            node: Some(node),
+            open: machine.is_bookable(),
+            busy: matches!(machine.phase, Phase::Cleaning(_)),
+            wear: machine.usage.lifetime_s,
+            ..Track::new(machine.id.0, lane, *rank)
+        }
+    });
+    let mut all = Vec::with_capacity(state.fleet().ranks.len());
+    all.extend(tracks);
+    all
+}
+
+/// The highest first, since networks without an end are dealt from the lowest. Only a VLAN that is named can be one
+/// that fewer switches have.
+fn vlan_tracks(state: &State) -> Vec<Track<'_>> {
+    let reach = state.vlan_reach();
+    let widest = reach.values().max().copied().unwrap_or_default();
+    let track = |(vlan, reach): (Vlan, usize)| {
+        let rank = (widest - reach, usize::from(u16::MAX - vlan.0));
+        Track {
+            open: !state.index.standing_vlans.contains(&vlan),
+            ..Track::new(vlan.unit(), state.index.lanes.get(vlan.unit()), rank)
+        }
+    };
+    reach.into_iter().map(track).collect()
+}
+
+fn resource_tracks<'a>(state: &'a State, kind: &Name) -> Vec<Track<'a>> {
+    let resources = state.resources.iter().filter(|resource| resource.kind == *kind).enumerate();
+    let tracks = resources.map(|(rank, resource)| Track {
+        open: resource.is_bookable(),
+        ..Track::new(resource.id.0, state.index.lanes.get(resource.id.0), (0, rank))
+    });
+    tracks.collect()
+}
+
+impl<'a> Board<'a> {
+    /// The lease `own` is planned afresh, so the claims that it has are left out.
+    pub(super) fn new(state: &'a State, pool: &Pool, own: LeaseId) -> Self {
+        let tracks = match pool {
+            Pool::Nodes => node_tracks(state),
+            Pool::Vlans => vlan_tracks(state),
+            Pool::Resources { kind } => resource_tracks(state, kind),
+        };
+        let by_rank = if *pool == Pool::Nodes { state.fleet().by_rank.clone() } else { (0..tracks.len()).collect() };
+        let mut board = Self {
+            state,
+            tracks,
+            by_rank,
+            own,
+            placing: 0,
+            effort: 0,
+            moves_tried: 0,
+            cursor: 0,
+            undo: Vec::new(),
+            judges: BTreeMap::new(),
+            verdicts: Vec::new(),
+        };
+        for unit in state.leases.get(own).into_iter().flat_map(|lease| lease.units()) {
+            if let Some(track) = board.find(unit) {
+                board.tracks[track].claims.to_mut().retain(|claim| claim.lease != own);
+            }
+        }
+        board
+    }
+
+    pub(super) fn find(&self, unit: Uuid) -> Option<usize> {
+        self.tracks.binary_search_by_key(&unit, |track| track.id).ok()
+    }
+
+    pub(super) fn unit(&self, track: usize) -> Unit {
+        let Track { id, node, .. } = self.tracks[track];
+        let resource = || self.state.resources.get(id.into()).map(|resource| resource.name.clone());
+        let name = node.map(|node| node.name.clone()).or_else(resource);
+        Unit { id, name: name.unwrap_or_else(|| Name::joined(&Vlan::of_unit(id).to_string(), "")) }
+    }
+
+    pub(super) fn judge(&mut self, project: ProjectId, needs: &Arc<Needs>) -> Judge {
+        // Projects that own nothing are all let onto the same nodes.
+        let key = (self.state.fleet().owners.contains(&project).then_some(project), needs.clone());
+        *self.judges.entry(key).or_insert_with(|| {
+            let filter = Filter::new(needs.filter.as_deref(), self.state).ok();
+            self.verdicts.push(Verdicts {
+                project,
+                needs: needs.clone(),
+                filter,
+                suits: vec![None; self.tracks.len()],
+            });
+            self.effort += self.tracks.len() / 8 + needs.filter.as_ref().map_or(0, String::len);
+            Judge(self.verdicts.len() - 1)
+        })
+    }
+
+    /// Whether a track could take a claim with these needs, at some time.
+    pub(super) fn suits(&mut self, Judge(judge): Judge, track: usize) -> bool {
+        let (Verdicts { project, needs, filter, suits }, Track { node, open, tier, .. }) =
+            (&mut self.verdicts[judge], &self.tracks[track]);
+        self.effort += 1;
+        *open
+            && *suits[track].get_or_insert_with(|| {
+                let Some(node) = node else { return *tier == 0 };
+                self.effort += needs.filter.as_ref().map_or(0, |filter| FILTER_COST.max(filter.len() / 2));
+                node.owner.is_none_or(|owner| owner == *project)
+                    && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
+                    && !needs.shunned.contains(&node.id)
+                    && filter.as_ref().is_some_and(|filter| filter.matches(node, self.state))
+                    && needs
+                        .alike
+                        .as_ref()
+                        .is_none_or(|(property, value)| value_of(node, property).as_ref() == Some(value))
+            })
+    }
+
+    /// None for a claim that must stay where it is.
+    pub(super) fn judge_of(&mut self, claim: &Claim) -> Option<Judge> {
+        let needs = claim.needs.as_ref().filter(|_| claim.lease != self.own || claim.slot != self.placing)?;
+        Some(self.judge(claim.project, needs))
+    }
+
+    pub(super) fn edit(&mut self, track: usize) -> &mut Vec<Claim> {
+        self.undo.push((track, self.tracks[track].claims.clone()));
+        self.tracks[track].claims.to_mut()
+    }
+
+    pub(super) fn put(&mut self, track: usize, claim: Claim) {
+        let place = self.tracks[track].first_after(claim.span.start);
+        self.edit(track).insert(place, claim);
+    }
+
+    pub(super) fn mark(&self) -> usize {
+        self.undo.len()
+    }
+
+    pub(super) fn roll_back(&mut self, mark: usize) {
+        for (track, claims) in self.undo.drain(mark..).rev() {
+            self.tracks[track].claims = claims;
+        }
+    }
+
+    /// Every claim that is not where the calendar has it, with its track.
+    pub(super) fn changes(&self) -> impl Iterator<Item = (usize, &Claim)> {
+        let touched: std::collections::BTreeSet<_> = self.undo.iter().map(|(track, _)| *track).collect();
+        touched.into_iter().flat_map(move |track| {
+            let before = self.state.index.lanes.get(self.tracks[track].id).map_or(&[][..], |lane| &lane.claims);
+            let is_new = move |claim: &&Claim| {
+                let found = before.binary_search_by_key(&claim.span, |old| old.span);
+                claim.lease == self.own
+                    || !found.is_ok_and(|old| (before[old].lease, before[old].slot) == (claim.lease, claim.slot))
+            };
+            self.tracks[track].claims.iter().filter(is_new).map(move |claim| (track, claim))
+        })
+    }
+
+    /// What takes up these tracks during `within` and cannot be moved off them. No arrangement needs less.
+    pub(super) fn confined(&mut self, among: &[usize], within: Span, most_effort: usize) -> Vec<Span> {
+        let mut inside = vec![false; self.tracks.len()];
+        among.iter().for_each(|track| inside[*track] = true);
+        let outside: Vec<_> = (0..inside.len()).filter(|track| !inside[*track] && self.tracks[*track].open).collect();
+        let (mut spans, mut can_leave) = (Vec::new(), BTreeMap::new());
+        self.effort += inside.len();
+        for &track in among {
+            spans.extend(self.tracks[track].closures);
+            let first = self.tracks[track].first_after(within.start);
+            for place in first..first + self.tracks[track].during(within).len() {
+                let span = self.tracks[track].claims[place].span;
+                let judge =
+                    if outside.is_empty() { None } else { self.judge_of(&self.tracks[track].claims[place].clone()) };
+                let leaves = judge.is_some_and(|judge| {
+                    *can_leave.entry(judge).or_insert_with(|| {
+                        outside.iter().any(|other| self.effort > most_effort || self.suits(judge, *other))
+                    })
+                });
+                // Under a closure it would count its track twice.
+                if !leaves && self.tracks[track].closure(span).is_none() {
+                    spans.push(span);
+                }
+            }
+        }
+        spans
+    }
+
+    /// How many of these tracks are left at the fullest instant, at best.
+    pub(super) fn room(&mut self, among: &[usize], span: Span, most_effort: usize) -> usize {
+        let uses = self.confined(among, span, most_effort).into_iter().map(|span| (span, 1));
+        among.len().saturating_sub(peak(uses, span))
+    }
+}
+
+pub(super) fn value_of(node: &Node, property: &str) -> Option<String> {
+    crate::filter::lookup(node, property).map(ToString::to_string)
+}

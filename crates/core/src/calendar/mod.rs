@@ -1,0 +1,149 @@
+//! The one calendar: who claims each node, VLAN and resource for when, and the search for room on it.
+//!
+//! A pending lease's claims can move to any unit that meets its needs. Times here are whole seconds.
+
+mod board;
+mod capacity;
+mod fleet;
+mod moves;
+mod plan;
+
+pub(crate) use capacity::{Span, overfull, peak};
+pub(crate) use fleet::FleetCache;
+pub(crate) use plan::{Misfit, Part, Plan, Planner};
+
+use crate::model::{Choice, Group, Lease, LeasePhase, Maintenance};
+use crate::{LeaseId, NodeId, ProjectId, State};
+use imbl::OrdMap;
+use jiff::Timestamp;
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// What a unit must be like to take a claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Needs {
+    pub filter: Option<String>,
+    /// A property, and its value as JSON.
+    pub alike: Option<(String, String)>,
+    pub cabled_nics: usize,
+    pub shunned: std::collections::BTreeSet<NodeId>,
+}
+
+impl Needs {
+    /// None for nodes that were named.
+    pub(crate) fn of(lease: &Lease, group: &Group) -> Option<Self> {
+        let Choice::Filter { filter } = &group.choice else { return None };
+        Some(Self {
+            filter: filter.clone(),
+            alike: group.same.as_ref().and_then(|same| Some((same.property.clone(), same.value.as_ref()?.to_string()))),
+            cabled_nics: lease.nics_needed(),
+            shunned: lease.shunned.iter().copied().collect(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    /// With the turnaround after the lease.
+    pub span: Span,
+    pub lease: LeaseId,
+    pub project: ProjectId,
+    /// Its place among the lease's nodes and then its other units.
+    pub slot: usize,
+    /// None if it cannot move.
+    pub needs: Option<Arc<Needs>>,
+}
+
+/// One unit's calendar.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Lane {
+    /// In order, and apart.
+    pub claims: Vec<Claim>,
+    /// Maintenance. A claim that was there first can overlap one, and then loses the node for that time.
+    pub closures: Vec<Span>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Lanes(OrdMap<Uuid, Arc<Lane>>);
+
+impl Lanes {
+    pub(crate) fn get(&self, unit: Uuid) -> Option<&Lane> {
+        self.0.get(&unit).map(|lane| &**lane)
+    }
+
+    fn edit(&mut self, unit: Uuid, change: impl FnOnce(&mut Lane)) {
+        let lane = Arc::make_mut(self.0.entry(unit).or_default());
+        change(lane);
+        if *lane == Lane::default() {
+            self.0.remove(&unit);
+        }
+    }
+
+    pub(crate) fn note_lease(&mut self, lease: &Lease, present: bool) {
+        let movable =
+            |needs: Option<Needs>| needs.filter(|_| present && lease.phase == LeasePhase::Pending).map(Arc::new);
+        let nodes = lease.groups.iter().flat_map(|group| {
+            let needs = movable(Needs::of(lease, group));
+            group.nodes.iter().map(move |node| (node.id.0, needs.clone()))
+        });
+        let others = lease.extras.iter().flat_map(|extra| {
+            let needs = movable((!extra.named).then(Needs::default));
+            extra.units.iter().map(move |unit| (unit.id, needs.clone()))
+        });
+        let span = lease.span();
+        for (slot, (unit, needs)) in nodes.chain(others).enumerate() {
+            self.edit(unit, |Lane { claims, .. }| {
+                let place = claims.partition_point(|claim| (claim.span, claim.lease) < (span, lease.id));
+                if present {
+                    claims.insert(place, Claim { span, lease: lease.id, project: lease.project, slot, needs });
+                } else {
+                    claims.remove(place);
+                }
+            });
+        }
+    }
+
+    pub(crate) fn note_maintenance(&mut self, window: &Maintenance, present: bool) {
+        let span = window.span();
+        self.edit(window.node.0, |Lane { closures, .. }| {
+            let place = closures.partition_point(|closure| *closure < span);
+            if present { closures.insert(place, span) } else { _ = closures.remove(place) }
+        });
+    }
+}
+
+impl Lease {
+    pub(crate) fn span(&self) -> Span {
+        Span { start: self.start.as_second(), end: self.end.as_second() + i64::from(self.turnaround_s) }
+    }
+}
+
+impl Maintenance {
+    pub(crate) fn span(&self) -> Span {
+        Span { start: self.start.as_second(), end: self.end.map_or(Span::NEVER, Timestamp::as_second) }
+    }
+}
+
+impl State {
+    /// The leases that claim a node, VLAN or resource at any time after `instant`, in order.
+    pub fn claims_after<U: Into<Uuid>>(
+        &self,
+        unit: U,
+        instant: Timestamp,
+    ) -> impl Iterator<Item = &Arc<Lease>> + use<'_, U> {
+        let claims = self.index.lanes.get(unit.into()).into_iter().flat_map(|lane| &lane.claims);
+        claims.map(|claim| &self.leases[claim.lease]).filter(move |lease| instant < lease.end)
+    }
+
+    /// A node's maintenance windows, in the order that they were made.
+    pub fn maintenance_of(&self, node: NodeId) -> impl Iterator<Item = &Arc<Maintenance>> {
+        crate::table::under(&self.index.windows, node).map(|id| &self.maintenance[id])
+    }
+
+    /// A window that takes the node from the lease, now or later.
+    pub fn maintenance_during(&self, lease: &Lease, node: NodeId) -> Option<&Arc<Maintenance>> {
+        self.maintenance_of(node)
+            .filter(|window| window.span().overlaps(lease.span()))
+            .min_by_key(|window| window.start)
+    }
+}

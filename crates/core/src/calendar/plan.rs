@@ -1,0 +1,339 @@
+//! Finding units for all the parts of a lease at once, or the earliest time at which there are some.
+
+use super::board::{Board, value_of};
+use super::capacity::{Span, overfull};
+use super::{Claim, Needs};
+use crate::model::{Pool, Unit};
+use crate::{LeaseId, ProjectId, State};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// Once one request has spent this many looks at a lane (some milliseconds), a failed try is its last.
+const MOST_EFFORT: usize = 1_500_000;
+/// The search for the earliest time tries this many in a row, and then takes ever longer strides.
+const TIMES_IN_A_ROW: usize = 12;
+
+/// One part of a lease: units that it must have, and how many more it wants.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub pool: Pool,
+    pub fixed: Vec<Uuid>,
+    /// From when maintenance is an obstacle on the fixed units. Before that the lease has them already.
+    pub fixed_from: i64,
+    pub least: usize,
+    pub most: usize,
+    pub needs: Needs,
+    /// A property that the further units must share, in whatever value.
+    pub same: Option<String>,
+    /// Taken before others, so that a lease that changes keeps what it can.
+    pub preferred: BTreeSet<Uuid>,
+}
+
+impl Part {
+    pub(crate) fn empty(pool: Pool) -> Self {
+        Self {
+            pool,
+            fixed: Vec::new(),
+            fixed_from: 0,
+            least: 0,
+            most: 0,
+            needs: Needs::default(),
+            same: None,
+            preferred: BTreeSet::new(),
+        }
+    }
+}
+
+pub(crate) struct Plan {
+    /// For each part, the units beyond its fixed ones.
+    pub added: Vec<Vec<Unit>>,
+    /// For each other lease that makes way, the new unit of each slot that changes.
+    pub moves: BTreeMap<LeaseId, BTreeMap<usize, Unit>>,
+}
+
+pub(crate) enum Misfit {
+    /// A unit that the lease must have is taken, or in maintenance.
+    Taken {
+        part: usize,
+        unit: Unit,
+        during: Span,
+        maintenance: bool,
+    },
+    TooFew {
+        part: usize,
+        suitable: usize,
+        free: usize,
+    },
+}
+
+pub(crate) struct Planner<'a> {
+    boards: BTreeMap<Pool, Board<'a>>,
+    parts: &'a [Part],
+    project: ProjectId,
+    now: i64,
+    /// For each part, the tracks that suit it, split by their value of its `same` property.
+    choices: Vec<Vec<(Arc<Needs>, Vec<usize>)>>,
+}
+
+fn choices(board: &mut Board, part: &Part, project: ProjectId) -> Vec<(Arc<Needs>, Vec<usize>)> {
+    if part.most == 0 {
+        return Vec::new();
+    }
+    let needs = Arc::new(part.needs.clone());
+    let judge = board.judge(project, &needs);
+    let suitable = (0..board.tracks.len()).filter(|track| board.suits(judge, *track)).collect::<Vec<_>>();
+    let Some(property) = &part.same else { return vec![(needs, suitable)] };
+    let mut by_value = BTreeMap::<_, Vec<_>>::new();
+    for track in suitable {
+        if let Some(value) = board.tracks[track].node.and_then(|node| value_of(node, property)) {
+            by_value.entry(value).or_default().push(track);
+        }
+    }
+    let choice =
+        |(value, tracks)| (Arc::new(Needs { alike: Some((property.clone(), value)), ..part.needs.clone() }), tracks);
+    by_value.into_iter().map(choice).collect()
+}
+
+impl<'a> Planner<'a> {
+    pub(crate) fn new(state: &'a State, lease: LeaseId, project: ProjectId, parts: &'a [Part], now: i64) -> Self {
+        let mut boards = BTreeMap::new();
+        let choices = parts.iter().map(|part| {
+            let board = boards.entry(part.pool.clone()).or_insert_with(|| Board::new(state, &part.pool, lease));
+            for track in part.fixed.iter().filter_map(|unit| board.find(*unit)).collect::<Vec<_>>() {
+                board.tracks[track].reserved = true;
+            }
+            choices(board, part, project)
+        });
+        let choices = choices.collect();
+        boards.values_mut().for_each(|board| board.effort = 0);
+        Self { boards, parts, project, now, choices }
+    }
+
+    fn board(&mut self, part: usize) -> &mut Board<'a> {
+        let board = self.boards.get_mut(&self.parts[part].pool).expect("each part's pool has a board");
+        board.placing = part;
+        board
+    }
+
+    /// All parts or none. It can be asked again for another span.
+    pub(crate) fn plan(&mut self, span: Span) -> Result<Plan, Misfit> {
+        self.boards.values_mut().for_each(|board| board.roll_back(0));
+        (0..self.parts.len()).try_for_each(|part| self.place_fixed(part, span))?;
+        // The choosiest first, and what is only wished for after all that is needed.
+        let mut order: Vec<_> = (0..self.parts.len()).filter(|part| self.parts[*part].most > 0).collect();
+        order.sort_by_key(|part| self.choices[*part].iter().map(|(_, tracks)| tracks.len()).max());
+        let chosen =
+            order.into_iter().map(|part| Ok((part, self.place_least(part, span)?))).collect::<Result<Vec<_>, _>>()?;
+        for (part, choice) in chosen {
+            self.fill(part, choice, span, 0, self.parts[part].most - self.parts[part].least);
+        }
+        let mut plan = Plan { added: vec![Vec::new(); self.parts.len()], moves: BTreeMap::new() };
+        for board in self.boards.values() {
+            let mut changes: Vec<_> = board.changes().collect();
+            changes.sort_by_key(|(track, _)| board.tracks[*track].rank);
+            for (track, claim) in changes {
+                if claim.lease != board.own {
+                    plan.moves.entry(claim.lease).or_default().insert(claim.slot, board.unit(track));
+                } else if claim.needs.is_some() {
+                    plan.added[claim.slot].push(board.unit(track));
+                }
+            }
+        }
+        Ok(plan)
+    }
+
+    fn place_fixed(&mut self, index: usize, span: Span) -> Result<(), Misfit> {
+        let (part, project) = (&self.parts[index], self.project);
+        let board = self.board(index);
+        for &unit in &part.fixed {
+            // A VLAN that its switches have lost since is still the lease's, and nobody else can ask for it.
+            let Some(track) = board.find(unit) else { continue };
+            let guarded = Span { start: span.start.max(part.fixed_from), ..span };
+            let closure = board.tracks[track].closure(guarded).filter(|_| guarded.start < guarded.end);
+            if closure.is_some() || !board.clear(track, span) {
+                let claims = board.tracks[track].during(span);
+                let obstacle =
+                    claims.iter().find(|claim| claim.needs.is_none()).or(claims.first()).map(|claim| claim.span);
+                let during = closure.or(obstacle).unwrap_or(span);
+                return Err(Misfit::Taken {
+                    part: index,
+                    unit: board.unit(track),
+                    during,
+                    maintenance: closure.is_some(),
+                });
+            }
+            board.put(track, Claim { span, lease: board.own, project, slot: index, needs: None });
+        }
+        Ok(())
+    }
+
+    /// Which of the part's choices it took.
+    fn place_least(&mut self, part: usize, span: Span) -> Result<usize, Misfit> {
+        let Part { pool, least, most, preferred, .. } = &self.parts[part];
+        let suitable = self.choices[part].iter().map(|(_, tracks)| tracks.len()).max().unwrap_or(0);
+        let mut order: Vec<_> = (0..self.choices[part].len()).collect();
+        if order.len() > 1 {
+            order.sort_by_cached_key(|choice| {
+                let tracks = || self.choices[part][*choice].1.iter().map(|track| &self.boards[pool].tracks[*track]);
+                let idle = tracks().filter(|track| track.during(span).is_empty()).count();
+                let kept = tracks().any(|track| preferred.contains(&track.id));
+                (tracks().len() < *least, !kept, Reverse(idle.min(*most)), tracks().map(|track| track.rank).min())
+            });
+        }
+        let mut free = 0;
+        for choice in order {
+            let mark = self.board(part).mark();
+            free = free.max(self.fill(part, choice, span, *least, *least));
+            if free >= *least {
+                return Ok(choice);
+            }
+            let board = self.board(part);
+            board.roll_back(mark);
+            if board.effort > MOST_EFFORT {
+                break;
+            }
+        }
+        Err(Misfit::TooFew { part, suitable, free })
+    }
+
+    /// Places up to `most` more, and says how many. If it is plain that `least` cannot be had, it says how many could.
+    fn fill(&mut self, part: usize, choice: usize, span: Span, least: usize, most: usize) -> usize {
+        if most == 0 {
+            return 0;
+        }
+        let ((needs, suitable), preferred) = (&self.choices[part][choice], &self.parts[part].preferred);
+        let board = self.boards.get_mut(&self.parts[part].pool).expect("each part's pool has a board");
+        board.placing = part;
+        board.effort += 2 * suitable.len();
+        let claim = Claim { span, lease: board.own, project: self.project, slot: part, needs: Some(needs.clone()) };
+        let (mut idle, mut taken) = (Vec::new(), Vec::new());
+        for &place in suitable {
+            let track = &board.tracks[place];
+            match track.during(span) {
+                _ if track.reserved || track.closure(span).is_some() => {}
+                [] => {
+                    let booked: i64 = track.claims.iter().map(|claim| claim.span.end - claim.span.start).sum();
+                    let waits = track.busy && span.start <= self.now;
+                    idle.push((
+                        !preferred.contains(&track.id),
+                        track.tier,
+                        waits,
+                        track.wear + booked,
+                        track.rank,
+                        place,
+                    ));
+                }
+                claims if claims.iter().all(|claim| claim.needs.is_some()) => {
+                    taken.push((claims[0].span.start <= span.start, claims.len(), track.rank, place));
+                }
+                _ => {}
+            }
+        }
+        let most = match idle.len() < most {
+            true if taken.is_empty() => idle.len(),
+            true => most.min(board.room(suitable, span, MOST_EFFORT)).max(idle.len()),
+            false => most,
+        };
+        if most < least {
+            return most;
+        }
+        if idle.len() > most {
+            idle.select_nth_unstable(most);
+            idle.truncate(most);
+        }
+        let mut placed = idle.len();
+        idle.into_iter().for_each(|(.., track)| board.put(track, claim.clone()));
+        if placed < most {
+            // Those that are free at the start come first, because clearing one of them is sure to succeed.
+            taken.sort_unstable();
+            for (.., track) in taken {
+                if board.clear(track, span) {
+                    board.put(track, claim.clone());
+                    placed += 1;
+                } else if board.effort > MOST_EFFORT {
+                    break;
+                }
+                if placed == most {
+                    break;
+                }
+            }
+        }
+        placed
+    }
+
+    /// The sets of tracks that the lease needs a number of: each part's, and all of a pool's together.
+    fn demands(&self) -> Vec<(&'a Pool, Vec<usize>, usize)> {
+        let mut demands = Vec::new();
+        for (part, choices) in self.parts.iter().zip(&self.choices) {
+            let fixed: Vec<_> = part.fixed.iter().filter_map(|unit| self.boards[&part.pool].find(*unit)).collect();
+            demands.push((&part.pool, choices.iter().flat_map(|(_, tracks)| tracks).copied().collect(), part.least));
+            demands.push((&part.pool, fixed.clone(), fixed.len()));
+        }
+        demands.retain(|(.., count)| *count > 0);
+        let nodes: Vec<_> = demands.iter().filter(|(pool, ..)| **pool == Pool::Nodes).collect();
+        if let [(pool, ..), _, ..] = nodes[..] {
+            let union: BTreeSet<_> = nodes.iter().flat_map(|(_, tracks, _)| tracks).copied().collect();
+            demands.push((pool, union.into_iter().collect(), nodes.iter().map(|(.., count)| count).sum()));
+        }
+        demands
+    }
+
+    /// The first start after the span's own at which it fits and avoids `barred`. It is exact where [`Self::plan`]
+    /// is; otherwise it is a time that does fit, and rarely not the first.
+    pub(crate) fn earliest(&mut self, span: Span, mut barred: Vec<Span>) -> Option<(i64, Plan)> {
+        let mut releases: Vec<_> = barred.iter().map(|span| span.end).collect();
+        self.boards.values_mut().for_each(|board| board.roll_back(0));
+        for (pool, tracks, count) in self.demands() {
+            let board = self.boards.get_mut(pool)?;
+            let spare = tracks.len().checked_sub(count)?;
+            let uses = board.confined(&tracks, span.onward(), board.effort + MOST_EFFORT);
+            barred.extend(overfull(uses.into_iter().map(|span| (span, 1)), span.onward(), spare));
+        }
+        for board in self.boards.values_mut() {
+            board.effort = 0;
+            let ends = board
+                .tracks
+                .iter()
+                .flat_map(|track| track.claims.iter().map(|claim| &claim.span).chain(track.closures));
+            releases.extend(ends.map(|span| span.end));
+        }
+        releases.retain(|end| (span.start + 1..Span::NEVER).contains(end));
+        releases.sort_unstable();
+        releases.dedup();
+        barred.sort_unstable();
+        let (mut barred, mut barred_until) = (barred.into_iter().peekable(), i64::MIN);
+        releases.retain(|start| {
+            while let Some(next) = barred.next_if(|next| next.start < span.moved_to(*start).end) {
+                barred_until = barred_until.max(next.end);
+            }
+            barred_until <= *start
+        });
+        let last = releases.len().checked_sub(1)?;
+        let stride = |place: &usize| {
+            (*place < last).then(|| if *place < TIMES_IN_A_ROW { place + 1 } else { last.min(2 * place) })
+        };
+        std::iter::successors(Some(0), stride)
+            .find_map(|place| Some((releases[place], self.plan(span.moved_to(releases[place])).ok()?)))
+    }
+
+    /// The latest end from `fitting` to the span's own that fits, given that `fitting` does.
+    pub(crate) fn latest_end(&mut self, span: Span, mut fitting: i64) -> i64 {
+        self.boards.values_mut().for_each(|board| board.roll_back(0));
+        let tracks = self.boards.values().flat_map(|board| &board.tracks);
+        let starts = tracks.flat_map(|track| track.during(span).iter().map(|claim| &claim.span).chain(track.closures));
+        let mut ends: Vec<_> =
+            starts.map(|other| other.start).filter(|start| (fitting + 1..span.end).contains(start)).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        let _ = ends.binary_search_by(|&end| match self.plan(Span { end, ..span }) {
+            Ok(_) => {
+                fitting = fitting.max(end);
+                std::cmp::Ordering::Less
+            }
+            Err(_) => std::cmp::Ordering::Greater,
+        });
+        fitting
+    }
+}

@@ -1,0 +1,65 @@
+use crate::{LeaseId, Name, NoticeId, Owned, ProjectId, Sealed, SubscriptionId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+words! {
+    LeaseEvent {
+        Start = "start",
+        BeforeEnd = "before-end",
+        End = "end",
+        /// A node has failed it, or maintenance takes one or is going to.
+        Degraded = "degraded",
+        Healed = "healed",
+        /// It is unused, and will be reclaimed.
+        Idle = "idle",
+    }
+}
+
+/// Where a project wants to hear of its leases.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    pub id: SubscriptionId,
+    pub name: Name,
+    pub project: ProjectId,
+    pub target: Target,
+    pub events: BTreeSet<LeaseEvent>,
+    /// Why the last delivery failed, if it did.
+    pub failure: Option<String>,
+}
+record!(Subscription, SubscriptionId, "subscription", |subscription| Some(&subscription.name));
+
+impl Owned for Subscription {
+    fn project(&self) -> ProjectId {
+        self.project
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "snake_case")]
+pub enum Target {
+    Email {
+        address: String,
+    },
+    /// The URL is sealed for the subscription, since its path is often a secret.
+    Webhook {
+        url: Sealed,
+        origin: String,
+    },
+}
+
+/// A message that is not delivered yet. It commits with what it tells of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub id: NoticeId,
+    pub subscription: SubscriptionId,
+    pub at: Timestamp,
+    pub event: LeaseEvent,
+    pub detail: String,
+    pub lease: LeaseId,
+    pub lease_name: Name,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub nodes: Vec<Name>,
+}
+record!(Notice, NoticeId, "notice");

@@ -1,0 +1,177 @@
+//! Changing a lease's times or size. A started lease keeps its nodes; pending ones move out of its way.
+
+use super::booking::checked_labels;
+use super::placement::{does_not_fit, explain, instant, parts_keeping};
+use super::some_of;
+use crate::calendar::{Part, Plan};
+use crate::model::{Choice, Kit, Lease, LeasePhase, Role};
+use crate::refusal::{Result, refuse};
+use crate::request::LeaseUpdate;
+use crate::{Actor, NodeId, Txn};
+use std::sync::Arc;
+
+impl Txn<'_> {
+    pub(super) fn changeable_lease(&self, actor: &Actor, reference: &str) -> Result<Arc<Lease>> {
+        let lease = self.find_lease(actor, reference)?;
+        actor.require(lease.project, Role::Member)?;
+        if lease.phase == LeasePhase::Ended {
+            refuse!(Conflict, "the lease {} has ended; create another", lease.name);
+        }
+        Ok(lease)
+    }
+
+    pub fn update_lease(&mut self, actor: &Actor, reference: &str, update: &LeaseUpdate) -> Result<Arc<Lease>> {
+        let before = self.changeable_lease(actor, reference)?;
+        let mut lease = Lease::clone(&before);
+        if let Some(name) = update.name.as_ref().filter(|name| *name != lease.name.as_str()) {
+            lease.name = self.unused_name::<Lease>(lease.project, "lease", name, |_| true)?;
+        }
+        lease.snapshot = update.snapshot.unwrap_or(lease.snapshot);
+        lease.labels = update.labels.as_ref().map_or(Ok(lease.labels), checked_labels)?;
+        if update.start.is_some_and(|start| start != lease.start) {
+            if lease.phase == LeasePhase::Active {
+                refuse!(Conflict, "the lease {} has started, so its start cannot move", lease.name);
+            }
+            lease.start = self.start_time(update.start)?;
+        }
+        lease.end = self.end_time(lease.start, update.end.unwrap_or(lease.end))?;
+        let growth = self.resize(&mut lease, update)?;
+        self.check_terms(&lease, Some(&before))?;
+        if growth.is_some() || lease.start < before.start || before.end < lease.end {
+            self.replan(&mut lease, &before, growth)?;
+        }
+        if lease.end != before.end {
+            self.arm_reminder(&mut lease);
+        }
+        let detail = format!("{} nodes from {} to {}", lease.nodes().count(), lease.start, lease.end);
+        self.log(Some(lease.project), "lease.update", &lease.name, detail);
+        let lease = self.put(lease);
+        if lease.phase == LeasePhase::Active && growth.is_some() {
+            lease.nodes().for_each(|node| self.advance(node.id));
+        }
+        self.start_if_due(&lease)
+    }
+
+    /// Shrinks a group at once. For one that is to grow, it gives which, and by how many.
+    fn resize(&mut self, lease: &mut Lease, update: &LeaseUpdate) -> Result<Option<(usize, usize)>> {
+        let Some(count) = update.nodes.map(|count| count as usize) else { return Ok(None) };
+        let index = match (update.group, lease.groups.len()) {
+            (None, 1) => 0,
+            (Some(group), groups) if (1..=groups).contains(&(group as usize)) => group as usize - 1,
+            (_, 0) => refuse!(Invalid, "the lease {} has no nodes; create another for those", lease.name),
+            (_, groups) => {
+                refuse!(Invalid, "the lease {} has {groups} groups of nodes; say which, from 1 to {groups}", lease.name)
+            }
+        };
+        let group = &lease.groups[index];
+        match count.checked_sub(group.nodes.len()) {
+            Some(0) => Ok(None),
+            Some(_) if group.choice == Choice::Name => {
+                refuse!(
+                    Invalid,
+                    "its nodes were chosen by name, so nothing says which to add; create another lease for more"
+                )
+            }
+            Some(more) => Ok(Some((index, more))),
+            None => {
+                // What it would miss least: nodes that it lacks anyway, then those that are off, then the last.
+                let mut nodes: Vec<_> = group.nodes.iter().rev().collect();
+                nodes.sort_by_key(|node| {
+                    let machine = &self.machines[node.id];
+                    let held = machine.holder() == Some(lease.id);
+                    (held, held && !machine.power.is_off(), self.awaited_volume(lease, node).is_some())
+                });
+                let spare: Vec<_> = nodes[..nodes.len() - count].iter().map(|node| node.id).collect();
+                self.drop_nodes(lease, &spare).map(|()| None)
+            }
+        }
+    }
+
+    fn drop_nodes(&mut self, lease: &mut Lease, nodes: &[NodeId]) -> Result<()> {
+        let leaving: std::collections::BTreeSet<_> = nodes.iter().collect();
+        lease.groups.iter_mut().for_each(|group| group.nodes.retain(|node| !leaving.contains(&node.id)));
+        if lease.units().next().is_none() {
+            refuse!(Invalid, "that would leave the lease with nothing; `rackshare lease end {}` ends it", lease.name);
+        }
+        self.log(
+            Some(lease.project),
+            "lease.release",
+            &lease.name,
+            some_of(nodes.iter().map(|node| &self.nodes[*node].name)),
+        );
+        self.give_back(lease, nodes);
+        Ok(())
+    }
+
+    /// Gives single nodes back early. Their volumes stay.
+    pub fn release_nodes(&mut self, actor: &Actor, reference: &str, names: &[String]) -> Result<Arc<Lease>> {
+        let mut lease = Lease::clone(&*self.changeable_lease(actor, reference)?);
+        let nodes = names.iter().map(|name| self.node_of(&lease, name)).collect::<Result<Vec<_>>>()?;
+        if nodes.is_empty() {
+            refuse!(Invalid, "name the nodes to release");
+        }
+        self.drop_nodes(&mut lease, &nodes)?;
+        Ok(self.put(lease))
+    }
+
+    pub(super) fn node_of(&self, lease: &Lease, reference: &str) -> Result<NodeId> {
+        let node = self.nodes.find(reference)?;
+        if !self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id) {
+            refuse!(
+                NotFound,
+                "{} is not in the lease {}, which has {}",
+                node.name,
+                lease.name,
+                some_of(lease.nodes().map(|node| &node.name))
+            );
+        }
+        Ok(node.id)
+    }
+
+    fn replan(&mut self, lease: &mut Lease, before: &Lease, growth: Option<(usize, usize)>) -> Result<()> {
+        let pending = lease.phase == LeasePhase::Pending;
+        let mut parts = parts_keeping(lease, if pending { 0 } else { before.span().end });
+        let mut kits: Vec<Vec<Option<Box<Kit>>>> = vec![Vec::new(); lease.groups.len()];
+        if pending {
+            // Whatever it did not name is chosen afresh, the same again if that can be.
+            let groups = lease.groups.iter_mut().zip(&mut kits).map(|(group, kits)| {
+                (group.choice != Choice::Name)
+                    .then(|| kits.extend(group.nodes.drain(..).map(|node| node.kit)))
+                    .is_some()
+            });
+            let extras = lease.extras.iter_mut().map(|extra| (!extra.named).then(|| extra.units.clear()).is_some());
+            for (part, _) in parts.iter_mut().zip(groups.chain(extras)).filter(|(_, afresh)| *afresh) {
+                (part.least, part.most) = (part.fixed.len(), part.fixed.len());
+                part.preferred = part.fixed.drain(..).collect();
+            }
+        }
+        if let Some((group, more)) = growth {
+            (parts[group].least, parts[group].most) = (parts[group].least + more, parts[group].most + more);
+        }
+        self.apply_quotas(lease, &mut parts)?;
+        let plan = self.refit(lease, before, &parts, growth.is_none())?;
+        self.adopt(lease, plan);
+        for (group, kits) in lease.groups.iter_mut().zip(kits) {
+            group.nodes.iter_mut().zip(kits).for_each(|(node, kit)| node.kit = kit);
+        }
+        Ok(())
+    }
+
+    fn refit(&self, lease: &Lease, before: &Lease, parts: &[Part], same_size: bool) -> Result<Plan> {
+        let (span, mut planner) = (self.remaining(lease), self.planner(lease, parts));
+        planner.plan(span).map_err(|misfit| {
+            let why = explain(lease, parts, &misfit);
+            if same_size && lease.start == before.start {
+                let latest = instant(planner.latest_end(span, before.span().end) - i64::from(lease.turnaround_s));
+                return does_not_fit(&why, &format!("the latest possible end is {latest}"));
+            }
+            let later = (lease.phase == LeasePhase::Pending)
+                .then(|| planner.earliest(span, self.times_over_quota(lease, parts)?))
+                .flatten();
+            let earliest = later.map(|(start, _)| instant(start));
+            let cure =
+                earliest.map_or("ask for less".into(), |start| format!("the earliest start that fits is {start}"));
+            crate::Refusal { earliest, ..does_not_fit(&why, &cure) }
+        })
+    }
+}

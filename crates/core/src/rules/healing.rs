@@ -1,0 +1,207 @@
+//! Giving a lease another node in place of one that it has lost or cannot use. Its volume, networks and addresses go
+//! with it.
+
+use super::placement::parts_keeping;
+use crate::index::Due;
+use crate::model::{Bound, Choice, Kit, Lease, LeaseEvent, LeasePhase, Link, Machine, NetworkKind, NodeState, Phase};
+use crate::refusal::{Result, refuse};
+use crate::{Actor, LeaseId, NodeId, State, Txn};
+use jiff::SignedDuration;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+const RETRY: SignedDuration = SignedDuration::from_secs(60);
+/// Others wait for their own alarm, so that no command holds the writer for long.
+const HEALED_AT_ONCE: usize = 4;
+const MOST_SHUNNED: usize = 32;
+/// With this many nodes under suspicion, or a tenth of all, the fault is more likely the site's own.
+const SUSPECTS_THAT_PAUSE: usize = 3;
+
+/// Its switch has failed its hand-over.
+fn is_cut_off(machine: &Machine) -> bool {
+    machine.phase == Phase::Preparing && machine.wiring.failure.is_some()
+}
+
+impl State {
+    /// Whether the lease will have to do without this node, as things stand.
+    pub fn is_lost_to(&self, lease: &Lease, node: NodeId) -> bool {
+        let machine = &self.machines[node];
+        match lease.phase {
+            LeasePhase::Pending => !machine.is_managed() || self.maintenance_during(lease, node).is_some(),
+            LeasePhase::Active if machine.holder() == Some(lease.id) => is_cut_off(machine),
+            LeasePhase::Active => {
+                matches!(machine.state(), NodeState::Unmanaged | NodeState::Quarantined | NodeState::Maintenance)
+            }
+            LeasePhase::Ended => false,
+        }
+    }
+
+    pub fn healing_is_paused(&self) -> bool {
+        self.index.suspects.len() >= SUSPECTS_THAT_PAUSE.max(self.fleet().ranks.len() / 10)
+    }
+}
+
+impl Txn<'_> {
+    /// Replaces what it can of the nodes that a lease has lost, and tries again later for the rest.
+    pub(crate) fn heal(&mut self, id: LeaseId) {
+        let lease = self.leases[id].clone();
+        let by_filter = lease.groups.iter().filter(|group| group.choice != Choice::Name).flat_map(|group| &group.nodes);
+        let lost: BTreeSet<_> = by_filter
+            .map(|node| node.id)
+            .filter(|node| self.now < lease.end && self.is_lost_to(&lease, *node))
+            .collect();
+        // While the site catches up, leases that are over are still on the calendar.
+        let mut overdue = self.index.due.iter().take_while(|(at, _)| *at <= self.now);
+        if !lost.is_empty() && overdue.any(|(_, due)| matches!(due, Due::LeaseEnd(_))) {
+            return self.heal_soon(id);
+        }
+        let replaced = if lost.is_empty() { 0 } else { self.replace(&lease, &lost) };
+        let again = (replaced < lost.len()).then(|| self.now + RETRY);
+        self.edit(id, |lease: &mut Lease| lease.alarms.heal = again);
+    }
+
+    /// Once for all the nodes that fail together.
+    pub(super) fn heal_soon(&mut self, id: LeaseId) {
+        let now = self.now;
+        if self.leases[id].alarms.heal != Some(now) {
+            self.edit(id, |lease: &mut Lease| lease.alarms.heal = Some(now));
+        }
+    }
+
+    /// Called when there may be more room than before.
+    pub(super) fn heal_waiting(&mut self) {
+        let waiting: Vec<_> = self.index.unhealed.iter().take(HEALED_AT_ONCE).map(|(_, lease)| *lease).collect();
+        waiting.into_iter().for_each(|lease| self.heal(lease));
+    }
+
+    /// How many of `nodes` were replaced.
+    fn replace(&mut self, before: &Lease, nodes: &BTreeSet<NodeId>) -> usize {
+        let cut_off = nodes.iter().map(|node| &self.machines[*node]).filter(|machine| is_cut_off(machine));
+        let failing: BTreeSet<_> = cut_off.flat_map(|machine| &machine.wiring.unconfirmed).collect();
+        let avoid: Vec<_> = failing.into_iter().flat_map(|switch| self.cabled_to(switch)).collect();
+        let mut parts = parts_keeping(before, i64::MAX);
+        for (part, group) in parts.iter_mut().zip(&before.groups).filter(|(_, group)| group.choice != Choice::Name) {
+            part.most = group.nodes.iter().filter(|node| nodes.contains(&node.id)).count();
+            part.needs.shunned.extend(&avoid);
+        }
+        let planned = self.planner(before, &parts).plan(self.remaining(before));
+        let Ok(mut plan) = planned else { return 0 };
+        let spares = std::mem::take(&mut plan.added);
+        let mut lease = before.clone();
+        self.adopt(&mut lease, plan);
+        let mut swaps = Vec::new();
+        for (group, spares) in lease.groups.iter_mut().zip(spares) {
+            for (place, spare) in group.nodes.iter_mut().filter(|node| nodes.contains(&node.id)).zip(spares) {
+                let kit = self.pack(before, place);
+                swaps.push((std::mem::replace(place, Bound { kit, ..super::placement::bound(spare) }), place.clone()));
+            }
+        }
+        swaps.iter().for_each(|(old, _)| self.take_from(&mut lease, old.id));
+        let lease = self.put(lease);
+        for (old, new) in &swaps {
+            let detail = format!("{} takes the place of {}", new.name, old.name);
+            match lease.phase {
+                LeasePhase::Pending => {
+                    self.as_site(|txn| txn.log(Some(lease.project), "lease.move", &lease.name, detail))
+                }
+                _ => self.announce(&lease, LeaseEvent::Healed, &detail),
+            }
+            self.advance(new.id);
+        }
+        swaps.len()
+    }
+
+    /// What the next node in this place needs, to carry on where this one stops.
+    fn pack(&self, lease: &Lease, place: &Bound) -> Option<Box<Kit>> {
+        let machine = &self.machines[place.id];
+        if machine.holder() != Some(lease.id) {
+            return place.kit.clone();
+        }
+        let export = machine.boot.map(|boot| &self.exports[boot.export]);
+        let chosen = machine.attachments.iter().filter(|link| self.networks[link.network].kind != NetworkKind::Boot);
+        Some(Box::new(Kit {
+            volume: export.map(|export| export.volume),
+            seed: export.and_then(|export| export.seat()).map(|seat| seat.seed.clone()),
+            links: Some(chosen.map(|link| Link { network: link.network, tagged: link.tagged }).collect()),
+            addresses: self.addresses_of(place.id).map(|address| address.id).collect(),
+        }))
+    }
+
+    /// Takes a node from its holder, who keeps its place and gets it back unless a spare is found first.
+    pub(super) fn evict(&mut self, node: NodeId, why: &str) {
+        let Some(mut lease) = self.machines[node].holder().map(|lease| Lease::clone(&self.leases[lease])) else {
+            return;
+        };
+        let kit = lease.nodes().find(|place| place.id == node).and_then(|place| self.pack(&lease, place));
+        lease.nodes_mut().filter(|place| place.id == node).for_each(|place| place.kit = kit.clone());
+        self.take_from(&mut lease, node);
+        let lease = self.put(lease);
+        self.announce(&lease, LeaseEvent::Degraded, why);
+    }
+
+    /// Whether a spare took over. The lease is not given that node again.
+    fn swap_out(&mut self, id: LeaseId, node: NodeId) -> bool {
+        let lease = self.leases[id].clone();
+        let swapped = lease.shunned.len() < MOST_SHUNNED && self.replace(&lease, &[node].into()) > 0;
+        if swapped {
+            self.edit(id, |lease: &mut Lease| lease.shunned.push(node));
+        }
+        swapped
+    }
+
+    /// A held node's hardware has failed to start it. Its holder keeps it unless there is a spare; either way it is
+    /// set aside after the lease, unless it boots before then.
+    pub(super) fn node_failed(&mut self, node: NodeId, reason: String) {
+        let Some(lease) = self.machines[node].holder().map(|lease| self.leases[lease].clone()) else { return };
+        let name = self.nodes[node].name.clone();
+        self.announce(&lease, LeaseEvent::Degraded, &format!("{name} failed: {reason}"));
+        if self.healing_is_paused() && self.machines[node].suspect.is_none() {
+            return self.log(
+                None,
+                "site.healing-paused",
+                name,
+                "too many nodes have failed; `rackshare doctor` lists them",
+            );
+        }
+        self.edit_machine(node, |machine| machine.suspect = Some(reason));
+        self.swap_out(lease.id, node);
+    }
+
+    pub(super) fn switch_failed(&mut self, node: NodeId) {
+        let lease = self.machines[node].holder().map(|lease| self.leases[lease].clone());
+        if let Some(lease) = lease.filter(|lease| lease.alarms.heal != Some(self.now)) {
+            self.announce(
+                &lease,
+                LeaseEvent::Degraded,
+                &format!("the switch of {} does not confirm its ports", self.nodes[node].name),
+            );
+            self.heal_soon(lease.id);
+        }
+    }
+
+    /// For a holder who finds a node bad. Its volume boots on the new one.
+    pub fn replace_node(&mut self, actor: &Actor, reference: &str, node: &str) -> Result<Arc<Lease>> {
+        let lease = self.changeable_lease(actor, reference)?;
+        let node = self.node_of(&lease, node)?;
+        let name = self.nodes[node].name.clone();
+        if lease
+            .groups
+            .iter()
+            .any(|group| group.choice == Choice::Name && group.nodes.iter().any(|place| place.id == node))
+        {
+            refuse!(
+                Conflict,
+                "{name} was chosen by name, so nothing says which node would do instead; lease another, and boot the volume there"
+            );
+        }
+        self.log(Some(lease.project), "lease.replace", &lease.name, &name);
+        if !self.swap_out(lease.id, node) {
+            refuse!(
+                DoesNotFit,
+                "no node that matches is free until {} to take the place of {name}; try again later",
+                lease.end
+            );
+        }
+        Ok(self.leases[lease.id].clone())
+    }
+}

@@ -1,0 +1,152 @@
+//! Maintenance windows. They come before leases, which are moved, healed or left to wait.
+
+use super::placement::instant;
+use crate::calendar::Span;
+use crate::model::{Lease, LeaseEvent, LeasePhase, Maintenance, Phase};
+use crate::refusal::{Result, refuse};
+use crate::request::NewMaintenance;
+use crate::{Actor, MaintenanceId, Name, NodeId, Txn};
+use std::sync::Arc;
+
+/// What a new window means for one lease.
+#[derive(Clone, Debug)]
+pub struct Affected {
+    pub lease: Arc<Lease>,
+    pub node: Name,
+    pub effect: &'static str,
+}
+
+impl Txn<'_> {
+    pub fn plan_maintenance(
+        &mut self,
+        actor: &Actor,
+        request: &NewMaintenance,
+    ) -> Result<(Vec<Arc<Maintenance>>, Vec<Affected>)> {
+        let nodes = self.selected(actor, &request.nodes, request.filter.as_deref())?;
+        if request.reason.trim().is_empty() || request.reason.len() > 500 || request.reason.contains(char::is_control) {
+            refuse!(Invalid, "give a reason, on one line of at most 500 bytes; those whom it affects will read it");
+        }
+        let start = self.start_time(request.start)?;
+        let end = request.end.map(|end| self.end_time(start, end)).transpose()?;
+        // All windows first, so that no lease moves to a node that is closed next.
+        let (mut windows, mut touched) = (Vec::new(), Vec::new());
+        for node in nodes {
+            let window = Maintenance {
+                id: self.fresh(),
+                node: node.id,
+                reason: request.reason.clone(),
+                start,
+                end,
+                begun: false,
+            };
+            if let Some(other) = self.maintenance_of(node.id).find(|other| other.span().overlaps(window.span())) {
+                refuse!(
+                    Conflict,
+                    "{} has maintenance from {} already; `rackshare maintenance end {}` ends that",
+                    node.name,
+                    other.start,
+                    other.id
+                );
+            }
+            let overlapping = self.claims_after(node.id, self.now).filter(|lease| lease.span().overlaps(window.span()));
+            touched.extend(overlapping.map(|lease| (lease.id, node.clone())));
+            self.log(None, "maintenance.create", &node.name, format!("{}: {}", during(window.span()), window.reason));
+            windows.push(self.put(window));
+        }
+        if start <= self.now {
+            windows.iter().for_each(|window| self.close_node(window.id));
+        }
+        let leases: std::collections::BTreeSet<_> = touched.iter().map(|(lease, _)| *lease).collect();
+        leases.into_iter().for_each(|lease| self.heal(lease));
+        let mut affected = Vec::new();
+        for (lease, node) in touched {
+            let lease = self.leases[lease].clone();
+            let keeps = self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id);
+            let effect = match (keeps, lease.phase, start <= self.now) {
+                (false, LeasePhase::Pending, _) => "is moved to another node",
+                (false, ..) => "is shut down, and carries on from its volume on another node",
+                (true, LeasePhase::Active, true) => {
+                    "is shut down, and is degraded until the node is back or another is free"
+                }
+                (true, LeasePhase::Active, false) => {
+                    "is shut down then, and carries on elsewhere if a matching node is free"
+                }
+                (true, ..) => "will lack the node during that time, unless a matching one comes free",
+            };
+            if keeps && (lease.phase == LeasePhase::Pending || self.now < start) {
+                let detail = format!(
+                    "{} has maintenance {} ({}); the lease {effect}",
+                    node.name,
+                    during(windows[0].span()),
+                    request.reason
+                );
+                self.announce(&lease, LeaseEvent::Degraded, &detail);
+            }
+            affected.push(Affected { lease, node: node.name.clone(), effect });
+        }
+        Ok((windows.iter().map(|window| self.maintenance[window.id].clone()).collect(), affected))
+    }
+
+    fn close_node(&mut self, id: MaintenanceId) {
+        let window = self.edit(id, |window: &mut Maintenance| window.begun = true);
+        // All of it may have passed while the site was down.
+        if window.end.is_none_or(|end| self.now < end) {
+            self.edit_machine(window.node, |machine| machine.maintenance = true);
+            self.evict(window.node, &format!("{} is in maintenance: {}", self.nodes[window.node].name, window.reason));
+        }
+    }
+
+    pub(crate) fn begin_maintenance(&mut self, id: MaintenanceId) {
+        self.close_node(id);
+        if let Some(lease) = self.waiting_lease(self.maintenance[id].node) {
+            self.heal_soon(lease.id);
+        }
+    }
+
+    /// By a window's id, or by a node for the window that it is in or, failing that, its next.
+    pub fn end_maintenance(&mut self, actor: &Actor, reference: &str) -> Result<()> {
+        actor.require_operator()?;
+        let window = match self.maintenance.matching(reference).first() {
+            Some(window) => window.id,
+            None => {
+                let node = self.nodes.find(reference)?;
+                match self.maintenance_of(node.id).min_by_key(|window| window.start) {
+                    Some(window) => window.id,
+                    None => refuse!(
+                        NotFound,
+                        "{} has no maintenance; `rackshare maintenance list` shows which nodes have",
+                        node.name
+                    ),
+                }
+            }
+        };
+        self.finish_maintenance(window);
+        Ok(())
+    }
+
+    /// Whatever was done to the node meanwhile, it is cleaned before anybody gets it.
+    pub(crate) fn finish_maintenance(&mut self, id: MaintenanceId) {
+        let Maintenance { node, begun, .. } = *self.maintenance[id];
+        self.remove::<Maintenance>(id);
+        self.log(None, "maintenance.end", self.nodes[node].name.clone(), if begun { "" } else { "cancelled" });
+        if begun && self.machines[node].maintenance {
+            self.edit_machine(node, |machine| machine.maintenance = false);
+            if matches!(self.machines[node].phase, Phase::Free | Phase::Cleaning(_)) {
+                self.clean_again(node);
+            }
+        }
+        self.heal_waiting();
+    }
+
+    pub(super) fn forget_maintenance_of(&mut self, node: NodeId) {
+        let windows: Vec<_> = self.maintenance_of(node).map(|window| window.id).collect();
+        windows.into_iter().for_each(|window| self.remove::<Maintenance>(window));
+    }
+}
+
+fn during(span: Span) -> String {
+    match span.end {
+        Span::NEVER => format!("from {} until further notice", instant(span.start)),
+        end => format!("from {} to {}", instant(span.start), instant(end)),
+    }
+}
