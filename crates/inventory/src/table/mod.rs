@@ -22,6 +22,8 @@ pub(crate) struct Row {
     pub(crate) flaws: Vec<String>,
     /// The positions of the cells that a spreadsheet holds as dates or times.
     pub(crate) dates: Vec<usize>,
+    /// And of those that it holds as numbers, whose point is no mark of thousands.
+    pub(crate) numbers: Vec<usize>,
 }
 
 pub(crate) struct Table<'a> {
@@ -40,7 +42,7 @@ pub(crate) enum NoNodes {
     #[error("no line is a header with a `name` column; if one is, give --separator or --encoding")]
     NoHeaderLine,
     #[error("it has a header and no rows")]
-    NoRows,
+    OnlyHeader,
 }
 
 fn is_header(cells: &[impl AsRef<str>]) -> bool {
@@ -71,7 +73,7 @@ impl Table<'_> {
         let rows: Vec<_> =
             self.rows[start..].iter().filter(|row| row.cells != header.cells && !is_comment(row)).collect();
         if rows.is_empty() {
-            return Err(NoNodes::NoRows);
+            return Err(NoNodes::OnlyHeader);
         }
         for (position, column) in columns.iter().enumerate().filter(|(_, column)| **column != Column::Unnamed) {
             if columns[..position].contains(column) {
@@ -79,6 +81,9 @@ impl Table<'_> {
                 let what = format!("the column {heading:?} is there twice; further NICs are mac2, switch2, port2");
                 findings.problem(self.place(header), what);
             }
+        }
+        if columns.contains(&Column::Bmc) && columns.contains(&Column::BmcHost) {
+            findings.problem(self.place(header), "both bmc and bmc_ip give the BMC's address; keep one of them");
         }
         let says_total =
             |row: &Row| columns.iter().zip(&row.cells).any(|(c, cell)| *c == Column::Name && is_totals(cell));
@@ -111,6 +116,7 @@ impl Table<'_> {
         let filled = columns.iter().zip(cells).enumerate().map(|(position, (column, cell))| {
             match row.dates.contains(&position) && !matches!(column, Column::Property(_)) {
                 true => Err(BadCell::Date(xlsx::column_letters(position))),
+                false if row.numbers.contains(&position) => column.fill(&mut node, cell, Numbers::DecimalPoint),
                 false => column.fill(&mut node, cell, self.numbers),
             }
         });

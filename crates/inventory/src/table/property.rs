@@ -11,7 +11,7 @@ const MOST_DIGITS: usize = 15;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Numbers {
     DecimalPoint,
-    /// A spreadsheet that does not separate cells with commas may be using them for decimals.
+    /// Where commas do not separate the cells, they may mark decimals.
     PointOrComma,
 }
 

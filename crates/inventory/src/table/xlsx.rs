@@ -53,7 +53,7 @@ fn read_sheets(file: &str, bytes: &[u8], allowance: &mut Allowance, findings: &m
             continue;
         }
         let rows = rows(&mut workbook, &sheet.name, &mut |bytes| allowance.spend(file, bytes))?;
-        if let Err(why) = (Table { file, unit: "row", numbers: Numbers::DecimalPoint, rows }).read(findings) {
+        if let Err(why) = (Table { file, unit: "row", numbers: Numbers::PointOrComma, rows }).read(findings) {
             findings.skip(file, why.to_string());
         }
     }
@@ -80,8 +80,10 @@ fn rows(workbook: &mut Workbook, sheet: &str, spend: Spend) -> Result<Vec<Row>, 
         }
         let row = rows.entry(line).or_insert_with(|| Row { number: u64::from(line) + 1, ..Row::default() });
         row.flaws.extend(flaw.map(|flaw| format!("column {} {flaw}", column_letters(position))));
-        if matches!(cell.value, DataRef::DateTime(_) | DataRef::DateTimeIso(_)) {
-            row.dates.push(position);
+        match cell.value {
+            DataRef::DateTime(_) | DataRef::DateTimeIso(_) => row.dates.push(position),
+            DataRef::Float(_) => row.numbers.push(position),
+            _ => {}
         }
         put(row, position, text, spend)?;
     }
@@ -89,7 +91,9 @@ fn rows(workbook: &mut Workbook, sheet: &str, spend: Spend) -> Result<Vec<Row>, 
     for merge in merges.iter().filter(|merge| merge.start.0 < merge.end.0) {
         let position = merge.start.1 as usize;
         let Some(text) = rows.get(&merge.start.0).and_then(|row| row.cells.get(position)).cloned() else { continue };
+        let is_number = rows[&merge.start.0].numbers.contains(&position);
         for (_, row) in rows.range_mut(merge.start.0 + 1..=merge.end.0) {
+            row.numbers.extend(is_number.then_some(position));
             put(row, position, text.clone(), spend)?;
         }
     }

@@ -104,6 +104,7 @@ fn every_bad_line_is_named_and_no_password_is() {
         assert!(!problem.contains("ter2"), "{problem}");
     }
     assert!(parse("name,mac,MAC1\nn1,a,b\n").problems[0].contains("twice"));
+    assert!(parse("name,bmc,bmc_ip\nn1,sim://,\n").problems[0].contains("keep one"));
 }
 
 #[test]

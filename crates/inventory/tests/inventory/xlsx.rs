@@ -100,6 +100,14 @@ fn what_a_spreadsheet_has_spoiled_is_named() {
 }
 
 #[test]
+fn only_a_number_that_was_typed_as_text_can_be_ambiguous() {
+    let rows: [&[&str]; 3] = [&["name", "a", "b"], &["n1", "><v>1.024</v>", "2,45"], &["n2", "1.024"]];
+    let inventory = read("a.xlsx", workbook(&[("S", "visible", sheet(&rows, ""))]));
+    assert_eq!(properties(&inventory.nodes[0]), json!({"a": 1.024, "b": 2.45}));
+    assert_mentions(&inventory.problems, &["row 3: a is 1.024"]);
+}
+
+#[test]
 fn a_small_workbook_cannot_fill_the_memory() {
     let far: String = (1..2000).map(|row| format!(r#"<row r="{row}"><c r="XFD{row}"><v>1</v></c></row>"#)).collect();
     let bytes = workbook(&[("S", "visible", format!("<worksheet><sheetData>{far}</sheetData></worksheet>"))]);
