@@ -13,7 +13,8 @@ fn import(file: &str, count: usize) -> Option<(Site, Vec<Value>)> {
     if !folder.is_dir() {
         assert!(std::env::var_os("CI").is_none(), "{} is missing", folder.display());
         // Past the harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "skipped {file}: {} is missing", folder.display()).unwrap();
+        let notice = format!("skipped {file}: {} is missing\n", folder.display());
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
         return None;
     }
     let site = Site::empty();
