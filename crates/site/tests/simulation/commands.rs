@@ -32,8 +32,15 @@ fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdR
         true => NodeGroup { names: vec![node], ..NodeGroup::default() },
         false => NodeGroup { count: Some(random.random_range(1..4)), ..NodeGroup::default() },
     };
+    let vlan = random.random_bool(0.2).then(|| format!("v{name}"));
+    let address = ResourcePart { kind: "address".into(), count: Some(1), ..ResourcePart::default() };
     NewLease {
         name,
+        earliest: random.random_bool(0.1),
+        vlans: vlan.iter().map(|network| VlanPart { network: network.clone(), vlan: None }).collect(),
+        networks: vlan.into_iter().map(|network| NetworkLink { network, tagged: true }).collect(),
+        resources: random.random_bool(0.3).then_some(address).into_iter().collect(),
+        snapshot: random.random_bool(0.2),
         start: random.random_bool(0.4).then(|| now + SignedDuration::from_secs(random.random_range(0..60))),
         duration_s: Some(random.random_range(1..120)),
         nodes: vec![group],
@@ -56,7 +63,7 @@ pub(crate) async fn random(world: &mut World) -> bool {
     let disk = some_id(&state.disks, &state, &project, random);
     let (name, coin) = (format!("x{}", random.random::<u32>()), random.random_bool(0.5));
     let selection = NodeSelection { nodes: vec![node.clone()], ..NodeSelection::default() };
-    let command: Command = match random.random_range(0..40) {
+    let command: Command = match random.random_range(0..50) {
         0..8 => {
             let request = new_lease(name, node, now, random);
             command!(|txn, actor| txn.create_lease(actor, &request))
@@ -98,12 +105,65 @@ pub(crate) async fn random(world: &mut World) -> bool {
         36 => command!(|txn, actor| txn.release_volume(actor, &disk)),
         37 if random.random_ratio(1, 3) => command!(|txn, actor| txn.disable_nodes(actor, &selection)),
         37 | 38 => command!(|txn, actor| txn.enable_nodes(actor, &selection)),
+        40..42 => {
+            let start = now + SignedDuration::from_secs(random.random_range(0..2) * 30);
+            let end = Some(start + SignedDuration::from_secs(random.random_range(1..40)));
+            let request = NewMaintenance {
+                nodes: vec![node],
+                reason: name,
+                start: Some(start),
+                end,
+                ..NewMaintenance::default()
+            };
+            command!(|txn, actor| txn.plan_maintenance(actor, &request))
+        }
+        42 => command!(|txn, actor| txn.end_maintenance(actor, &node)),
+        43 => command!(|txn, actor| txn.release_nodes(actor, &lease, &[node])),
+        44..46 => command!(|txn, actor| txn.replace_node(actor, &lease, &node)),
+        46 => {
+            let update = LeaseUpdate { nodes: Some(random.random_range(1..4)), ..LeaseUpdate::default() };
+            command!(|txn, actor| txn.update_lease(actor, &lease, &update))
+        }
+        47..49 => {
+            let (address, mapping) =
+                (format!("203.0.113.{}", u8::from(coin)), AddressMapping { node, ports: vec!["22".into()] });
+            command!(|txn, actor| txn.map_address(actor, &address, Some(&mapping)))
+        }
         _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node)),
         _ => command!(|txn, actor| txn
             .delete_project(actor, &other, true)
             .and_then(|()| txn.create_project(actor, &NewProject { name: other, description: None }))),
     };
     world.command(Some(project), command).await
+}
+
+/// Chance alone seldom lines this up: a device sits on a change, recovers, and is given the lease's end before the
+/// change lands, perhaps by a site that has restarted in between.
+pub(crate) async fn overtake_a_late_action(world: &mut World) {
+    let state = world.engine.snapshot();
+    let held = state.machines.iter().filter(|machine| machine.holder().is_some() && machine.power.is_off());
+    let Some(machine) = held.choose(&mut world.random) else { return };
+    let (node, lease) = (&state.nodes[machine.id], machine.holder().unwrap().to_string());
+    let (name, stall) = (node.name.to_string(), Faults { stall: true, ..Faults::default() });
+    let devices = [Device::Bmc(node.id), Device::Switch(state.switches.find("s1").unwrap().id)];
+    devices.into_iter().for_each(|device| world.hardware.set_faults(device, Faults::default()));
+    if world.random.random_bool(0.5) {
+        world.hardware.set_faults(devices[0], stall);
+        world.command(None, move |txn, actor| txn.set_power(actor, &name, PowerAction::On).map(drop)).await;
+    } else {
+        world.hardware.set_faults(devices[1], stall);
+        let attach = move |txn: &mut Txn, actor: &Actor| {
+            txn.attach(actor, "open", &name, &Attach { tagged: true, nic: None }).map(drop)
+        };
+        world.command(None, attach).await;
+    }
+    world.watch_for(Duration::from_millis(10)).await;
+    devices.into_iter().for_each(|device| world.hardware.set_faults(device, Faults::default()));
+    if world.random.random_bool(0.5) {
+        world.crash().await;
+    }
+    world.command(None, move |txn, actor| txn.end_lease(actor, &lease).map(drop)).await;
+    world.watch_for(Duration::from_secs(4)).await;
 }
 
 pub(crate) fn random_fault(world: &mut World) {

@@ -23,6 +23,7 @@ struct Coverage {
     quarantines: usize,
     boots: usize,
     hand_overs: usize,
+    heals: usize,
 }
 
 async fn simulate(seed: u64, coverage: &mut Coverage) {
@@ -38,6 +39,7 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
                 world.crash().await;
                 coverage.restarts += 1;
             }
+            76..80 => commands::overtake_a_late_action(&mut world).await,
             _ => {}
         }
         // Often no time at all, so that the next step meets work that is half done.
@@ -50,6 +52,7 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
     coverage.quarantines += count("node.quarantine");
     coverage.boots += count("node.ready");
     coverage.hand_overs += count("node.handover");
+    coverage.heals += count("lease.healed");
 }
 
 fn run(seeds: std::ops::Range<u64>) {
@@ -61,10 +64,10 @@ fn run(seeds: std::ops::Range<u64>) {
         runtime.block_on(simulate(seed, &mut coverage));
     }
     println!("{coverage:?}");
-    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs } = coverage;
+    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals } = coverage;
     assert!(
         chosen.is_some()
-            || [granted, refused, restarts, quarantines, boots, hand_overs].iter().all(|count| *count > 20)
+            || [granted, refused, restarts, quarantines, boots, hand_overs, heals].iter().all(|count| *count > 20)
     );
 }
 

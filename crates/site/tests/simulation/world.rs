@@ -4,7 +4,7 @@ use crate::checks;
 use crate::stand_ins::{Commits, MemoryJournal, provisioner};
 use jiff::{SignedDuration, Timestamp};
 use rackshare_core::model::NodeState;
-use rackshare_core::request::{NewImage, NewProject, NewSwitch, NicSpec, NodeSpec};
+use rackshare_core::request::{NewImage, NewNetwork, NewProject, NewResources, NewSwitch, NicSpec, NodeSpec};
 use rackshare_core::{Actor, Credential, Digest, Txn, audit};
 use rackshare_hardware::{Device, Faults, Simulator};
 use rackshare_site::engine::{Engine, Surroundings};
@@ -57,7 +57,7 @@ fn populate(txn: &mut Txn) -> rackshare_core::Result<()> {
         txn.create_project(&actor, &NewProject { name: name.into(), description: None })?;
     }
     for name in ["s1", "s2"] {
-        txn.add_switch(&actor, &NewSwitch { name: name.into(), url: "sim://".into(), vlans: Some("100-105".into()) })?;
+        txn.add_switch(&actor, &NewSwitch { name: name.into(), url: "sim://".into(), vlans: Some("100-107".into()) })?;
     }
     let node = |n: usize| {
         let nic =
@@ -66,6 +66,8 @@ fn populate(txn: &mut Txn) -> rackshare_core::Result<()> {
         NodeSpec { name: format!("n{n}"), bmc: Some("sim://".into()), nics: Some(nics), ..NodeSpec::default() }
     };
     txn.import_nodes(&actor, &(0..NODES).map(node).collect::<Vec<_>>())?;
+    txn.create_network(&actor, &NewNetwork { name: "open".into(), provider: true, ..NewNetwork::default() })?;
+    txn.add_resources(&actor, &NewResources { kind: "address".into(), names: vec!["203.0.113.0/31".into()] })?;
     let image = txn.create_image(&actor, &NewImage { name: "base".into(), public: true, ..NewImage::default() })?;
     txn.disk_made(image.id, Ok(1 << 20));
     Ok(())
@@ -129,7 +131,8 @@ impl World {
         }
     }
 
-    /// Once nothing fails any more, everything that was begun is finished, with no operator's help.
+    /// Once nothing fails any more, everything that was begun is finished, with no operator's help but for nodes that
+    /// were set aside.
     pub(crate) async fn heal_and_drain(&mut self) {
         let state = self.engine.snapshot();
         let switches = state.switches.iter().map(|switch| Device::Switch(switch.id));
@@ -137,7 +140,14 @@ impl World {
             .chain(state.nodes.iter().map(|node| Device::Bmc(node.id)))
             .for_each(|device| self.hardware.set_faults(device, Faults::default()));
         self.provisioner_up.send_replace(true);
-        self.watch_for(Duration::from_secs(900)).await;
+        self.watch_for(Duration::from_secs(1500)).await;
+        let state = self.engine.snapshot();
+        for node in
+            state.machines.iter().filter(|machine| machine.suspect.is_some()).map(|machine| machine.id.to_string())
+        {
+            assert!(self.command(None, move |txn, actor| txn.retry_cleaning(actor, &node).map(drop)).await);
+        }
+        self.watch_for(Duration::from_secs(20)).await;
 
         let state = self.engine.snapshot();
         assert_eq!(state.leases.iter().next(), None);
@@ -147,6 +157,11 @@ impl World {
         }
         assert_eq!(state.exports.iter().find(|export| export.seat().is_some() || export.is_leaving()), None);
         assert_eq!(state.disks.iter().find(|disk| disk.is_gone()), None);
+        assert_eq!(
+            state.resources.iter().find(|resource| resource.lease.is_some() || resource.mapping.is_some()),
+            None
+        );
+        assert_eq!(state.networks.iter().find(|network| network.lease.is_some()), None);
         let mut stored = rackshare_site::engine::Journal::load(&*self.journal).await.unwrap();
         stored.clock = state.clock;
         assert!(stored == *state, "the database and the memory disagree");
