@@ -1,0 +1,12 @@
+//! The whole product on the lab's virtual machines, with real firmware and real protocols.
+//!
+//! These need root or user namespaces, and the packages that `scripts/install-deps` installs.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod boots;
+mod demo;
+mod main_job;
+mod processes;
+mod rig;

@@ -1,0 +1,161 @@
+//! A lab for one test, and the ways into its machines.
+
+use crate::common::{RACKSHARE, Site, User, eventually};
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use tempfile::NamedTempFile;
+
+/// For anything that an emulated machine does on a busy host.
+pub(crate) const PATIENCE_S: u64 = 300;
+
+/// Emulated machines take a core each, so labs side by side would stall each other's boots.
+pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Its node1 has a BIOS, and its node2 UEFI.
+pub(crate) struct Lab {
+    site: Site,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Deref for Lab {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl DerefMut for Lab {
+    fn deref_mut(&mut self) -> &mut Site {
+        &mut self.site
+    }
+}
+
+impl Lab {
+    pub(crate) fn start() -> Self {
+        Self::with(&[], PATIENCE_S)
+    }
+
+    pub(crate) fn with(flags: &[&str], boot_timeout_s: u64) -> Self {
+        let turn = take_turn();
+        let launch = [&[RACKSHARE, "lab", "up", "--firmware", "bios,uefi"], flags].concat();
+        let site = Site::launch(&launch, &format!("boot_timeout = \"{boot_timeout_s}s\""));
+        let mut keygen = Command::new("ssh-keygen");
+        keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).current_dir(&site.home);
+        assert!(keygen.status().unwrap().success());
+        Self { site, _turn: turn }
+    }
+
+    /// All that a machine wrote to its serial port, whoever held it.
+    pub(crate) fn serial_output(&self, node: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.data().join("lab").join(node).join("console.log")).unwrap()).into()
+    }
+
+    /// How many of these the audit trail has.
+    pub(crate) fn count_events(&self, action: &str) -> usize {
+        self.json("audit --limit 5000").as_array().unwrap().iter().filter(|event| event["action"] == action).count()
+    }
+
+    /// Also that no boot needed its second try, which would hide a hang.
+    #[track_caller]
+    pub(crate) fn assert_untroubled(&self) {
+        assert_eq!(self.count_events("node.boot-retry"), 0);
+        assert_eq!(self.json("doctor"), serde_json::json!({"findings": [], "warnings": []}));
+    }
+}
+
+/// A running command with a keyboard, whose output and errors share a screen.
+pub(crate) struct Session {
+    child: Child,
+    screen: NamedTempFile,
+}
+
+impl Session {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let screen = NamedTempFile::new().unwrap();
+        let file = || screen.as_file().try_clone().unwrap();
+        Self { child: command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn().unwrap(), screen }
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(crate) fn press(&mut self, keys: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub(crate) fn screen(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.screen.path()).unwrap()).trim().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_text(&mut self, text: &str) {
+        eventually(&format!("it prints {text:?}"), PATIENCE_S, || {
+            let ended = self.child.try_wait().unwrap().is_some();
+            let screen = self.screen();
+            assert!(screen.contains(text) || !ended, "it ended without {text:?}: {screen}");
+            screen.contains(text).then_some(())
+        });
+    }
+
+    /// All that it printed, as an error unless it succeeded.
+    #[track_caller]
+    pub(crate) fn outcome(&mut self, limit_s: u64) -> Result<String, String> {
+        let status = eventually("the command ends", limit_s, || self.child.try_wait().unwrap());
+        if status.success() { Ok(self.screen()) } else { Err(self.screen()) }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+/// A machine, as its tenant reaches it.
+#[derive(Clone, Copy)]
+pub(crate) struct Guest<'a> {
+    pub tenant: &'a User,
+    pub node: &'a str,
+}
+
+impl Guest<'_> {
+    /// Starts a shell script as root.
+    pub(crate) fn start(self, script: &str) -> Session {
+        let mut ssh = Session::start(&mut self.tenant.command(&format!("ssh {} -i key -- sh -e", self.node)));
+        // In braces, so that the shell has read all of it before a command can.
+        ssh.press(&format!("{{\n{script}\n}}; exit\n"));
+        ssh
+    }
+
+    #[track_caller]
+    pub(crate) fn attempt(self, script: &str) -> Result<String, String> {
+        self.start(script).outcome(PATIENCE_S)
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(self, script: &str) -> String {
+        self.attempt(script).unwrap_or_else(|said| panic!("`{script}` failed on {}: {said}", self.node))
+    }
+
+    pub(crate) fn console_log(self) -> String {
+        self.tenant.ok(&format!("node console {} --log", self.node))
+    }
+
+    /// Until the console's log has this many.
+    #[track_caller]
+    pub(crate) fn await_login_prompts(self, count: usize) {
+        let prompt = format!("{} login:", self.node);
+        eventually(&format!("the log has {prompt:?} {count} times"), PATIENCE_S, || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            (self.console_log().matches(&prompt).count() >= count).then_some(())
+        });
+    }
+}
