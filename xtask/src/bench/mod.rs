@@ -1,0 +1,65 @@
+//! The benchmarks. Each is a module with one function that returns its rows.
+
+mod boot;
+mod report;
+mod rig;
+mod site;
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// [default: all of them]
+    benchmarks: Vec<Benchmark>,
+    /// How often each measurement is repeated
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// From a request to a login prompt on the lab, beside the reference stack. It needs root
+    Boot,
+    /// The time of a command, and an idle site's memory
+    Site,
+}
+
+/// What every benchmark is given.
+struct Setup {
+    repository: &'static Path,
+    rackshare: PathBuf,
+    rounds: u32,
+}
+
+fn build(repository: &Path) -> anyhow::Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--target-dir", "target"]).current_dir(repository);
+    // Some build scripts watch these variables, which `cargo run` set for us, and would run again.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_this_package)) {
+        cargo.env_remove(name);
+    }
+    ensure!(cargo.status()?.success(), "the build failed");
+    Ok(repository.join("target/release/rackshare"))
+}
+
+fn describes_this_package(variable: &str) -> bool {
+    variable.starts_with("CARGO_PKG_") || variable.starts_with("CARGO_MANIFEST_")
+}
+
+pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the repository")?;
+    let setup = Setup { repository, rackshare: build(repository)?, rounds: flags.rounds };
+    let chosen = if flags.benchmarks.is_empty() { Benchmark::value_variants() } else { &flags.benchmarks };
+    let mut rows = Vec::new();
+    for benchmark in chosen {
+        rows.extend(match benchmark {
+            Benchmark::Boot => boot::measure(&setup)?,
+            Benchmark::Site => site::measure(&setup)?,
+        });
+    }
+    println!("{}\n\n{}", report::machine()?, report::table(&rows));
+    Ok(())
+}

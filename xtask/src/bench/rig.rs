@@ -1,0 +1,104 @@
+//! A site in a temporary directory, and commands on it.
+
+use super::Setup;
+use anyhow::{Context, bail, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde_json::Value;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+/// Only ends a run that would hang.
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+
+pub(super) fn eventually<T>(what: &str, mut check: impl FnMut() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(answer) = check()? {
+            return Ok(answer);
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    bail!("gave up waiting until {what}")
+}
+
+/// What a command that must succeed prints.
+pub(super) fn output_of(command: &mut Command) -> anyhow::Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let arguments: Vec<_> = command.get_args().collect();
+    ensure!(output.status.success(), "{arguments:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(output.stdout)
+}
+
+/// A process that ends with this value, or with us.
+pub(super) struct Running(pub Child);
+
+impl Running {
+    pub(super) fn start(command: &mut Command) -> anyhow::Result<Self> {
+        // SAFETY: the hook makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        Ok(Self(command.spawn()?))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Commands run as its operator.
+pub(super) struct Site {
+    process: Running,
+    folder: TempDir,
+    rackshare: PathBuf,
+    settings: Vec<(String, String)>,
+}
+
+impl Site {
+    /// `line` is `serve` or `lab up`, with any flags.
+    pub(super) fn start(setup: &Setup, line: &str) -> anyhow::Result<Self> {
+        // Not in /tmp, which may be in memory and make every sync free.
+        let folder = tempfile::Builder::new().prefix("bench-").tempdir_in(setup.repository.join("target"))?;
+        let log = folder.path().join("site.log");
+        let mut command = Command::new(&setup.rackshare);
+        command.args(line.split(' ')).args(["--data", "data", "--listen", "127.0.0.1:0"]).current_dir(&folder);
+        let mut process = Running::start(command.stderr(File::create(&log)?))?;
+        let settings = eventually("the site is ready", || {
+            ensure!(process.0.try_wait()?.is_none(), "the site did not start: {}", std::fs::read_to_string(&log)?);
+            Ok(std::fs::read_to_string(folder.path().join("data/client.env")).ok())
+        })?;
+        let settings = settings.lines().filter_map(|line| line.split_once('='));
+        let settings = settings.map(|(key, value)| (key.into(), value.into())).collect();
+        Ok(Self { process, folder, rackshare: setup.rackshare.clone(), settings })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    /// `line` is split at spaces.
+    pub(super) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(&self.rackshare);
+        command.env_clear().envs(self.settings.iter().cloned()).env("HOME", self.folder());
+        command.args(line.split(' ')).current_dir(self.folder()).stdin(Stdio::null());
+        command
+    }
+
+    pub(super) fn run(&self, line: &str) -> anyhow::Result<Vec<u8>> {
+        output_of(&mut self.command(line))
+    }
+
+    pub(super) fn json(&self, line: &str) -> anyhow::Result<Value> {
+        Ok(serde_json::from_slice(&self.run(&format!("--json {line}"))?)?)
+    }
+}
