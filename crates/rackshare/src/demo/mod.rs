@@ -2,10 +2,11 @@
 
 mod stage;
 
-use anyhow::{Context, ensure};
-use stage::{Stage, say};
+use anyhow::{Context, bail, ensure};
+use stage::{Shown, Stage, heading, say};
 
 const DISK_LOGIN: &str = include_str!("disk-login.sh");
+const NOTE: &str = "the answer is 42";
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -14,79 +15,75 @@ pub(crate) struct Flags {
     exit: bool,
 }
 
-fn lease_and_boot(stage: &Stage) -> anyhow::Result<()> {
-    say(
-        "Two projects share this site, and do not trust each other. Each leases a machine and boots Debian over iSCSI.",
-    );
+async fn lease_and_boot(stage: &mut Stage) -> anyhow::Result<()> {
+    heading("2. Two projects, which do not trust each other, each lease a machine and boot Debian over iSCSI.")?;
     for project in ["physics", "biology"] {
-        stage.show(None, &["project", "create", project])?;
-        stage.sign_in(project)?;
+        stage.add_project(project).await?;
     }
-    let lease = |name, node| {
-        ["lease", "create", name, "--node", node, "--for", "1h", "--image", "debian", "--ssh-key", "key.pub"]
-    };
-    stage.show(Some("physics"), &lease("run", "node1"))?;
-    stage.show(Some("biology"), &lease("assay", "node2"))?;
-    stage.show(Some("physics"), &["lease", "wait", "run"])?;
-    stage.show(Some("biology"), &["lease", "wait", "assay"])?;
-    say("Each project has a VLAN of its own. This is read from the switch.");
-    stage.show(None, &["switch", "show", "lab"])
-}
-
-fn show_isolation(stage: &Stage) -> anyhow::Result<()> {
-    say("Biology cannot enter physics' machine, or reach it from its own.");
-    stage.show_refused(Some("biology"), &["ssh", "node1", "-i", "key", "--", "true"])?;
-    let identity = stage.in_guest("physics", "node1", DISK_LOGIN, "")?;
-    let address = identity.split(' ').nth(1).context("the machine did not tell its address")?;
-    stage.show_refused(Some("biology"), &["ssh", "node2", "-i", "key", "--", "ping", "-c", "2", "-W", "2", address])?;
-
-    say("Suppose that biology learned the MAC address, IP address and CHAP secret of physics' machine.");
-    stage.in_guest("physics", "node1", DISK_LOGIN, &identity).context("they do not even work on their own machine")?;
-    println!("On physics' machine they open its disk.");
-    let Err(refusal) = stage.in_guest("biology", "node2", DISK_LOGIN, &identity) else {
-        anyhow::bail!("biology got in")
-    };
-    ensure!(refusal.to_string().contains("Login Failed"), "the login was not tried: {refusal}");
-    println!("On biology's they do not:\n{refusal}");
+    let create = |name, node| format!("lease create {name} --node {node} --for 1h --image debian --ssh-key key.pub");
+    stage.play("biology", &create("assay", "node2"), Shown::Nothing).await?;
+    stage.play("physics", &(create("run", "node1") + " --wait"), Shown::Progress).await?;
+    stage.play("biology", "lease wait assay", Shown::Nothing).await?;
+    stage.play("physics", &format!("ssh node1 -i key -- 'echo {NOTE} > result'"), Shown::All).await?;
     Ok(())
 }
 
-fn move_the_disk(stage: &Stage, note: &str) -> anyhow::Result<()> {
-    say("Both give their machines back: power off, disks closed, ports shut. Physics' volume outlives its lease.");
-    stage.show(Some("physics"), &["volume", "snapshot", "run-node1", "monday"])?;
-    stage.show(Some("physics"), &["lease", "end", "run", "--wait"])?;
-    stage.show(Some("biology"), &["lease", "end", "assay", "--wait"])?;
-    stage.show(None, &["switch", "show", "lab"])?;
+async fn show_isolation(stage: &Stage) -> anyhow::Result<()> {
+    heading("3. Each is on a VLAN of its own. Biology cannot enter physics' machine, or reach it from its own.")?;
+    stage.play("operator", "switch show lab", Shown::Table).await?;
+    stage.play_refused("biology", "ssh node1 -i key", "not in one of your leases").await?;
+    let identity = stage.in_guest("physics", "node1", DISK_LOGIN, "").await?;
+    let address = identity.split(' ').nth(1).context("the machine did not tell its address")?;
+    stage.play_refused("biology", &format!("ssh node2 -i key -- ping -qc 2 -W 2 {address}"), " 0 received").await?;
 
-    say(
-        "Physics leases the other machine, which has UEFI where the first has a BIOS, and boots the same volume there.",
-    );
-    stage.show(Some("physics"), &["lease", "create", "rerun", "--node", "node2", "--for", "1h", "--wait"])?;
-    stage
-        .show(Some("physics"), &["node", "boot", "node2", "--volume", "run-node1", "--ssh-key", "key.pub", "--wait"])?;
-    stage.show(Some("physics"), &["ssh", "node2", "-i", "key", "--", "grep", "-Fx", note, "result"])
+    heading("4. Suppose that biology learns the MAC address, IP address and CHAP secret of physics' machine.")?;
+    let at_home = stage.in_guest("physics", "node1", DISK_LOGIN, &identity).await;
+    at_home.context("they do not even work on their own machine")?;
+    say("From physics' machine they open physics' disk. From biology's they do not:")?;
+    let Err(refusal) = stage.in_guest("biology", "node2", DISK_LOGIN, &identity).await else { bail!("biology got in") };
+    let refusal = refusal.to_string();
+    let verdict = refusal.lines().find(|line| line.contains("Login Failed"));
+    say(format_args!("  {}", verdict.with_context(|| format!("the login was not tried: {refusal}"))?))
 }
 
-pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
-    say("Starting a lab: two virtual servers, each with a BMC, on a virtual switch.");
-    let stage = Stage::start()?;
-    stage.show(None, &["node", "list"])?;
-    lease_and_boot(&stage)?;
+async fn move_the_disk(stage: &Stage) -> anyhow::Result<()> {
+    heading("5. Both give their machines back: power off, disks closed, ports shut. Volumes outlive their leases.")?;
+    stage.play("biology", "lease end assay --wait", Shown::Nothing).await?;
+    stage.play("physics", "lease end run --wait", Shown::Progress).await?;
+    stage.play("physics", "volume snapshot run-node1 monday", Shown::Nothing).await?;
 
-    say("Physics logs in through the site, and writes a file.");
-    let note = format!("written-by-process-{}", std::process::id());
-    stage.show(
-        Some("physics"),
-        &["ssh", "node1", "-i", "key", "--", &format!("echo {note} > result; sync; lsblk -So NAME,TRAN,SIZE")],
-    )?;
-    show_isolation(&stage)?;
-    move_the_disk(&stage, &note)?;
+    heading("6. Physics leases the other machine, and boots the same volume there. The file is intact.")?;
+    stage.play("physics", "lease create rerun --node node2 --for 1h --wait", Shown::Nothing).await?;
+    stage.play("physics", "node boot node2 --volume run-node1 --wait", Shown::Progress).await?;
+    let read = stage.play("physics", "ssh node2 -i key -- cat result", Shown::All).await?;
+    ensure!(read == NOTE, "the file has changed");
+    Ok(())
+}
 
-    say("The file is there. Last, the operator checks the site's rules against the database and the switch.");
-    stage.show(None, &["doctor"])?;
+async fn perform(flags: &Flags) -> anyhow::Result<()> {
+    heading("1. A lab starts: two diskless virtual servers, each with a BMC, on a virtual switch.")?;
+    let mut stage = Stage::start().await?;
+    stage.play("operator", "node list", Shown::All).await?;
+    lease_and_boot(&mut stage).await?;
+    show_isolation(&stage).await?;
+    move_the_disk(&stage).await?;
+    heading("7. The operator checks the site's rules against the database and the switch.")?;
+    stage.play("operator", "doctor", Shown::All).await?;
     if flags.exit {
         return Ok(());
     }
-    say("The lab stays up until you press Ctrl-C. To use it from another terminal:");
-    stage.linger()
+    heading("The lab stays up until you press Ctrl-C. To use it from another terminal:")?;
+    stage.linger().await
+}
+
+pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
+    crate::daemon::run(async |stop| {
+        let outcome = stop.run_until_cancelled(perform(flags)).await;
+        // Ctrl-C also ends the command that is running, whose failure then means nothing.
+        if !stop.is_cancelled() {
+            return outcome.unwrap_or(Ok(()));
+        }
+        ensure!(!flags.exit, "the demo was interrupted, and its lab is gone");
+        say("\nThe lab is gone.")
+    })
 }
