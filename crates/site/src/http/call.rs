@@ -35,7 +35,7 @@ pub(super) fn json(value: &impl Serialize) -> Answer {
     Ok(json_text(StatusCode::OK, to_json(value)))
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: impl axum::http::header::AsHeaderName) -> Option<&'a str> {
+fn header(headers: &HeaderMap, name: impl axum::http::header::AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
