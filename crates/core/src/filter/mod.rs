@@ -4,7 +4,7 @@ mod parse;
 
 use crate::State;
 use crate::model::Node;
-use crate::refusal::{Result, refuse, suggestion};
+use crate::refusal::{Result, quoted, refuse, suggestion};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -52,9 +52,9 @@ impl Filter {
         if let Some(name) = properties.iter().find(unknown) {
             let mut cure = suggestion(name, state.index.properties.keys().map(|key| &**key).chain(BUILT_IN));
             if cure.is_empty() {
-                cure = format!("; if it is a value, quote it: \"{name}\"");
+                cure = format!("; if it is a value, quote it: {}", quoted(name));
             }
-            refuse!(Invalid, "no node has the property {name}{cure}");
+            refuse!(Invalid, "no node has the property {name:.80}{cure}");
         }
         Ok(Self(Some(expr)))
     }
