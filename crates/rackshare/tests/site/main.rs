@@ -1,0 +1,19 @@
+//! The site as a whole: the real executable, its API on the wire, and mostly simulated hardware.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../../../hardware/tests/namespaces/mod.rs"]
+mod namespaces;
+
+mod access;
+mod apart;
+mod bad_input;
+mod durability;
+mod leases;
+mod networks;
+mod observe;
+mod routes;
+mod secrets;
+mod switches;
+mod teardown;
+mod wire;

@@ -1,0 +1,324 @@
+//! Every route in the OpenAPI document, called by everybody.
+
+use crate::common::{Site, User};
+use crate::observe::text;
+use crate::wire::{Reply, UPGRADE};
+use Rule::*;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+/// Who may call a route on project A's things.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rule {
+    Anybody,
+    /// Each is shown only what concerns them.
+    AnyToken,
+    Viewer,
+    Member,
+    /// A member of the project that holds the node. That the node exists is no secret.
+    Holder,
+    Admin,
+    /// The others are not even told that it exists.
+    AdminUnseen,
+    Operator,
+    Provisioner,
+}
+
+impl Rule {
+    /// What A's viewer, A's member and somebody outside A are refused with. None if they are let in.
+    fn refusals(self) -> [Option<u16>; 3] {
+        match self {
+            Anybody | AnyToken => [None; 3],
+            Viewer => [None, None, Some(404)],
+            Member => [Some(403), None, Some(404)],
+            Holder => [Some(403), None, Some(403)],
+            Admin => [Some(403), Some(403), Some(404)],
+            AdminUnseen => [Some(404); 3],
+            Operator | Provisioner => [Some(403); 3],
+        }
+    }
+}
+
+/// The route, its rule, a valid body, and what the rightful caller gets when the rows are called in this order.
+#[rustfmt::skip]
+const ROUTES: &[(&str, Rule, &str, u16)] = &[
+    ("GET /v1/health", Anybody, "", 200),
+    ("GET /v1/whoami", AnyToken, "", 200),
+    ("GET /v1/events", AnyToken, "", 200),
+    ("GET /v1/projects", AnyToken, "", 200),
+    ("GET /v1/tokens", AnyToken, "", 200),
+    ("GET /v1/nodes", AnyToken, "", 200),
+    ("GET /v1/nodes/{node}", AnyToken, "", 200),
+    ("GET /v1/leases?all=true", AnyToken, "", 200),
+    ("GET /v1/networks?all=true", AnyToken, "", 200),
+    ("GET /v1/images", AnyToken, "", 200),
+    ("GET /v1/volumes", AnyToken, "", 200),
+    ("GET /v1/projects/{project}", Viewer, "", 200),
+    ("GET /v1/leases/{lease}", Viewer, "", 200),
+    ("GET /v1/leases/{past}", Viewer, "", 200),
+    ("GET /v1/networks/{network}", Viewer, "", 200),
+    ("GET /v1/images/{image}", Viewer, "", 200),
+    ("GET /v1/volumes/{volume}", Viewer, "", 200),
+    ("GET /v1/nodes/{node}/console", Holder, "", 101),
+    ("GET /v1/nodes/{node}/console/log", Holder, "", 200),
+    // Nothing runs on a simulated node.
+    ("GET /v1/nodes/{node}/tunnel", Holder, "", 409),
+    ("POST /v1/nodes/{node}/power", Holder, r#"{"action": "off"}"#, 202),
+    ("PUT /v1/nodes/{node}/boot-device", Holder, r#"{"device": "disk"}"#, 202),
+    ("POST /v1/nodes/{node}/boot", Holder, r#"{"image": "{image}"}"#, 202),
+    ("PUT /v1/networks/{network}/nodes/{node}", Holder, r#"{"tagged": true}"#, 202),
+    ("DELETE /v1/networks/{network}/nodes/{node}", Holder, "", 202),
+    ("POST /v1/leases", Member, r#"{"name": "x", "project": "{project}", "duration_s": 600, "nodes": [{"count": 1}]}"#, 201),
+    ("PATCH /v1/leases/{lease}", Member, r#"{"end": "2090-01-01T00:00:00Z"}"#, 200),
+    ("DELETE /v1/leases/{lease}", Member, "", 200),
+    ("DELETE /v1/leases/{past}", Member, "", 200),
+    ("POST /v1/networks", Member, r#"{"name": "x", "project": "{project}"}"#, 201),
+    ("PUT /v1/networks/{network}/shares/{other}", Admin, "", 200),
+    ("DELETE /v1/networks/{network}/shares/{other}", Admin, "", 200),
+    ("DELETE /v1/networks/{network}", Member, "", 204),
+    ("POST /v1/volumes", Member, r#"{"name": "x", "project": "{project}", "image": "base"}"#, 201),
+    ("POST /v1/volumes/{volume}/snapshots", Member, r#"{"name": "y"}"#, 201),
+    ("PUT /v1/volumes/{volume}/export", Member, "", 200),
+    ("POST /v1/volumes/{volume}/release", Member, "", 202),
+    ("DELETE /v1/volumes/{volume}", Member, "", 204),
+    ("POST /v1/images", Member, r#"{"name": "x", "project": "{project}"}"#, 201),
+    ("PUT /v1/images/{draft}/content", Member, "a small disk", 200),
+    ("GET /v1/images/{image}/content", Member, "", 200),
+    ("PATCH /v1/images/{image}", Member, r#"{"user": "debian"}"#, 200),
+    ("DELETE /v1/images/{image}", Member, "", 204),
+    ("PATCH /v1/projects/{project}", Admin, r#"{"description": "x"}"#, 200),
+    ("PUT /v1/projects/{project}/members/{user}", Admin, r#"{"role": "admin"}"#, 200),
+    ("DELETE /v1/projects/{project}/members/{user}", Admin, "", 200),
+    ("POST /v1/tokens", Admin, r#"{"project": "{project}"}"#, 201),
+    ("GET /v1/tokens/{token}", AdminUnseen, "", 200),
+    ("DELETE /v1/tokens/{token}", AdminUnseen, "", 204),
+    ("GET /v1/doctor", Operator, "", 200),
+    ("GET /v1/users", Operator, "", 200),
+    ("POST /v1/users", Operator, r#"{"name": "x"}"#, 201),
+    ("GET /v1/users/{user}", Operator, "", 200),
+    ("PATCH /v1/users/{user}", Operator, r#"{"operator": true}"#, 200),
+    ("DELETE /v1/users/{user}", Operator, "", 204),
+    ("GET /v1/switches", Operator, "", 200),
+    ("POST /v1/switches", Operator, r#"{"name": "x", "url": "sim://"}"#, 201),
+    ("GET /v1/switches/{switch}", Operator, "", 200),
+    ("PATCH /v1/switches/{switch}", Operator, r#"{"vlans": "100-500"}"#, 200),
+    ("PUT /v1/switches/{switch}/faults", Operator, "{}", 200),
+    ("DELETE /v1/switches/{switch}", Operator, "", 204),
+    ("PUT /v1/nodes/{node}/faults", Operator, "{}", 200),
+    ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}]}"#, 200),
+    ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}], "dry_run": true}"#, 200),
+    ("POST /v1/inventory/disable", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
+    ("POST /v1/inventory/enable", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
+    ("POST /v1/nodes/{spare}/clean", Operator, "", 202),
+    ("DELETE /v1/nodes/{spare}", Operator, "", 204),
+    ("POST /v1/projects", Operator, r#"{"name": "x"}"#, 201),
+    ("DELETE /v1/projects/{project}?force=true", Operator, "", 204),
+    // The site has another store's disks, and has asked for no such stream.
+    ("POST /v1/provisioner/work", Provisioner, r#"{"store": "{stream}", "portal": "host:1"}"#, 409),
+    ("GET /v1/provisioner/streams/{stream}", Provisioner, "", 404),
+    ("POST /v1/provisioner/reports", Provisioner, "[]", 204),
+];
+
+/// What each `{placeholder}` stands for.
+type Spelling = Vec<(&'static str, String)>;
+
+fn call(caller: &User, route: &str, body: &str, spelling: &Spelling) -> Reply {
+    let fill = |text: &str| spelling.iter().fold(text.to_owned(), |text, (slot, word)| text.replace(slot, word));
+    caller.attempt(&fill(route), UPGRADE, fill(body)).unwrap()
+}
+
+struct Cast {
+    site: Site,
+    admin: User,
+    member: User,
+    viewer: User,
+    rival: User,
+    provisioner: User,
+    names: Spelling,
+    ids: Spelling,
+    /// What nobody outside A may be shown.
+    private: Vec<String>,
+}
+
+/// The name of everything of A's begins with `alpha`. A holds n1, and B holds n2.
+fn cast() -> Cast {
+    let site = Site::with_nodes(4);
+    site.add_image();
+    let (admin, rival) = (site.project("alpha"), site.project("beta"));
+    for line in ["user create alpha-user", "project add-member alpha alpha-user", "switch add sw2 sim://"] {
+        site.ok(line);
+    }
+    for line in [
+        "image import alpha-image base.img",
+        "volume create alpha-volume --image alpha-image",
+        "network create alpha-network",
+        "lease create alpha-past --node n1 --for 1h --wait",
+        "lease end alpha-past --wait",
+        "lease create alpha-lease --node n1 --for 1h --image alpha-image --wait",
+    ] {
+        admin.ok(line);
+    }
+    admin.send("POST /v1/images", json!({"name": "alpha-draft"})).expect(201);
+    admin.send("POST /v1/tokens", json!({"name": "alpha-token"})).expect(201);
+    rival.ok("lease create own --node n2 --for 1h --wait");
+
+    let (mut names, mut ids) = (Spelling::new(), Spelling::new());
+    let mut private: Vec<_> =
+        ["alpha", "sim://", "sw1", "\"p1\"", "\"p2\"", "52:54:00:00:00:01"].map(Into::into).into();
+    for (slot, list, name) in [
+        ("{project}", "projects", "alpha"),
+        ("{user}", "users", "alpha-user"),
+        ("{token}", "tokens", "alpha-token"),
+        ("{lease}", "leases", "alpha-lease"),
+        ("{past}", "leases", "alpha-past"),
+        ("{network}", "networks", "alpha-network"),
+        ("{image}", "images", "alpha-image"),
+        ("{draft}", "images", "alpha-draft"),
+        ("{volume}", "volumes", "alpha-volume"),
+        ("{other}", "projects", "beta"),
+        ("{switch}", "switches", "sw2"),
+        ("{node}", "nodes", "n1"),
+        ("{spare}", "nodes", "n4"),
+    ] {
+        let id = text(&site.get(&format!("/v1/{list}/{name}"))["id"]);
+        private.extend(name.starts_with("alpha").then(|| id.clone()));
+        names.push((slot, name.into()));
+        ids.push((slot, id));
+    }
+    [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{stream}", uuid::Uuid::max().to_string())));
+    let [member, viewer] = ["member", "viewer"].map(|role| admin.issue(&format!("--role {role}")));
+    Cast { provisioner: site.issue("--provisioner"), site, admin, member, viewer, rival, names, ids, private }
+}
+
+impl Cast {
+    /// Checks that an outsider gets the very answer that they would if A's things did not exist.
+    #[track_caller]
+    fn assert_unseen(&self, outsider: &User, route: &str, body: &str, spelling: &Spelling) {
+        let disguise = |word: &String| match uuid::Uuid::try_parse(word) {
+            _ if !self.private.iter().any(|private| word.starts_with(private)) => word.clone(),
+            Ok(_) => uuid::Uuid::new_v4().to_string(),
+            Err(_) => word.replace("alpha", "alphz"),
+        };
+        let unreal: Spelling = spelling.iter().map(|(slot, word)| (*slot, disguise(word))).collect();
+        let (real, other) = (call(outsider, route, body, spelling), call(outsider, route, body, &unreal));
+        real.problem(404, "there is no");
+        let other = unreal.iter().zip(spelling).fold(other.text, |text, (from, to)| text.replace(&from.1, &to.1));
+        assert_eq!(real.text, other, "{route}");
+    }
+}
+
+fn operations(document: &Value) -> impl Iterator<Item = (String, &Value)> {
+    document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+        let methods = methods.as_object().unwrap().iter();
+        methods.map(move |(method, operation)| (format!("{} {path}", method.to_uppercase()), operation))
+    })
+}
+
+/// Without its query and the names of its placeholders.
+fn shape(route: &str) -> String {
+    let parts = route.split('?').next().unwrap().split('/');
+    parts.map(|part| if part.starts_with('{') { "*" } else { part }).collect::<Vec<_>>().join("/")
+}
+
+#[test]
+fn the_document_is_whole_and_every_route_in_it_has_a_rule() {
+    let site = Site::empty();
+    let document = site.with_token("").get("/openapi.json");
+    let routes: BTreeSet<_> = operations(&document).map(|(route, _)| shape(&route)).collect();
+    let ruled: BTreeSet<_> = ROUTES.iter().map(|(route, ..)| shape(route)).collect();
+    assert_eq!(routes.symmetric_difference(&ruled).collect::<Vec<_>>(), [""; 0], "a route and its rule go together");
+
+    let ids: BTreeSet<_> = operations(&document).map(|(_, operation)| text(&operation["operationId"])).collect();
+    assert_eq!(ids.len(), routes.len(), "two operations have one id");
+    let written = document.to_string();
+    let targets: Vec<_> = written.split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    assert!(targets.len() > routes.len());
+    assert_eq!(targets.into_iter().find(|target| document.pointer(target).is_none()), None);
+    for (route, operation) in operations(&document) {
+        let parameters = operation["parameters"].as_array().unwrap();
+        let distinct: BTreeSet<_> = parameters.iter().map(|it| (text(&it["in"]), text(&it["name"]))).collect();
+        assert_eq!(distinct.len(), parameters.len(), "{route} has a parameter twice");
+    }
+    site.assert_sound();
+}
+
+#[test]
+fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
+    let cast = cast();
+    let Cast { site, admin, member, viewer, rival, provisioner, names, ids, private } = &cast;
+    let before = site.everything();
+    for (&(route, rule, body, _), spelling) in ROUTES.iter().flat_map(|row| [(row, names), (row, ids)]) {
+        println!("{route}");
+        for stranger in ["", "rks_wrong"].map(|token| site.with_token(token)).iter().filter(|_| rule != Anybody) {
+            call(stranger, route, body, spelling).problem(401, "token");
+        }
+        let [of_viewer, of_member, of_outsider] = rule.refusals();
+        let of_admin = matches!(rule, Operator | Provisioner).then_some(403);
+        let of_operator = (rule == Provisioner).then_some(403);
+        for (caller, refusal) in [(viewer, of_viewer), (member, of_member), (admin, of_admin), (site, of_operator)] {
+            refusal.into_iter().for_each(|status| call(caller, route, body, spelling).problem(status, ""));
+        }
+        for outsider in [rival].into_iter().chain((rule != Provisioner).then_some(provisioner)) {
+            let reply = call(outsider, route, body, spelling);
+            reply.expect(of_outsider.unwrap_or(200));
+            match of_outsider {
+                Some(404) => cast.assert_unseen(outsider, route, body, spelling),
+                _ => assert_eq!(private.iter().find(|word| reply.text.contains(*word)), None, "{}", reply.text),
+            }
+            if rule != Anybody {
+                let in_a = format!("{route}{}project={{project}}", if route.contains('?') { '&' } else { '?' });
+                cast.assert_unseen(outsider, &in_a, body, spelling);
+            }
+        }
+    }
+    assert_eq!(site.everything(), before);
+
+    for &(route, rule, body, status) in ROUTES {
+        let rightful = match rule {
+            Anybody => &site.with_token(""),
+            AnyToken | Viewer => viewer,
+            Member | Holder => member,
+            Admin | AdminUnseen => admin,
+            Operator => &**site,
+            Provisioner => provisioner,
+        };
+        let reply = call(rightful, route, body, names);
+        assert_eq!(reply.status, status, "{route}: {}", reply.text);
+    }
+    site.assert_sound();
+}
+
+#[test]
+fn au1_a_project_cannot_bring_anothers_things_into_its_own() {
+    let cast = cast();
+    let before = cast.site.everything();
+    let qualified = cast.names.iter().map(|(slot, name)| (*slot, format!("alpha/{name}"))).collect();
+    for spelling in [&cast.names, &cast.ids, &qualified] {
+        for (route, body) in [
+            ("POST /v1/nodes/n2/boot", r#"{"image": "{image}"}"#),
+            ("POST /v1/nodes/n2/boot", r#"{"volume": "{volume}"}"#),
+            ("POST /v1/volumes", r#"{"name": "x", "image": "{image}"}"#),
+            ("POST /v1/leases", r#"{"name": "x", "duration_s": 60, "nodes": [{"count": 1}], "image": "{image}"}"#),
+        ] {
+            cast.assert_unseen(&cast.rival, route, body, spelling);
+        }
+    }
+    for spelling in [&cast.names, &cast.ids] {
+        cast.assert_unseen(&cast.rival, "PUT /v1/networks/{network}/nodes/n2", "", spelling);
+    }
+    for (route, body) in [
+        ("POST /v1/tokens", r#"{"operator": true}"#),
+        ("POST /v1/tokens", r#"{"provisioner": true}"#),
+        ("POST /v1/tokens", r#"{"user": "alpha-user"}"#),
+        ("POST /v1/networks", r#"{"name": "x", "provider": true}"#),
+        ("POST /v1/networks", r#"{"name": "x", "vlan": 500}"#),
+        ("POST /v1/images", r#"{"name": "x", "public": true}"#),
+        ("PATCH /v1/images/base", r#"{"public": false}"#),
+        ("DELETE /v1/images/base", ""),
+        ("POST /v1/nodes/n3/power", r#"{"action": "on"}"#),
+    ] {
+        cast.rival.send(route, body).problem(403, "");
+    }
+    assert_eq!(cast.site.everything(), before);
+    cast.site.assert_sound();
+}
