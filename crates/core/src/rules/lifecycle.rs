@@ -1,6 +1,6 @@
 //! Moving a node on, as far as its hardware has confirmed: `free → preparing → leased → cleaning → free`.
 
-use crate::model::{Attachment, Lease, LeasePhase, NetworkKind, Phase, PowerAction, PowerOrder};
+use crate::model::{Attachment, Lease, LeasePhase, NetworkKind, Phase};
 use crate::{NodeId, Txn};
 use jiff::SignedDuration;
 
@@ -11,11 +11,12 @@ impl Txn<'_> {
         while let Some(before) = self.machines.get(node).cloned() {
             self.as_site(|txn| match &before.phase {
                 Phase::Unmanaged { .. } => {}
-                Phase::Free => {
-                    if let Some(lease) = txn.waiting_lease(node) {
-                        txn.begin_hand_over(node, &lease);
-                    }
-                }
+                Phase::Free => match txn.waiting_lease(node) {
+                    Some(lease) if before.power.is_off() => txn.begin_hand_over(node, &lease),
+                    // Whatever it was left running must not reach its next holder's network.
+                    Some(_) => txn.begin_cleaning(node),
+                    None => {}
+                },
                 Phase::Preparing if before.wiring.is_confirmed() => txn.complete_hand_over(node),
                 Phase::Preparing | Phase::Leased => txn.advance_boot(&before),
                 Phase::Cleaning(cleaning) => txn.advance_cleaning(&before, cleaning),
@@ -35,9 +36,6 @@ impl Txn<'_> {
         self.edit_machine(node, |machine| {
             machine.phase = Phase::Preparing;
             machine.lease = Some(lease.id);
-            if !machine.power.is_off() {
-                machine.power.command(PowerOrder::Switch(PowerAction::Off));
-            }
         });
         // Without a VLAN to spare, a node that we are not to boot is still of use with its holder's own networks.
         if self.join_boot_network(node, lease.project).is_err() {

@@ -74,3 +74,16 @@ fn bd3_a_volume_outlives_its_lease_and_needs_no_node() {
     assert!(copy == base);
     site.assert_sound();
 }
+
+#[test]
+fn a_free_node_that_was_left_running_joins_no_network_until_it_is_off() {
+    let site = Site::with_nodes(1);
+    let a = site.project("a");
+    site.ok("node power n1 on");
+    site.ok("node fault n1 --fail");
+    a.refused("lease create run --node n1 --for 1h --wait", "quarantined");
+    assert_eq!(site.carried("n1"), shut());
+    site.ok("node fault n1");
+    assert_eq!(site.await_state("n1", "leased")["status"]["power"], "off");
+    site.assert_sound();
+}
