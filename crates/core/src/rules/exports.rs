@@ -108,6 +108,15 @@ impl Txn<'_> {
 
     pub fn release_volume(&mut self, actor: &Actor, volume: &str) -> Result<Arc<Disk>> {
         let volume = self.own_disk(actor, DiskKind::Volume, volume, Role::Member)?;
+        // An earlier shutdown may have failed, or been overtaken by a power-on.
+        let draining = self.exports_of(volume.id).find(|export| export.state == ExportState::Draining);
+        if let Some(node) = draining.and_then(|export| export.seat()).map(|seat| seat.node) {
+            self.edit_machine(node, |machine| {
+                if machine.holder().is_some() && machine.power.order.is_none() {
+                    machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
+                }
+            });
+        }
         self.retire_exports_of(volume.id);
         self.log(Some(volume.project), "volume.release", &volume.name, "");
         Ok(volume)

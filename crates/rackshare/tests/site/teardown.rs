@@ -87,3 +87,17 @@ fn a_free_node_that_was_left_running_joins_no_network_until_it_is_off() {
     assert_eq!(site.await_state("n1", "leased")["status"]["power"], "off");
     site.assert_sound();
 }
+
+#[test]
+fn releasing_a_volume_again_repeats_a_shutdown_that_failed() {
+    let site = Site::with_nodes(1);
+    site.add_image();
+    site.ok("lease create run --node n1 --for 1h --image base --wait");
+    site.ok("node fault n1 --fail");
+    site.send("POST /v1/volumes/run-n1/release", "").expect(202);
+    site.await_field("/v1/nodes/n1", "/status/power_pending", false);
+    site.ok("node fault n1");
+    assert_eq!(site.send("POST /v1/volumes/run-n1/release", "").expect(202)["in_use"], true);
+    site.await_field("/v1/volumes/run-n1", "/in_use", false);
+    site.assert_sound();
+}
