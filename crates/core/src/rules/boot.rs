@@ -53,6 +53,10 @@ impl Txn<'_> {
             }
             (None, Some(volume)) => {
                 let volume = self.find_disk(&actor.scoped_to(lease.project), DiskKind::Volume, volume)?;
+                // One that is still being made can be waited for.
+                if volume.state == DiskState::Failed {
+                    super::disks::require_ready(&volume)?;
+                }
                 self.require_unclaimed(&volume, Some(node.id))?;
                 let seat = self.seat(node.id, lease.project, seed)?;
                 self.begin_boot(&volume, seat);

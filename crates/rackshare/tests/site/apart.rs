@@ -128,3 +128,17 @@ fn bd2_the_power_goes_first_then_the_disks_then_the_networks() {
     assert_eq!(site.carried("n1"), shut());
     site.assert_sound();
 }
+
+#[test]
+fn a_volume_that_could_not_be_made_does_not_stop_a_running_node() {
+    let (site, provisioner, a) = set_up();
+    a.ok("lease create run --node n1 --for 1h --image base --wait");
+    provisioner.kill(&site);
+    let volume = a.send("POST /v1/volumes", json!({"name": "broken", "image": "base"})).expect(201);
+    let report = json!([{"event": "disk_failed", "disk": volume["id"], "reason": "no space"}]);
+    site.issue("--provisioner").send("POST /v1/provisioner/reports", report).expect(204);
+    let before = site.everything();
+    a.refused("node boot n1 --volume broken", "could not be made: no space");
+    assert_eq!(site.everything(), before);
+    site.assert_sound();
+}
