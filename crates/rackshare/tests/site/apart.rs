@@ -142,3 +142,16 @@ fn a_volume_that_could_not_be_made_does_not_stop_a_running_node() {
     assert_eq!(site.everything(), before);
     site.assert_sound();
 }
+
+#[test]
+fn a_token_that_is_revoked_while_it_waits_for_an_export_gets_no_secret() {
+    let (site, provisioner, a) = set_up();
+    a.ok("volume create work --image base");
+    provisioner.kill(&site);
+    let waiting = a.begin("PUT /v1/volumes/work/export", "", 0).unwrap();
+    a.await_field("/v1/volumes/work", "/in_use", true);
+    site.ok(&format!("token revoke {}", text(&a.get("/v1/whoami")["token"]["id"])));
+    let _provisioner = Provisioner::connect(&site);
+    Reply::read(waiting).unwrap().problem(401, "revoked");
+    site.assert_sound();
+}

@@ -206,6 +206,8 @@ async fn export_volume(caller: Caller, Path(volume): Path<String>) -> Answer {
         .get(id)
         .filter(|export| !export.is_leaving())
         .ok_or_else(|| Failure::conflict("the volume was released meanwhile"))?;
+    // The caller's access may have ended during the wait.
+    caller.credentials.check(&caller.site, &state)?.require(export.project, Role::Member)?;
     match (&export.failure, state.provisioners.iter().next()) {
         (Some(reason), _) => Err(Failure::Downstream(reason.clone())),
         (None, Some(provisioner)) if export.state == ExportState::Open => {
