@@ -73,6 +73,17 @@ fn a_user_has_a_role_in_each_project_and_their_tokens_go_with_it() {
 }
 
 #[test]
+fn only_an_operator_gives_a_public_image_its_content() {
+    let site = Site::empty();
+    let a = site.project("a");
+    site.send("POST /v1/images", json!({"name": "shared", "project": "a", "public": true})).expect(201);
+    a.send("PUT /v1/images/shared/content", "the tenant's own").problem(403, "operators");
+    site.send("PUT /v1/images/shared/content", "the operator's").expect(200);
+    assert!(site.project("b").send("GET /v1/images/shared/content", "").text.starts_with("the operator's"));
+    site.assert_sound();
+}
+
+#[test]
 fn deleting_a_project_by_force_cleans_up_after_it_and_harms_no_other() {
     let site = Site::with_nodes(2);
     site.add_image();

@@ -114,6 +114,9 @@ async fn splice(caller: &Caller, image: DiskId, bytes: u64, body: &mut BodyDataS
 #[utoipa::path(put, path = "/v1/images/{image}/content", request_body(content_type = "application/octet-stream"), responses((status = OK, body = Disk)))]
 async fn upload_image(caller: Caller, Path(image): Path<String>, body: Body) -> Answer {
     let image = caller.state.own_disk(&caller.actor, DiskKind::Image, &image, Role::Member)?;
+    if image.public {
+        caller.actor.require_operator()?;
+    }
     if image.state != DiskState::Uploading {
         return Err(Failure::conflict(format!(
             "the image {} has its content, and never changes; import another",
