@@ -33,6 +33,8 @@ impl Actor {
     pub fn label(&self) -> String {
         match &self.user {
             Some(user) => user.name.to_string(),
+            // Tenants name their own tokens, and must not pass for an operator.
+            None if self.is_operator() => format!("operator:{}", self.token.name),
             None => format!("token:{}", self.token.name),
         }
     }

@@ -73,6 +73,17 @@ fn a_user_has_a_role_in_each_project_and_their_tokens_go_with_it() {
 }
 
 #[test]
+fn a_tenant_cannot_pass_for_an_operator_in_the_audit_trail() {
+    let site = Site::empty();
+    let token = site.project("a").send("POST /v1/tokens", json!({"name": "local-operator"})).expect(201);
+    site.with_token(&text(&token["token"])).ok("network create net");
+    site.ok("network delete net --project a");
+    let events = site.items("/v1/events?subject=net");
+    assert_ne!(events[0]["actor"], events[1]["actor"]);
+    site.assert_sound();
+}
+
+#[test]
 fn only_an_operator_gives_a_public_image_its_content() {
     let site = Site::empty();
     let a = site.project("a");
