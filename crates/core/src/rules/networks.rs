@@ -122,6 +122,9 @@ impl Txn<'_> {
         if other.id == network.project {
             refuse!(Invalid, "{} owns {}; name another project", other.name, network.name);
         }
+        if network.shared_with.contains(&other.id) == shared {
+            return Ok(network);
+        }
         if shared {
             self.edit(network.id, |network: &mut Network| _ = network.shared_with.insert(other.id));
         } else {

@@ -81,6 +81,18 @@ fn a_share_lets_a_project_in_and_its_end_puts_it_out() {
 }
 
 #[test]
+fn a_project_is_told_only_of_shares_that_it_had() {
+    let site = Site::empty();
+    let [a, b, c] = ["a", "b", "c"].map(|name| site.project(name));
+    for verb in ["create net", "share net b", "share net b", "unshare net b", "unshare net b", "unshare net c"] {
+        a.ok(&format!("network {verb}"));
+    }
+    assert_eq!(b.trail("net"), ["network.share", "network.unshare"]);
+    assert!(c.trail("net").is_empty());
+    site.assert_sound();
+}
+
+#[test]
 fn a_provider_network_is_open_to_all_and_leaves_with_the_lease() {
     let site = Site::with_nodes(2);
     site.ok("network create public --provider --vlan 500");
