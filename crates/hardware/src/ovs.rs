@@ -121,6 +121,11 @@ impl Switch for Ovs {
     }
 
     async fn write(&self, ports: &Ports) -> Result<()> {
+        // `set` would find a port on any bridge.
+        let ours = self.read(&ports.keys().cloned().collect::<Vec<_>>()).await?;
+        if let Some(name) = ports.keys().find(|name| !ours.contains_key(name)) {
+            return Err(OVS_VSCTL.failed(&format!("the bridge {} has no port {name}", self.bridge)));
+        }
         let mut command = self.command();
         for (name, port) in ports {
             command.args(["--", "set", "Port", name.as_str()]).args(columns(port));

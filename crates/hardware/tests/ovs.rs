@@ -69,3 +69,16 @@ fn a_port_that_was_set_by_hand_reads_as_what_it_carries() {
         }
     });
 }
+
+#[test]
+fn a_port_on_another_bridge_is_neither_read_nor_touched() {
+    with_switch(async |switch| {
+        add_bridge("other", &["theirs"]);
+        let seen = switch.read(&["p1", "theirs", "missing"].map(name)).await.unwrap();
+        assert_eq!(seen.into_keys().collect::<Vec<_>>(), [name("p1")]);
+
+        let batch = Ports::from(["p1", "theirs"].map(|port| (name(port), carrying(Some(100), &[]))));
+        assert!(switch.write(&batch).await.unwrap_err().to_string().contains("sw0 has no port theirs"));
+        assert_eq!([port_settings("p1"), port_settings("theirs")], ["[] [] []"; 2]);
+    });
+}
