@@ -14,6 +14,8 @@ use rackshare_core::{Row, State, TABLES};
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, AssertSqlSafe, SqlSafeStr};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -48,6 +50,11 @@ impl Store {
     /// Creates the file if there is none.
     pub async fn open_file(path: &Path) -> Result<Self> {
         let url = url::Url::from_file_path(path).map_err(|()| StoreError::RelativePath)?;
+        // SQLite would let everybody read it. Its log takes this file's mode.
+        match std::fs::File::options().write(true).create_new(true).mode(0o600).open(path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(sqlx::Error::Io(error).into()),
+            made => drop(made),
+        }
         Self::open(&format!("sqlite://{}?mode=rwc", url.path())).await
     }
 

@@ -214,3 +214,14 @@ async fn format_1_opens_whole(database: &Database) {
     assert_eq!(store.events(&Projects::All, None, i64::MAX, 9).await.unwrap()[0].event.action, "lease.create");
     assert_eq!(store.reply("key").await.unwrap(), Some(reply("key")));
 }
+
+#[tokio::test]
+async fn a_file_is_for_its_owner_alone_whatever_its_folder_is_called() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::TempDir::with_prefix("100% odd?#").unwrap();
+    let store = Store::open_file(&folder.path().join("site.db")).await.unwrap();
+    change(&store, rows().map(Change::Put)).await;
+    for file in ["site.db", "site.db-wal"] {
+        assert_eq!(folder.path().join(file).metadata().unwrap().permissions().mode() & 0o077, 0, "{file}");
+    }
+}
