@@ -87,7 +87,10 @@ impl Store {
 
     /// Everything that is live. Its clock is the last event's time.
     pub async fn load(&self) -> Result<State> {
-        let mut transaction = self.pool.begin().await?;
+        // PostgreSQL would otherwise read each table as of another moment.
+        let is_sqlite = self.pool.connect_options().database_url.scheme() == "sqlite";
+        let begin = if is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" };
+        let mut transaction = self.pool.begin_with(begin).await?;
         let mut rows = Vec::new();
         for &table in TABLES {
             let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT record FROM {table}")));

@@ -35,6 +35,7 @@ macro_rules! on_both {
 on_both!(
     every_kind_of_record_comes_back,
     a_commit_that_fails_leaves_nothing,
+    a_load_sees_no_part_of_a_commit,
     events_are_found_by_project_and_subject_newest_first,
     a_removed_lease_becomes_history,
     a_reply_is_kept_for_a_day,
@@ -113,6 +114,26 @@ async fn a_commit_that_fails_leaves_nothing(database: &Database) {
     batch.replies.pop();
     store.commit(&batch, NOW).await.unwrap();
     assert_eq!(database.open().await.load().await.unwrap().rows().count(), rows().count());
+}
+
+/// `doctor` loads while the writer goes on.
+async fn a_load_sees_no_part_of_a_commit(database: &Database) {
+    let store = database.open().await;
+    let live = || rows().filter(|row| !matches!(row, Row::Lease(_)));
+    let write = async {
+        for _ in 0..15 {
+            change(&store, live().map(Change::Put)).await;
+            change(&store, live().map(Change::Remove)).await;
+        }
+    };
+    let read = async {
+        let whole = [0, live().count()];
+        loop {
+            let loaded = store.load().await.unwrap().rows().count();
+            assert!(whole.contains(&loaded), "{loaded} records, of {whole:?}");
+        }
+    };
+    tokio::select! { () = write => {}, () = read => {} }
 }
 
 async fn events_are_found_by_project_and_subject_newest_first(database: &Database) {
