@@ -4,7 +4,7 @@ mod parse;
 
 use crate::State;
 use crate::model::Node;
-use crate::refusal::{Result, refuse, suggestion};
+use crate::refusal::{Result, quoted, refuse, suggestion};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -73,9 +73,9 @@ impl State {
         }
         let mut cure = suggestion(name, self.index.properties.keys().map(|key| &**key).chain(BUILT_IN));
         if cure.is_empty() {
-            cure = format!("; if it is a value, quote it: \"{name:.100}\"");
+            cure = format!("; if it is a value, quote it: {}", quoted(name));
         }
-        refuse!(Invalid, "no node has the property {name:.100}{cure}")
+        refuse!(Invalid, "no node has the property {name:.80}{cure}")
     }
 }
 
