@@ -103,12 +103,21 @@ impl Switch for Ovs {
         let mut command = self.command();
         command.args(["--format=json", "--", "--columns=ports", "list", "Bridge", self.bridge.as_str()]);
         command.args(["--", "--columns=_uuid,name,vlan_mode,tag,trunks,protected", "list", "Port"]);
+        command.args(["--", "--columns=cur_cfg,next_cfg", "list", "Open_vSwitch"]);
         let answer = OVS_VSCTL.run(&mut command).await?;
-        let (bridges, all_ports) = answer.split_once('\n').unwrap_or_default();
+        let mut lines = answer.lines();
+        let [bridges, all_ports, versions] = [(); 3].map(|()| lines.next().unwrap_or_default());
         let garbled = |_| OVS_VSCTL.garbled(&answer);
         let bridges: Listing<[Value; 1]> = serde_json::from_str(bridges).map_err(garbled)?;
         let all_ports: Listing<(Value, PortName, Value, Value, Value, bool)> =
             serde_json::from_str(all_ports).map_err(garbled)?;
+        // The database is only what was asked for. It says nothing of the ports until the switch has caught up.
+        let versions: Listing<[u64; 2]> = serde_json::from_str(versions).map_err(garbled)?;
+        for [_, asked] in versions.data.into_iter().filter(|[applied, asked]| applied < asked) {
+            OVS_VSCTL
+                .run(self.command().args(["wait-until", "Open_vSwitch", ".", &format!("cur_cfg>={asked}")]))
+                .await?;
+        }
         // A port of that name on another bridge is not one that we were given.
         let on_bridge: BTreeSet<_> =
             bridges.data.iter().flat_map(|[ports]| members(ports)).map(|id| id[1].as_str()).collect();

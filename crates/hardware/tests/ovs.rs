@@ -82,3 +82,17 @@ fn a_port_on_another_bridge_is_neither_read_nor_touched() {
         assert_eq!([port_settings("p1"), port_settings("theirs")], ["[] [] []"; 2]);
     });
 }
+
+#[test]
+fn what_the_switch_has_not_applied_is_not_read_back() {
+    with_switch(async |switch| {
+        run("ovs-appctl exit");
+        // As a write that timed out leaves the database.
+        run("ovs-vsctl --no-wait set Open_vSwitch . next_cfg=1000");
+        let ports = [name("p1")];
+        let reading = tokio::time::timeout(std::time::Duration::from_secs(1), switch.read(&ports));
+        assert!(reading.await.is_err());
+        run("ovs-vswitchd --disable-system --detach");
+        assert_eq!(switch.read(&ports).await.unwrap().len(), 1);
+    });
+}

@@ -56,6 +56,12 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
             locked.map(|export| format!("the volume {} is locked until it is", state.disks[export.volume].name)),
         );
     }
+    if state.clock.duration_since(site.engine.now()).as_secs() > 60 {
+        warnings.push(format!(
+            "the clock was set back; the site's time stands at {:.0} until the clock passes that",
+            state.clock
+        ));
+    }
     if state.healing_is_paused() {
         warnings
             .push("so many nodes have failed that no more are set aside or replaced; look for a common cause".into());

@@ -9,6 +9,8 @@ words! {
         MaxNodes = "max_nodes",
         MaxAddresses = "max_addresses",
         MaxVlans = "max_vlans",
+        /// Networks that have no end. Each takes a VLAN from everybody.
+        MaxNetworks = "max_networks",
         /// What a project has booked from now on.
         MaxNodeHours = "max_node_hours",
         /// Pending and active leases.

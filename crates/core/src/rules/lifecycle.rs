@@ -74,6 +74,12 @@ impl Txn<'_> {
         }
     }
 
+    /// Leases follow the new time. Boots get their full wait again, so that no node is failed or replaced for it.
+    pub fn clock_jumped(&mut self, by: SignedDuration) {
+        self.log(None, "site.clock-jump", "clock", format!("it was set by {by:#.0}"));
+        self.restart_waits();
+    }
+
     /// Time during which the site was down is nobody's stall.
     pub(super) fn restart_waits(&mut self) {
         let waiting: Vec<_> =

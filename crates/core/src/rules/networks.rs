@@ -31,6 +31,14 @@ impl Txn<'_> {
             false => (self.home(actor, request.project.as_deref(), Role::Member)?.id, NetworkKind::Project),
         };
         let name = self.unused_name::<Network>(project, "network", &request.name, |_| true)?;
+        let standing = || {
+            self.owned_by::<Network>(project)
+                .filter(|other| other.kind == NetworkKind::Project && other.lease.is_none())
+        };
+        let full = |most: &u32| !request.provider && standing().count() >= *most as usize;
+        if let Some(most) = self.limit(project, crate::model::Limit::MaxNetworks).filter(full) {
+            refuse!(Policy, "{} may have {most} networks (max_networks); delete one first", self.project_name(project));
+        }
         let vlan = request.vlan.map_or_else(|| self.free_vlan(None), |id| self.pinned_vlan(id))?;
         self.log(Some(project), "network.create", &name, format!("VLAN {vlan}"));
         let id = self.fresh();

@@ -38,7 +38,7 @@ pub(crate) fn start_switch(ports: &[&str]) {
     run("ovsdb-tool create /run/conf.db /usr/share/openvswitch/vswitch.ovsschema");
     run("ovsdb-server /run/conf.db --remote=punix:/run/db.sock --detach");
     run("ovs-vsctl --no-wait init");
-    run("ovs-vswitchd --disable-system --detach");
+    run("ovs-vswitchd --disable-system --detach --pidfile");
     add_bridge("sw0", ports);
 }
 

@@ -3,7 +3,7 @@
 use super::Surroundings;
 use crate::Failure;
 use async_trait::async_trait;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rackshare_core::{Sealer, Secret, State, TokenId, Txn};
 use rackshare_store::{Batch, Reply, Store, StoreError};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,12 +11,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 
 pub(super) const QUEUE: usize = 1024;
 const MOST_IN_A_COMMIT: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);
 /// Sleeping counts elapsed time and leases follow the wall clock, which can be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+
+/// A greater difference between the wall clock and elapsed time is a jump.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
 /// What the writer needs of a database.
 #[async_trait]
@@ -76,6 +80,8 @@ pub(super) struct Writer {
     pub published: watch::Sender<Arc<State>>,
     /// False after a failed commit, which may yet have been stored.
     pub healthy: Arc<AtomicBool>,
+    /// Both clocks, as they stood at the last round.
+    clocks: (Timestamp, Instant),
 }
 
 impl Writer {
@@ -86,13 +92,15 @@ impl Writer {
         txn.open_site();
         txn.tick();
         round.take(txn);
-        let writer = Self { world, published: watch::Sender::default(), healthy: Arc::new(AtomicBool::new(true)) };
+        let clocks = ((world.clock)(), Instant::now());
+        let writer =
+            Self { world, clocks, published: watch::Sender::default(), healthy: Arc::new(AtomicBool::new(true)) };
         writer.published.send_replace(Arc::new(round.state.clone()));
         writer.commit(round).await?;
         Ok(writer)
     }
 
-    pub(super) async fn run(self, mut queue: mpsc::Receiver<Job>) {
+    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
         loop {
             let mut jobs = Vec::new();
             tokio::select! {
@@ -127,7 +135,10 @@ impl Writer {
         tokio::time::sleep(wait).await;
     }
 
-    async fn round(&self, work: Vec<(Option<Idempotency>, Command)>) -> Result<Vec<Result<String, Failure>>, Failure> {
+    async fn round(
+        &mut self,
+        work: Vec<(Option<Idempotency>, Command)>,
+    ) -> Result<Vec<Result<String, Failure>>, Failure> {
         if !self.healthy.load(Ordering::Relaxed) {
             let mut state = self.world.journal.load().await?;
             state.clock = state.clock.max(self.published.borrow().clock);
@@ -146,8 +157,14 @@ impl Writer {
         Ok(answers)
     }
 
-    fn tick(&self, round: &mut Round) {
+    fn tick(&mut self, round: &mut Round) {
         let mut txn = self.world.txn(&round.state);
+        let (then, elapsed_since) = std::mem::replace(&mut self.clocks, ((self.world.clock)(), Instant::now()));
+        let jump = self.clocks.0.duration_since(then + self.clocks.1.duration_since(elapsed_since));
+        if jump.abs() > CLOCK_SLACK {
+            tracing::warn!("the clock was set by {jump:#.0}");
+            txn.clock_jumped(jump);
+        }
         txn.tick();
         round.take(txn);
     }

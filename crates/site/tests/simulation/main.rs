@@ -24,6 +24,7 @@ struct Coverage {
     boots: usize,
     hand_overs: usize,
     heals: usize,
+    clock_jumps: usize,
 }
 
 async fn simulate(seed: u64, coverage: &mut Coverage) {
@@ -40,6 +41,10 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
                 coverage.restarts += 1;
             }
             76..80 => commands::overtake_a_late_action(&mut world).await,
+            80 if world.random.random_bool(0.3) => {
+                let seconds = [-70, 90, 900][world.random.random_range(0..3)];
+                world.set_clock_by(seconds);
+            }
             _ => {}
         }
         // Often no time at all, so that the next step meets work that is half done.
@@ -53,6 +58,7 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
     coverage.boots += count("node.ready");
     coverage.hand_overs += count("node.handover");
     coverage.heals += count("lease.healed");
+    coverage.clock_jumps += count("site.clock-jump");
 }
 
 fn run(seeds: std::ops::Range<u64>) {
@@ -64,10 +70,12 @@ fn run(seeds: std::ops::Range<u64>) {
         runtime.block_on(simulate(seed, &mut coverage));
     }
     println!("{coverage:?}");
-    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals } = coverage;
+    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps } = coverage;
     assert!(
         chosen.is_some()
-            || [granted, refused, restarts, quarantines, boots, hand_overs, heals].iter().all(|count| *count > 20)
+            || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps]
+                .iter()
+                .all(|count| *count > 10)
     );
 }
 

@@ -27,14 +27,22 @@ pub(crate) struct World {
     pub provisioner_up: watch::Sender<bool>,
     pub engine: Engine,
     tasks: JoinSet<()>,
-    began: Instant,
+    clock: Clock,
 }
+
+/// When simulated time began, and by how much the wall clock has been set since.
+type Clock = (Instant, Arc<Mutex<SignedDuration>>);
 
 fn operator() -> Digest {
     Digest("operator".into())
 }
 
-async fn start(journal: &Arc<MemoryJournal>, hardware: &Simulator, began: Instant, seed: u64) -> (Engine, JoinSet<()>) {
+async fn start(
+    journal: &Arc<MemoryJournal>,
+    hardware: &Simulator,
+    (began, set_by): Clock,
+    seed: u64,
+) -> (Engine, JoinSet<()>) {
     let entropy = Mutex::new(StdRng::seed_from_u64(seed));
     let epoch: Timestamp = "2027-03-01T00:00:00Z".parse().unwrap();
     let world = Surroundings {
@@ -42,7 +50,7 @@ async fn start(journal: &Arc<MemoryJournal>, hardware: &Simulator, began: Instan
         keys: Arc::new(Keys::new(&[7; 32])),
         simulator: hardware.clone(),
         config: Config { sweep: SignedDuration::from_secs(20), ..Config::default() },
-        clock: Box::new(move || epoch + began.elapsed()),
+        clock: Box::new(move || epoch + began.elapsed() + *set_by.lock().unwrap()),
         entropy: Box::new(move || entropy.lock().unwrap().random()),
     };
     let mut tasks = JoinSet::new();
@@ -75,12 +83,12 @@ fn populate(txn: &mut Txn) -> rackshare_core::Result<()> {
 
 impl World {
     pub(crate) async fn new(seed: u64) -> Self {
-        let (journal, hardware, began) = (Arc::default(), Simulator::default(), Instant::now());
-        let (engine, mut tasks) = start(&journal, &hardware, began, !seed).await;
+        let (journal, hardware, clock) = (Arc::default(), Simulator::default(), (Instant::now(), Arc::default()));
+        let (engine, mut tasks) = start(&journal, &hardware, clock.clone(), !seed).await;
         engine.write(populate).await.unwrap();
         let provisioner_up = watch::Sender::new(true);
         tasks.spawn(provisioner(engine.clone(), provisioner_up.subscribe()));
-        Self { random: StdRng::seed_from_u64(seed), journal, hardware, provisioner_up, engine, tasks, began }
+        Self { random: StdRng::seed_from_u64(seed), journal, hardware, provisioner_up, engine, tasks, clock }
     }
 
     /// Whether the command was carried out. It runs as the operator, in a project if one is given.
@@ -107,8 +115,13 @@ impl World {
         let downtime = [0, 0, 1, 90][self.random.random_range(0..4)];
         tokio::time::sleep(Duration::from_secs(downtime)).await;
         self.journal.set(Commits::Work);
-        (self.engine, self.tasks) = start(&self.journal, &self.hardware, self.began, self.random.random()).await;
+        (self.engine, self.tasks) =
+            start(&self.journal, &self.hardware, self.clock.clone(), self.random.random()).await;
         self.tasks.spawn(provisioner(self.engine.clone(), self.provisioner_up.subscribe()));
+    }
+
+    pub(crate) fn set_clock_by(&self, seconds: i64) {
+        *self.clock.1.lock().unwrap() += SignedDuration::from_secs(seconds);
     }
 
     fn assert_running(&mut self) {

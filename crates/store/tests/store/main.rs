@@ -41,24 +41,25 @@ on_both!(
     a_reply_is_kept_for_a_day,
     a_later_format_and_a_damaged_record_are_refused,
     format_1_opens_whole,
+    format_2_opens_whole,
 );
 
-/// The first release's schema, and then its rows.
-const FORMAT_1: &str = include_str!("format-1.sql");
+/// For each format, its migration and then rows of what it added.
+const FORMATS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
 const NOW: Timestamp = Timestamp::constant(1_798_761_600, 0);
 const A: ProjectId = ProjectId(Uuid::from_u128(0xa));
 const B: ProjectId = ProjectId(Uuid::from_u128(0xb));
 
-/// Each live record of the fixture: its table and its JSON.
-fn records() -> impl Iterator<Item = (&'static str, String)> {
-    FORMAT_1.lines().filter_map(|line| {
+/// Each live record of the fixtures up to a format: its table and its JSON.
+fn records(format: usize) -> impl Iterator<Item = (&'static str, String)> {
+    FORMATS[..format].iter().flat_map(|fixture| fixture.lines()).filter_map(|line| {
         let table = line.strip_prefix("INSERT INTO ")?.split(' ').next().filter(|table| TABLES.contains(table))?;
         Some((table, line[line.find('{')?..=line.rfind('}')?].replace("''", "'")))
     })
 }
 
 fn rows() -> impl Iterator<Item = Row> {
-    records().map(|(table, json)| Row::from_json(table, &json).unwrap())
+    records(FORMATS.len()).map(|(table, json)| Row::from_json(table, &json).unwrap())
 }
 
 fn lease(id: u128, project: ProjectId, name: &str) -> Row {
@@ -218,20 +219,33 @@ fn keeps(now: &Value, then: &Value) -> bool {
 }
 
 async fn format_1_opens_whole(database: &Database) {
-    let (schema, inserts) = FORMAT_1.split_at(FORMAT_1.find("-- Rows.").unwrap());
-    let migration = Migration::new(1, "".into(), MigrationType::Simple, schema.into_sql_str(), false);
-    Migrator::with_migrations(vec![migration]).run(&mut database.connect().await).await.unwrap();
-    database.execute(inserts).await;
+    opens_whole(1, database).await;
+}
+
+async fn format_2_opens_whole(database: &Database) {
+    opens_whole(2, database).await;
+}
+
+async fn opens_whole(format: usize, database: &Database) {
+    let mut migrations = Vec::new();
+    for (version, fixture) in (1..).zip(&FORMATS[..format]) {
+        let (schema, inserts) = fixture.split_at(fixture.find("-- Rows.").unwrap());
+        migrations.push(Migration::new(version, "".into(), MigrationType::Simple, schema.into_sql_str(), false));
+        Migrator::with_migrations(migrations.clone()).run(&mut database.connect().await).await.unwrap();
+        database.execute(inserts).await;
+    }
 
     let store = database.open().await;
     let state = store.load().await.unwrap();
     let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
     let loaded: Vec<_> = state.rows().map(|row| (row.key().0, parse(&row.to_json().unwrap()))).collect();
-    for (table, json) in records() {
+    for (table, json) in records(format) {
         assert!(loaded.iter().any(|(kind, now)| *kind == table && keeps(now, &parse(&json))), "{json}");
     }
-    assert_eq!((loaded.len(), state.clock), (records().count(), NOW));
-    assert!(store.past_lease(&Projects::All, "ended").await.unwrap().is_some());
+    assert_eq!((loaded.len(), state.clock), (records(format).count(), NOW));
+    let mut past = Vec::new();
+    store.visit_past_leases(&Projects::All, NOW, |lease| past.push(lease)).await.unwrap();
+    assert_eq!(past, [store.past_lease(&Projects::All, "ended").await.unwrap().unwrap()]);
     assert_eq!(store.events(&Projects::All, None, i64::MAX, 9).await.unwrap()[0].event.action, "lease.create");
     assert_eq!(store.reply("key").await.unwrap(), Some(reply("key")));
 }
