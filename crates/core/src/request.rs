@@ -238,6 +238,8 @@ requests! {
         pub end: Option<Timestamp>,
         /// How many nodes it is to have in `group`.
         pub nodes: Option<u32>,
+        /// With `nodes`: as many more as are free, up to this.
+        pub max: Option<u32>,
         /// Counted from 1. Needed only if it has several.
         pub group: Option<u32>,
         pub snapshot: Option<bool>,

@@ -138,6 +138,11 @@ impl<'a> Txn<'a> {
         self.record(Change::Remove(T::row(record)));
     }
 
+    /// Rewrites a record that is history already, as if it were removed again.
+    pub(crate) fn amend<T: Stored>(&mut self, record: Arc<T>) {
+        self.record(Change::Remove(T::row(record)));
+    }
+
     fn record(&mut self, change: Change) {
         self.state.apply(&change);
         self.changes.push(change);

@@ -108,5 +108,6 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
     for (table, rows) in puts {
         insert(connection, table, rows, " ON CONFLICT (id) DO UPDATE SET record = excluded.record").await?;
     }
-    Ok(insert(connection, "past_leases", past_leases, "").await?)
+    Ok(insert(connection, "past_leases", past_leases, " ON CONFLICT (id) DO UPDATE SET record = excluded.record")
+        .await?)
 }

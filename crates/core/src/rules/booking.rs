@@ -24,7 +24,7 @@ const FILTER_BYTES: usize = 2048;
 const LABEL_BYTES: usize = 16 << 10;
 
 /// The least and the most that a part wants, beyond what it names.
-type Wanted = (usize, usize);
+pub(super) type Wanted = (usize, usize);
 
 fn wanted(count: Option<u32>, max: Option<u32>, names: &[String]) -> Result<Wanted> {
     match (count, max, names) {

@@ -1,6 +1,6 @@
 //! Changing a lease's times or size. A started lease keeps its nodes; pending ones move out of its way.
 
-use super::booking::checked_labels;
+use super::booking::{Wanted, checked_labels};
 use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
 use crate::calendar::{Part, Plan};
@@ -52,9 +52,32 @@ impl Txn<'_> {
         self.start_if_due(&lease)
     }
 
+    /// Sets one label, even of a lease that has ended. The caller brings the lease, since it may be history.
+    pub fn label_lease(&mut self, actor: &Actor, known: &Lease, (key, value): (String, String)) -> Result<Arc<Lease>> {
+        actor.require(known.project, Role::Member)?;
+        let live = self.leases.get(known.id).cloned();
+        if live.is_none() && known.phase != LeasePhase::Ended {
+            refuse!(Conflict, "the lease {} ended just now; try again", known.name);
+        }
+        let mut lease = live.as_deref().unwrap_or(known).clone();
+        self.log(Some(lease.project), "lease.label", &lease.name, &key);
+        lease.labels.insert(key, value);
+        checked_labels(&lease.labels)?;
+        if live.is_some() {
+            return Ok(self.put(lease));
+        }
+        let lease = Arc::new(lease);
+        self.amend(lease.clone());
+        Ok(lease)
+    }
+
     /// Shrinks a group at once. For one that is to grow, it gives which, and by how many.
-    fn resize(&mut self, lease: &mut Lease, update: &LeaseUpdate) -> Result<Option<(usize, usize)>> {
+    fn resize(&mut self, lease: &mut Lease, update: &LeaseUpdate) -> Result<Option<(usize, Wanted)>> {
+        if update.max.is_some_and(|max| update.nodes.is_none_or(|nodes| max < nodes)) {
+            refuse!(Invalid, "max goes with a number of nodes, and is no less than that");
+        }
         let Some(count) = update.nodes.map(|count| count as usize) else { return Ok(None) };
+        let optional = update.max.map_or(0, |max| max as usize - count);
         let index = match (update.group, lease.groups.len()) {
             (None, 1) => 0,
             (Some(group), groups) if (1..=groups).contains(&(group as usize)) => group as usize - 1,
@@ -65,14 +88,14 @@ impl Txn<'_> {
         };
         let group = &lease.groups[index];
         match count.checked_sub(group.nodes.len()) {
-            Some(0) => Ok(None),
+            Some(0) if optional == 0 => Ok(None),
             Some(_) if group.choice == Choice::Name => {
                 refuse!(
                     Invalid,
                     "its nodes were chosen by name, so nothing says which to add; create another lease for more"
                 )
             }
-            Some(more) => Ok(Some((index, more))),
+            Some(more) => Ok(Some((index, (more, more + optional)))),
             None => {
                 // What it would miss least: nodes that it lacks anyway, then those that are off, then the last.
                 let mut nodes: Vec<_> = group.nodes.iter().rev().collect();
@@ -128,7 +151,7 @@ impl Txn<'_> {
         Ok(node.id)
     }
 
-    fn replan(&mut self, lease: &mut Lease, before: &Lease, growth: Option<(usize, usize)>) -> Result<()> {
+    fn replan(&mut self, lease: &mut Lease, before: &Lease, growth: Option<(usize, Wanted)>) -> Result<()> {
         let pending = lease.phase == LeasePhase::Pending;
         let mut parts = parts_keeping(lease, if pending { 0 } else { before.span().end });
         let mut kits: Vec<Vec<Option<Box<Kit>>>> = vec![Vec::new(); lease.groups.len()];
@@ -145,8 +168,8 @@ impl Txn<'_> {
                 part.preferred = part.fixed.drain(..).collect();
             }
         }
-        if let Some((group, more)) = growth {
-            (parts[group].least, parts[group].most) = (parts[group].least + more, parts[group].most + more);
+        if let Some((group, (least, most))) = growth {
+            (parts[group].least, parts[group].most) = (parts[group].least + least, parts[group].most + most);
         }
         self.apply_quotas(lease, &mut parts)?;
         let plan = self.refit(lease, before, &parts, growth.is_none())?;

@@ -12,6 +12,8 @@ pub(crate) const UPGRADE: &str = "Connection: upgrade\r\nUpgrade: rackshare-stre
 pub(crate) struct Reply {
     pub status: u16,
     head: String,
+    /// Errors under `/blazar` have Blazar's shape.
+    from_blazar: bool,
     pub text: String,
     /// What follows, such as a console.
     pub stream: BufReader<TcpStream>,
@@ -28,7 +30,13 @@ impl Reply {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut body)?;
-        Ok(Self { status: head[9..12].parse().unwrap(), head, text: String::from_utf8_lossy(&body).into(), stream })
+        Ok(Self {
+            status: head[9..12].parse().unwrap(),
+            head,
+            from_blazar: false,
+            text: String::from_utf8_lossy(&body).into(),
+            stream,
+        })
     }
 
     #[track_caller]
@@ -41,6 +49,9 @@ impl Reply {
     #[track_caller]
     pub(crate) fn problem(&self, status: u16, cause: &str) {
         let problem = self.expect(status);
+        if self.from_blazar {
+            return assert!(problem["error_message"].as_str().unwrap().contains(cause), "{cause:?}: {problem}");
+        }
         assert!(self.head.contains("content-type: application/problem+json"), "{}", self.head);
         assert_eq!(problem["status"], status);
         assert!(problem["type"].as_str().unwrap().starts_with("urn:rackshare:") && problem["title"].is_string());
@@ -82,7 +93,7 @@ impl User {
         let mut socket = self.begin(route, headers, body.as_ref().len())?;
         // The site can refuse, and hang up, before it has the body.
         let _ = socket.write_all(body.as_ref());
-        Reply::read(socket)
+        Ok(Reply { from_blazar: route.contains(" /blazar/"), ..Reply::read(socket)? })
     }
 
     #[track_caller]

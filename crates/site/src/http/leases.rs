@@ -27,7 +27,7 @@ pub(super) fn routes() -> Routes {
 }
 
 /// A name that no present lease has means the last that had it.
-async fn find(
+pub(super) async fn find(
     store: &Store,
     projects: &Projects,
     state: &State,

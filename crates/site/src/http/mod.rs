@@ -1,6 +1,7 @@
 //! The API. Each handler authenticates, parses, and then reads a snapshot or hands the writer a command.
 
 mod access;
+mod blazar;
 mod calendar;
 mod call;
 mod disks;
@@ -33,6 +34,7 @@ const FRONT_PAGE: &str = "This is a Rackshare site.\n\n\
 pub(crate) fn router(services: Arc<Services>) -> Router {
     let parts = [
         access::routes,
+        blazar::routes,
         calendar::routes,
         maintenance::routes,
         policies::routes,
@@ -51,5 +53,6 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         .route("/", get(FRONT_PAGE))
         .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))
         .layer(axum::middleware::map_response(problem::for_bare_errors))
+        .layer(axum::middleware::from_fn(blazar::dialect))
         .with_state(services)
 }

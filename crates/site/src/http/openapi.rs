@@ -1,5 +1,6 @@
 //! Completes the document that the handlers describe with what holds for all of them.
 
+use super::blazar::{self, BlazarError};
 use super::problem::PROBLEM_JSON;
 use rackshare_api::view::Problem;
 use serde_json::{Value, json};
@@ -30,6 +31,11 @@ fn complete_operation(path: &str, method: &str, operation: &mut Value) {
         }
     }
     operation["responses"]["default"] = json!({"description": "Refused or failed.", "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}}});
+    if path.starts_with(blazar::PREFIX) {
+        operation["tags"] = json!(["blazar"]);
+        operation["security"] = json!([{"blazar": []}, {"token": []}]);
+        operation["responses"]["default"]["content"] = json!({"application/json": {"schema": BlazarError::schema()}});
+    }
 }
 
 pub(super) fn complete(document: utoipa::openapi::OpenApi) -> String {
@@ -38,6 +44,8 @@ pub(super) fn complete(document: utoipa::openapi::OpenApi) -> String {
         json!({"title": "Rackshare", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0"}});
     document["security"] = json!([{"token": []}]);
     document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
+    document["components"]["securitySchemes"]["blazar"] =
+        json!({"type": "apiKey", "in": "header", "name": "X-Auth-Token"});
     document["components"]["schemas"]["Problem"] = json!(Problem::schema());
     for (path, methods) in document["paths"].as_object_mut().into_iter().flatten() {
         for (method, operation) in methods.as_object_mut().into_iter().flatten() {

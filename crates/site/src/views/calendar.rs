@@ -67,7 +67,10 @@ pub(crate) fn calendar_row(state: &State, actor: &Actor, node: &Node, shown: &Ra
     }));
     claims.retain(|claim| claim.start < shown.end && claim.end.is_none_or(|end| shown.start < end));
     claims.sort_by_key(|claim| claim.start);
-    let machine = &state.machines[node.id];
-    let bookable = machine.is_bookable() && node.owner.is_none_or(|owner| actor.acts_in(owner));
-    view::CalendarRow { node: node.name.to_string(), state: machine.state(), bookable, claims }
+    let bookable = is_bookable_by(state, actor, node);
+    view::CalendarRow { node: node.name.to_string(), state: state.machines[node.id].state(), bookable, claims }
+}
+
+pub(crate) fn is_bookable_by(state: &State, actor: &Actor, node: &Node) -> bool {
+    state.machines[node.id].is_bookable() && node.owner.is_none_or(|owner| actor.acts_in(owner))
 }
