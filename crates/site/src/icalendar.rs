@@ -55,7 +55,12 @@ pub(crate) fn feed(state: &State, actor: &Actor, now: Timestamp) -> String {
     for lease in state.leases.iter().filter(|lease| lease.phase != LeasePhase::Ended && actor.acts_in(lease.project)) {
         let nodes: Vec<_> = lease.nodes().map(|node| node.name.as_str()).collect();
         let held: Vec<_> = nodes.iter().copied().chain(lease.resources().map(|(_, unit)| unit.name.as_str())).collect();
-        let summary = format!("{}/{} ({} nodes)", lease.project_name, lease.name, nodes.len());
+        let size = match nodes[..] {
+            [] => String::new(),
+            [only] => format!(" ({only})"),
+            _ => format!(" ({} nodes)", nodes.len()),
+        };
+        let summary = format!("{}/{}{size}", lease.project_name, lease.name);
         feed.event(lease.id.0, [now, lease.start, lease.end], &summary, &held.join(", "));
     }
     for window in state.maintenance.iter() {

@@ -171,6 +171,11 @@ impl Lease {
         self.groups.iter_mut().flat_map(|group| &mut group.nodes)
     }
 
+    /// Whether it asked for this node by name, so that no other would do.
+    pub(crate) fn has_named(&self, node: NodeId) -> bool {
+        self.groups.iter().any(|group| group.choice == Choice::Name && group.nodes.iter().any(|place| place.id == node))
+    }
+
     /// Its nodes, then all else that it claims.
     pub(crate) fn units(&self) -> impl Iterator<Item = Uuid> {
         self.nodes().map(|node| node.id.0).chain(self.extras.iter().flat_map(|extra| &extra.units).map(|unit| unit.id))

@@ -4,8 +4,8 @@ use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
 use crate::calendar::{Part, Plan};
 use crate::model::{
-    Bound, Choice, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, Network, NetworkKind, Pool, Role,
-    Same, Unit,
+    Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, Network, NetworkKind, Pool,
+    Role, Same, Unit,
 };
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NewLease, NodeGroup, ResourcePart, VlanPart};
@@ -161,6 +161,9 @@ impl Txn<'_> {
             }
             return Ok(None);
         }
+        if request.nodes.is_empty() {
+            refuse!(Invalid, "an image or a volume needs a node to boot on; ask for one too");
+        }
         let image = request.image.as_ref().map(|image| self.usable_image(actor, project, image)).transpose()?;
         Ok(Some(LeaseBoot {
             image: image.map(|image| image.id),
@@ -250,7 +253,7 @@ impl Txn<'_> {
             refuse!(NameTaken, "the network {name} exists already in {}; choose another name", lease.project_name);
         }
         let vlan = part.vlan.map(|id| self.given_vlan(id)).transpose()?;
-        if let Some(vlan) = vlan.filter(|vlan| self.index.standing_vlans.contains(vlan)) {
+        if let Some(vlan) = vlan.filter(|vlan| self.index.standing_vlans.contains_key(vlan)) {
             refuse!(DoesNotFit, "VLAN {vlan} is in use, with no end; choose another");
         }
         let unit = |vlan: Vlan| Unit { id: vlan.unit(), name: Name::joined(&vlan.to_string(), "") };
@@ -316,7 +319,21 @@ impl Txn<'_> {
         }
     }
 
-    /// One to a node, in order. A volume that another lease will still be running from is refused.
+    /// Refuses a volume that another lease will be running from during this one.
+    pub(super) fn require_no_other_writer(&self, lease: &Lease, volume: &Disk) -> Result<()> {
+        let overlaps = |other: &Lease| other.id != lease.id && other.start < lease.end && lease.start < other.end;
+        let uses = |other: &Lease| self.volumes_of(other).any(|used| used == volume.id);
+        match self.open_leases(lease.project).find(|other| overlaps(other) && uses(other)).map(|other| &**other) {
+            None => Ok(()),
+            Some(Lease { name, start, end, .. }) => refuse!(
+                Conflict,
+                "the lease {name} has the volume {} from {start} to {end}; choose another time, or boot a snapshot",
+                volume.name
+            ),
+        }
+    }
+
+    /// One to a node, in order.
     fn hand_out_volumes(&self, actor: &Actor, lease: &mut Lease, volumes: &[String]) -> Result<()> {
         if volumes.len() > lease.nodes().count() {
             refuse!(Invalid, "there are more volumes than nodes, and each node boots one");
@@ -325,21 +342,7 @@ impl Txn<'_> {
         for reference in volumes {
             let volume = self.own_disk(actor, DiskKind::Volume, reference, Role::Member)?;
             super::disks::require_ready(&volume)?;
-            let seat = self.exports_of(volume.id).find(|export| !export.is_leaving()).and_then(|export| export.seat());
-            let runs = seat.and_then(|seat| self.machines[seat.node].holder());
-            let uses = |other: &Lease| {
-                Some(other.id) == runs || other.nodes().any(|node| self.awaited_volume(other, node) == Some(volume.id))
-            };
-            let overlaps = |other: &Lease| other.start < lease.end && lease.start < other.end;
-            if let Some(other) = self.open_leases(lease.project).find(|other| overlaps(other) && uses(other)) {
-                refuse!(
-                    Conflict,
-                    "the lease {} has the volume {} until {}; start after that, or boot a snapshot",
-                    other.name,
-                    volume.name,
-                    other.end
-                );
-            }
+            self.require_no_other_writer(lease, &volume)?;
             if chosen.contains(&volume.id) {
                 refuse!(Invalid, "the volume {} is named twice, and only one node can write it", volume.name);
             }

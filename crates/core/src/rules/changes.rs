@@ -40,6 +40,10 @@ impl Txn<'_> {
         if growth.is_some() || lease.start < before.start || before.end < lease.end {
             self.replan(&mut lease, &before, growth)?;
         }
+        if lease.start < before.start || before.end < lease.end {
+            let mut volumes = self.volumes_of(&lease).filter_map(|volume| self.disks.get(volume));
+            volumes.try_for_each(|volume| self.require_no_other_writer(&lease, volume))?;
+        }
         if lease.end != before.end {
             self.arm_reminder(&mut lease);
         }
@@ -112,6 +116,7 @@ impl Txn<'_> {
 
     fn drop_nodes(&mut self, lease: &mut Lease, nodes: &[NodeId]) -> Result<()> {
         let leaving: std::collections::BTreeSet<_> = nodes.iter().collect();
+        self.snapshot_awaited(lease, |node| leaving.contains(&node));
         lease.groups.iter_mut().for_each(|group| group.nodes.retain(|node| !leaving.contains(&node.id)));
         if lease.units().next().is_none() {
             refuse!(Invalid, "that would leave the lease with nothing; `rackshare lease end {}` ends it", lease.name);
@@ -171,7 +176,10 @@ impl Txn<'_> {
         if let Some((group, (least, most))) = growth {
             (parts[group].least, parts[group].most) = (parts[group].least + least, parts[group].most + most);
         }
-        self.apply_quotas(lease, &mut parts)?;
+        self.apply_quotas(lease, &mut parts).map_err(|over| crate::Refusal {
+            message: format!("{}; ask for less, or shorten another of its leases", over.message),
+            ..over
+        })?;
         let plan = self.refit(lease, before, &parts, growth.is_none())?;
         self.adopt(lease, plan);
         for (group, kits) in lease.groups.iter_mut().zip(kits) {

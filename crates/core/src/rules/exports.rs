@@ -88,6 +88,22 @@ impl Txn<'_> {
         }
     }
 
+    /// For a volume that no node of its lease runs from, though the last may still be shutting down.
+    pub(super) fn snapshot_when_closed(&mut self, volume: DiskId) {
+        let closing = self.exports_of(volume).find(|export| export.is_leaving()).map(|export| export.id);
+        match closing {
+            Some(export) => drop(self.edit(export, |export: &mut Export| export.snapshot = true)),
+            None => self.final_snapshot(volume),
+        }
+    }
+
+    fn final_snapshot(&mut self, volume: DiskId) {
+        if let Some(volume) = self.disks.get(volume).filter(|volume| volume.state == DiskState::Ready).cloned() {
+            let name = self.numbered_name::<Disk>(volume.project, &format!("{}-final", volume.name));
+            self.as_site(|txn| txn.derive_disk(name, volume.project, &volume, volume.size));
+        }
+    }
+
     /// Lets whatever waits for this volume go on.
     pub(super) fn advance_users_of(&mut self, volume: DiskId) {
         for export in self.exports_of(volume).cloned().collect::<Vec<_>>() {
@@ -147,10 +163,8 @@ impl Txn<'_> {
         };
         let name = self.disks[export.volume].name.clone();
         self.as_site(|txn| txn.log(Some(export.project), "volume.close", name, ""));
-        let volume = self.disks[export.volume].clone();
-        if export.snapshot && volume.state == DiskState::Ready {
-            let name = self.numbered_name::<Disk>(volume.project, &format!("{}-final", volume.name));
-            self.as_site(|txn| txn.derive_disk(name, volume.project, &volume, volume.size));
+        if export.snapshot {
+            self.final_snapshot(export.volume);
         }
         self.forget_export(id);
         self.advance_users_of(export.volume);

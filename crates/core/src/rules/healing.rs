@@ -184,11 +184,7 @@ impl Txn<'_> {
         let lease = self.changeable_lease(actor, reference)?;
         let node = self.node_of(&lease, node)?;
         let name = self.nodes[node].name.clone();
-        if lease
-            .groups
-            .iter()
-            .any(|group| group.choice == Choice::Name && group.nodes.iter().any(|place| place.id == node))
-        {
+        if lease.has_named(node) {
             refuse!(
                 Conflict,
                 "{name} was chosen by name, so nothing says which node would do instead; lease another, and boot the volume there"

@@ -33,6 +33,12 @@ impl State {
         node.kit.as_ref()?.volume.filter(|_| self.machines[node.id].holder() != Some(lease.id))
     }
 
+    /// Those that its nodes run from, and those that wait for one.
+    pub(super) fn volumes_of(&self, lease: &Lease) -> impl Iterator<Item = DiskId> {
+        let running = self.held_by(lease.id).filter_map(|machine| Some(self.exports[machine.boot?.export].volume));
+        running.chain(lease.nodes().filter_map(|node| self.awaited_volume(lease, node)))
+    }
+
     /// All that a lease has used so far.
     pub fn usage(&self, lease: &Lease, now: Timestamp) -> LeaseUsage {
         self.held_by(lease.id).fold(lease.usage, |sum, machine| sum + machine.usage.until(now.min(lease.end)))
@@ -88,6 +94,7 @@ impl Txn<'_> {
     /// Every way that a lease can end comes through here.
     pub(crate) fn finish_lease(&mut self, id: LeaseId, why: &str) -> Arc<Lease> {
         let mut lease = Lease::clone(&self.leases[id]);
+        self.snapshot_awaited(&lease, |_| true);
         (lease.phase, lease.end) = (LeasePhase::Ended, self.this_second().clamp(lease.start, lease.end));
         lease.alarms = Default::default();
         let held: Vec<_> = self.held_by(id).map(|machine| machine.id).collect();
@@ -109,6 +116,15 @@ impl Txn<'_> {
                 self.snapshot_on_close(node);
             }
             self.take_from(lease, node);
+        }
+    }
+
+    /// A place that has lost its node and waits for another has a volume all the same.
+    pub(super) fn snapshot_awaited(&mut self, lease: &Lease, leaving: impl Fn(NodeId) -> bool) {
+        let places =
+            lease.nodes().filter(|node| lease.snapshot && lease.phase == LeasePhase::Active && leaving(node.id));
+        for volume in places.filter_map(|node| self.awaited_volume(lease, node)).collect::<Vec<_>>() {
+            self.snapshot_when_closed(volume);
         }
     }
 

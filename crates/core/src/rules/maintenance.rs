@@ -62,9 +62,15 @@ impl Txn<'_> {
         for (lease, node) in touched {
             let lease = self.leases[lease].clone();
             let keeps = self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id);
+            let named = lease.has_named(node.id);
             let effect = match (keeps, lease.phase, start <= self.now) {
                 (false, LeasePhase::Pending, _) => "is moved to another node",
                 (false, ..) => "is shut down, and carries on from its volume on another node",
+                (true, LeasePhase::Active, true) if named => "is shut down, and is degraded until the node is back",
+                (true, LeasePhase::Active, false) if named => {
+                    "is shut down then, and is degraded until the node is back"
+                }
+                (true, ..) if named => "will lack the node during that time",
                 (true, LeasePhase::Active, true) => {
                     "is shut down, and is degraded until the node is back or another is free"
                 }

@@ -1,7 +1,7 @@
 //! Between leases and the calendar's planner: what a lease asks of it, and what its answer means.
 
 use crate::calendar::{Misfit, Needs, Part, Plan, Planner, Span};
-use crate::model::{Bound, Choice, Extra, Group, Lease, Pool, Unit};
+use crate::model::{ADDRESS, Bound, Choice, Extra, Group, Lease, Pool, Unit};
 use crate::{Ground, Refusal, Txn};
 use jiff::Timestamp;
 
@@ -40,12 +40,17 @@ fn describe(lease: &Lease, part: usize) -> String {
             } else {
                 String::new()
             };
+            let nics = match lease.nics_needed() {
+                0 | 1 => String::new(),
+                count => format!(" that have {count} cabled NICs, for their native networks"),
+            };
             format!(
-                "nodes{filter}{}",
+                "nodes{filter}{}{nics}",
                 same.as_ref().map(|same| format!(" with the same {}", same.property)).unwrap_or_default()
             )
         }
-        (_, Some(Pool::Resources { kind })) => format!("of the kind {kind}"),
+        (_, Some(Pool::Resources { kind })) if kind.as_str() == ADDRESS => "addresses".into(),
+        (_, Some(Pool::Resources { kind })) => format!("resources of the kind {kind}"),
         _ => "VLANs".into(),
     };
     if lease.groups.len() + lease.extras.len() > 1 { format!("{what} (part {} of the lease)", part + 1) } else { what }

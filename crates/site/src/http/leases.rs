@@ -86,6 +86,9 @@ async fn create_lease(mut call: Call<NewLease>) -> Answer {
     for group in call.body.nodes.iter_mut().take(32) {
         if let Some(earlier) = group.like.take_if(|_| group.count.is_none() && group.names.is_empty()) {
             let earlier = find(&site.store, &call.caller.projects(), state, actor, &earlier).await?;
+            if earlier.nodes().next().is_none() {
+                return Err(Failure::invalid(format!("the lease {} has no nodes; name another", earlier.name)));
+            }
             *group = NodeGroup { names: earlier.nodes().map(|node| node.name.to_string()).collect(), ..group.clone() };
         }
     }
