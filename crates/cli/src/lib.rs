@@ -9,6 +9,7 @@ mod output;
 mod profile;
 mod seed;
 mod terminal;
+mod timeline;
 mod values;
 mod views;
 mod wait;

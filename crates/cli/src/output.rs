@@ -107,10 +107,10 @@ pub(crate) fn transfer_bar(bytes: u64) -> ProgressBar {
 fn style_of(field: &str, value: &str) -> Style {
     match (field, value) {
         ("state", "free" | "active" | "ready") => Style::new().green(),
-        ("state", "leased") => Style::new().cyan(),
+        ("state", "leased" | "held") => Style::new().cyan(),
         ("state", "unmanaged" | "ended") => Style::new().dim(),
         ("state", "quarantined" | "degraded" | "failed") | ("problem", _) => Style::new().red(),
-        ("state" | "flags", _) => Style::new().yellow(),
+        ("state" | "flags" | "warning", _) => Style::new().yellow(),
         _ => Style::new(),
     }
 }
@@ -125,7 +125,7 @@ fn details(mut fields: Fields) -> String {
     fields.iter().map(line).collect()
 }
 
-/// A column that is empty throughout is left out. On a terminal, properties are cut at its edge.
+/// A column that is empty throughout is left out. On a terminal, properties and warnings are cut at its edge.
 pub(crate) fn table<V: View>(views: &[V]) -> String {
     let records: Vec<Fields> = views.iter().map(View::fields).collect();
     let edge = Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
@@ -138,7 +138,9 @@ pub(crate) fn table<V: View>(views: &[V]) -> String {
         };
         let cells: Vec<Option<String>> = records.iter().map(cell).collect();
         let Some(widest) = cells.iter().flatten().map(|cell| measure_text_width(cell)).max() else { continue };
-        let room = edge.filter(|_| *column == "properties").map_or(widest, |edge| edge.saturating_sub(used));
+        let room = edge
+            .filter(|_| matches!(*column, "properties" | "warning"))
+            .map_or(widest, |edge| edge.saturating_sub(used));
         let width = widest.min(room).max(column.len());
         let heading = console::style(column.to_uppercase()).bold().to_string();
         for (line, cell) in lines.iter_mut().zip([Some(heading)].iter().chain(&cells)) {

@@ -41,6 +41,11 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, BadValue> {
     format!("{text}{binary}").parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| BadValue::Size)
 }
 
+pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
 /// One of the API's closed sets of words, which help and completion then list.
 pub(crate) fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
@@ -53,6 +58,7 @@ where
 pub(crate) enum When {
     Now,
     After(Duration),
+    Before(Duration),
     Local(DateTime),
     At(Timestamp),
 }
@@ -66,6 +72,8 @@ impl FromStr for When {
             Ok(Self::Now)
         } else if let Some(duration) = text.strip_prefix('+') {
             parse_duration(duration).map(Self::After)
+        } else if let Some(duration) = text.strip_prefix('-') {
+            parse_duration(duration).map(Self::Before)
         } else if text.contains('[') {
             // A local time would be read with its named zone ignored.
             Err(BadValue::Time)
@@ -80,14 +88,20 @@ impl When {
         match self {
             Self::Now => Ok(now),
             Self::After(duration) => now.checked_add(duration).context("that time is too far ahead"),
+            Self::Before(duration) => now.checked_sub(duration).context("that time is too long ago"),
             Self::Local(time) => in_zone(time, &own_zone()?),
             Self::At(time) => Ok(time),
         }
     }
+
+    /// For a start. The site's own clock says when now is.
+    pub(crate) fn unless_now(self, now: Timestamp) -> Result<Option<Timestamp>> {
+        (self != Self::Now).then(|| self.resolve(now)).transpose()
+    }
 }
 
 /// A machine with no zone set is on UTC, but a zone that was asked for must not silently become UTC.
-fn own_zone() -> Result<TimeZone> {
+pub(crate) fn own_zone() -> Result<TimeZone> {
     match std::env::var("TZ") {
         Ok(name) => TimeZone::try_system().ok().with_context(|| {
             format!("the time zone TZ={name} is not known here; correct it, install tzdata, or give an offset")

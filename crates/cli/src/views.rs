@@ -1,5 +1,7 @@
 //! How each of the API's answers looks in a table.
 
+mod calendar;
+
 use crate::output::{Fields, View, table};
 use indicatif::BinaryBytes;
 use jiff::Timestamp;
@@ -14,8 +16,16 @@ pub(crate) fn time(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
+/// As flags take it, like `1d12h`.
+pub(crate) fn duration(seconds: u64) -> String {
+    let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let text: String =
+        parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+    if text.is_empty() { "0s".into() } else { text }
+}
+
 /// Nothing for `None`, and otherwise the items with commas between them.
-fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
@@ -183,8 +193,19 @@ fn status_fields(status: &NodeStatus) -> Fields {
 }
 
 impl View for Node {
-    const COLUMNS: &[&str] =
-        &["name", "state", "owner", "power", "project", "lease", "boot", "problem", "flags", "properties"];
+    const COLUMNS: &[&str] = &[
+        "name",
+        "state",
+        "owner",
+        "power",
+        "project",
+        "lease",
+        "boot",
+        "maintenance",
+        "problem",
+        "flags",
+        "properties",
+    ];
 
     fn fields(&self) -> Fields {
         let property = |(key, value): (&String, &Value)| match value {
@@ -194,6 +215,7 @@ impl View for Node {
         let mut fields = vec![
             ("name", self.name.clone()),
             ("state", self.state.to_string()),
+            ("maintenance", listed(&self.maintenance)),
             ("problem", listed(&self.quarantine)),
             ("flags", self.flags.join("; ")),
             ("owner", listed(&self.owner)),
@@ -247,43 +269,8 @@ impl View for AdoptedNode {
     }
 }
 
-impl View for Lease {
-    const COLUMNS: &[&str] = &["name", "project", "state", "start", "end", "nodes"];
-
-    fn fields(&self) -> Fields {
-        vec![
-            ("name", self.name.clone()),
-            ("project", self.project.clone()),
-            ("state", self.state.to_string()),
-            ("start", time(self.start)),
-            ("end", time(self.end)),
-            ("nodes", listed(&self.nodes)),
-            ("image", listed(&self.image)),
-            ("cost", self.cost.clone()),
-            ("id", self.id.to_string()),
-        ]
-    }
-
-    fn parts(&self) -> String {
-        table(&self.progress)
-    }
-}
-
-impl View for Progress {
-    const COLUMNS: &[&str] = &["node", "step", "volume", "problem"];
-
-    fn fields(&self) -> Fields {
-        vec![
-            ("node", self.node.clone()),
-            ("step", self.step.clone()),
-            ("volume", listed(&self.volume)),
-            ("problem", listed(&self.problem)),
-        ]
-    }
-}
-
 impl View for Network {
-    const COLUMNS: &[&str] = &["name", "project", "kind", "vlan", "shared with", "nodes"];
+    const COLUMNS: &[&str] = &["name", "project", "kind", "vlan", "lease", "shared with", "nodes"];
 
     fn fields(&self) -> Fields {
         vec![
@@ -291,6 +278,7 @@ impl View for Network {
             ("project", self.project.clone()),
             ("kind", self.kind.to_string()),
             ("vlan", listed(self.vlan)),
+            ("lease", listed(&self.lease)),
             ("shared with", listed(&self.shared_with)),
             ("nodes", listed(&self.nodes)),
             ("id", self.id.to_string()),

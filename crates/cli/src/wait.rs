@@ -1,7 +1,7 @@
 //! Waiting for the hardware to carry out what the site has accepted.
 
 use crate::output::note;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rackshare_api::view::{Disk, Lease, Node, NodeStatus};
 use rackshare_api::{BootStep, Client, ClientError, DiskKind, DiskState, Follower, LeaseState};
 use serde::de::DeserializeOwned;
@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 /// Long enough for a site to be restarted.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a lease's problem may last before a wait fails. Where there is a spare, the site takes it at once.
+const HEALING: Duration = Duration::from_secs(4);
 pub(crate) const PAUSE: Duration = Duration::from_millis(500);
 
 /// Repeats a call for as long as the site may just be restarting.
@@ -72,44 +74,71 @@ impl Steps {
         }
     }
 
-    /// Fails if any node has a problem.
-    fn tell_lease(&mut self, lease: &Lease) -> Result<()> {
-        let mut problems = String::new();
-        for progress in &lease.progress {
-            self.tell(&progress.node, &progress.step);
-            problems.extend(progress.problem.iter().map(|problem| format!("\n  {}: {problem}", progress.node)));
+    fn tell_lease(&mut self, lease: &Lease) {
+        let is_part = |subject: &String| *subject == lease.name || lease.progress.iter().any(|it| it.node == *subject);
+        let gone: Vec<_> = self.told.keys().filter(|subject| !is_part(subject)).cloned().collect();
+        if lease.state != LeaseState::Ended {
+            gone.iter().for_each(|node| self.tell(node, "no longer in the lease"));
         }
-        match (problems.is_empty(), lease.state, &lease.name) {
-            (true, ..) => Ok(()),
-            (false, LeaseState::Ended, name) => {
-                bail!("the lease {name} has ended, but not every node is clean; the site keeps trying{problems}")
-            }
-            (false, _, name) => bail!(
-                "the lease {name} is not ready, and still holds its nodes; \
-                 see `rackshare lease show {name}`, or give them back with `rackshare lease end {name}`{problems}"
-            ),
+        if !lease.started {
+            let warnings: String = lease.warnings.iter().map(|warning| format!("; {warning}")).collect();
+            self.tell(&lease.name, &format!("starts at {:.0}{warnings}", lease.start));
         }
+        lease.progress.iter().for_each(|progress| self.tell(&progress.node, &progress.step));
     }
 }
 
-/// Until its nodes are handed over, and have booted if it has an image.
-pub(crate) async fn lease_ready(client: &Client, lease: Lease) -> Result<Lease> {
+/// A line for each part that has one.
+fn problems(lease: &Lease) -> String {
+    lease.progress.iter().filter_map(|part| Some(format!("\n  {}: {}", part.node, part.problem.as_ref()?))).collect()
+}
+
+fn troubled(lease: &Lease) -> Vec<String> {
+    lease.progress.iter().filter(|part| part.problem.is_some()).map(|part| part.node.clone()).collect()
+}
+
+/// Until its parts are handed over, and its nodes have booted if it has disks for them.
+pub(crate) async fn lease_ready(client: &Client, mut lease: Lease) -> Result<Lease> {
     let (id, mut steps) = (lease.id, Steps::new());
-    let is_ready = |lease: &Lease| match lease.state {
-        LeaseState::Ended => bail!("the lease {} has ended, so it will not become ready; make a new one", lease.name),
-        LeaseState::Pending => {
-            steps.tell(&lease.name, &format!("starts at {:.0}", lease.start));
-            Ok(false)
+    loop {
+        let (before, name, problems) = (troubled(&lease), lease.name.clone(), problems(&lease));
+        let moved_on = |lease: &Lease| {
+            ensure!(
+                lease.state != LeaseState::Ended,
+                "the lease {name} has ended, so it will not become ready; make a new one"
+            );
+            steps.tell_lease(lease);
+            Ok(lease.settled || troubled(lease) != before)
+        };
+        let next = until(lease, || client.follow_lease(id), moved_on);
+        lease = match before.is_empty() {
+            true => next.await?,
+            false => tokio::time::timeout(HEALING, next).await.ok().with_context(|| {
+                format!(
+                    "the lease {name} is not ready, and still holds its nodes; \
+                     see `rackshare lease show {name}`, or give them back with `rackshare lease end {name}`{problems}"
+                )
+            })??,
+        };
+        if lease.settled {
+            return Ok(lease);
         }
-        _ => steps.tell_lease(lease).map(|()| lease.settled),
-    };
-    until(lease, || client.follow_lease(id), is_ready).await
+    }
 }
 
 /// Until the nodes of an ended lease are free again.
 pub(crate) async fn lease_cleaned(client: &Client, lease: Lease) -> Result<Lease> {
     let (id, mut steps) = (lease.id, Steps::new());
-    until(lease, || client.follow_lease(id), |lease| steps.tell_lease(lease).map(|()| lease.settled)).await
+    let is_clean = |lease: &Lease| {
+        steps.tell_lease(lease);
+        let (name, problems) = (&lease.name, problems(lease));
+        ensure!(
+            problems.is_empty(),
+            "the lease {name} has ended, but not everything is clean; the site keeps trying{problems}"
+        );
+        Ok(lease.settled)
+    };
+    until(lease, || client.follow_lease(id), is_clean).await
 }
 
 async fn node_status(

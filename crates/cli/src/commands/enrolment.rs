@@ -2,7 +2,7 @@
 
 use crate::output::{Output, counted, table};
 use crate::terminal::{confirm, is_interactive, read_secret};
-use crate::values::one_of;
+use crate::values::{one_of, parse_setting};
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use rackshare_api::request::{NodeImport, NodeSelection, NodeSpec};
@@ -42,11 +42,6 @@ pub(crate) struct Update {
     /// Remove a property; may be repeated
     #[arg(long, group = "change", value_name = "KEY")]
     unset: Vec<String>,
-}
-
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it like gpu=A100")
 }
 
 impl Update {
@@ -93,7 +88,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    fn request(self, force: bool) -> NodeSelection {
+    pub(super) fn request(self, force: bool) -> NodeSelection {
         NodeSelection { nodes: self.nodes, filter: self.filter, dry_run: self.dry_run, force }
     }
 

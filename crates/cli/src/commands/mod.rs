@@ -1,6 +1,8 @@
 //! The commands, a module for each noun.
 
 mod audit;
+mod booking;
+mod calendar;
 mod console;
 mod enrolment;
 mod faults;
@@ -8,9 +10,12 @@ mod image;
 mod inventory;
 mod lease;
 mod login;
+mod maintenance;
 mod network;
 mod node;
+mod policy;
 mod project;
+mod resource;
 mod ssh;
 mod switch;
 mod token;
@@ -35,6 +40,8 @@ pub enum Command {
     /// Book nodes, follow them and give them back
     #[command(subcommand)]
     Lease(lease::Command),
+    /// Show when nodes are free, as a timeline
+    Calendar(calendar::Calendar),
     /// List, boot, power and enrol physical servers
     #[command(subcommand)]
     Node(node::Command),
@@ -43,12 +50,26 @@ pub enum Command {
     /// Make isolated networks and attach nodes to them
     #[command(subcommand)]
     Network(network::Command),
+    /// List public addresses, and lead them to your nodes
+    #[command(subcommand)]
+    Address(resource::AddressCommand),
+    /// List and add other things that can be leased
+    #[command(subcommand)]
+    Resource(resource::Command),
     /// Import and export the disk images that nodes boot
     #[command(subcommand)]
     Image(image::Command),
     /// Manage nodes' writable disks, which outlive leases
     #[command(subcommand)]
     Volume(volume::Command),
+    /// List and end maintenance windows
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
+    /// Show and set quotas and other limits on leases
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Report leased and used time, and how far ahead leases were booked
+    Usage(calendar::Usage),
     /// Manage projects and their members
     #[command(subcommand)]
     Project(project::Command),
@@ -77,6 +98,12 @@ impl Command {
             Self::Logout => login::logout(global)?,
             Self::Whoami => out.show(&global.client()?.whoami().await?)?,
             Self::Lease(command) => command.run(&global.client()?, out).await?,
+            Self::Calendar(calendar) => calendar.run(&global.client()?, out).await?,
+            Self::Address(command) => command.run(&global.client()?, out).await?,
+            Self::Resource(command) => command.run(&global.client()?, out).await?,
+            Self::Maintenance(command) => command.run(&global.client()?, out).await?,
+            Self::Policy(command) => command.run(&global.client()?, out, global.project()).await?,
+            Self::Usage(usage) => usage.run(&global.client()?, out).await?,
             Self::Node(command) => command.run(&global.client()?, out).await?,
             Self::Ssh(ssh) => return ssh.run(&global.site()?).await,
             Self::Network(command) => command.run(&global.client()?, out).await?,

@@ -1,7 +1,7 @@
 //! `node`. What changes the inventory is in `inventory` and `enrolment`.
 
 use super::faults::FaultFlags;
-use super::{console, enrolment, inventory};
+use super::{console, enrolment, inventory, maintenance};
 use crate::output::{Output, print};
 use crate::seed::SeedFiles;
 use crate::values::one_of;
@@ -97,6 +97,8 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Claim nodes for maintenance, now or later; leases in the way move to others (operators)
+    Maintain(maintenance::Maintain),
     /// Try a quarantined node's cleaning again now, or clean a free one (operators)
     Clean {
         /// Its name or id
@@ -155,6 +157,7 @@ impl Command {
             Self::Update(update) => update.run(client, out).await,
             Self::Enable { selection, yes } => selection.enable(client, out, yes).await,
             Self::Disable { selection, force } => selection.disable(client, out, force).await,
+            Self::Maintain(maintain) => maintain.run(client, out).await,
             Self::Clean { node } => {
                 let node = client.clean_node(&node).await?;
                 out.say(&node, format_args!("Cleaning {0} has begun; `rackshare node show {0}` follows it.", node.name))
