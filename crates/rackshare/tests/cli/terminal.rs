@@ -84,6 +84,21 @@ fn enabling_asks_first() {
 }
 
 #[test]
+fn maintenance_lists_whom_it_affects_and_asks_first() {
+    let site = Site::with_nodes(1);
+    site.project("physics").ok("lease create run1 --nodes 1 --for 1h");
+    for (keys, code) in [("n\n", 1), ("y\n", 0)] {
+        assert_eq!(site.json("maintenance list"), serde_json::json!([]));
+        let mut terminal = Terminal::run(site.command("node maintain n1 --reason fan"));
+        terminal.answer("Go ahead?", keys);
+        assert!(text(&terminal.screen).contains("run1"));
+        assert_eq!(terminal.exit_code(), Some(code));
+    }
+    site.await_state("n1", "maintenance");
+    site.assert_sound();
+}
+
+#[test]
 fn a_console_restores_the_terminal_however_it_ends() {
     let site = Site::with_nodes(1);
     let physics = site.project("physics");

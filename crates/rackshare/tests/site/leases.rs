@@ -106,7 +106,7 @@ fn lc4_a_refused_update_leaves_the_lease_as_it_was() {
         (json!({"end": "2001-03-01T10:00:00Z"}), 400, "not after the start"),
         (json!({"end": "9999-01-01T00:00:00Z"}), 400, "years away"),
         (json!({"ned": in_seconds(7200)}), 400, "unknown field"),
-        (json!({"start": in_seconds(60), "end": in_seconds(7200)}), 409, "only its end can move"),
+        (json!({"start": in_seconds(60), "end": in_seconds(7200)}), 409, "its start cannot move"),
     ] {
         site.send("PATCH /v1/leases/run", update).problem(status, cause);
     }
@@ -125,6 +125,7 @@ fn lc5_a_lease_whose_start_failed_still_ends() {
     site.await_state("n1", "quarantined");
     assert_eq!(site.json("lease create next --nodes 1 --for 1h --wait")["nodes"], json!(["n2"]));
     site.ok("node fault n1");
+    site.ok("node clean n1");
     site.await_state("n1", "free");
     site.assert_sound();
 }

@@ -53,7 +53,30 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/networks?all=true", AnyToken, "", 200),
     ("GET /v1/images", AnyToken, "", 200),
     ("GET /v1/volumes", AnyToken, "", 200),
+    ("GET /v1/calendar", AnyToken, "", 200),
+    ("GET /v1/calendar.ics", AnyToken, "", 200),
+    ("GET /v1/calendar/feed", AnyToken, "", 200),
+    ("GET /v1/calendar/feeds/{feed}", Anybody, "", 200),
+    ("GET /v1/usage", AnyToken, "", 200),
+    ("GET /v1/maintenance", AnyToken, "", 200),
+    ("GET /v1/policy", AnyToken, "", 200),
+    ("GET /v1/resources", AnyToken, "", 200),
+    ("GET /v1/resources/{address}", AnyToken, "", 200),
+    ("GET /blazar/v1/leases", AnyToken, "", 200),
+    ("GET /blazar/v1/os-hosts", AnyToken, "", 200),
+    ("GET /blazar/v1/os-hosts/{node}", AnyToken, "", 200),
+    ("GET /blazar/v1/os-hosts/properties?detail=True", AnyToken, "", 200),
+    ("GET /blazar/v1/os-hosts/allocations", AnyToken, "", 200),
+    ("GET /blazar/v1/os-hosts/{node}/allocation", AnyToken, "", 200),
+    ("GET /blazar/v1/floatingips", AnyToken, "", 200),
+    ("GET /blazar/v1/floatingips/{address}", AnyToken, "", 200),
+    ("GET /blazar/v1/leases/{lease}", Viewer, "", 200),
+    ("GET /blazar/v1/leases/{past}", Viewer, "", 200),
+    ("POST /blazar/v1/leases?project={project}", Member, r#"{"name": "z", "start_date": "2091-01-01 00:00", "end_date": "2091-01-02 00:00", "reservations": [{"resource_type": "network", "network_name": "z"}]}"#, 201),
+    ("PUT /blazar/v1/leases/{lease}", Member, r#"{"end_date": "2089-01-01 00:00"}"#, 200),
+    ("DELETE /blazar/v1/leases/{past}", Member, "", 204),
     ("GET /v1/projects/{project}", Viewer, "", 200),
+    ("GET /v1/projects/{project}/policy", Viewer, "", 200),
     ("GET /v1/leases/{lease}", Viewer, "", 200),
     ("GET /v1/leases/{past}", Viewer, "", 200),
     ("GET /v1/networks/{network}", Viewer, "", 200),
@@ -68,6 +91,11 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/nodes/{node}/boot", Holder, r#"{"image": "{image}"}"#, 202),
     ("PUT /v1/networks/{network}/nodes/{node}", Holder, r#"{"tagged": true}"#, 202),
     ("DELETE /v1/networks/{network}/nodes/{node}", Holder, "", 202),
+    ("PUT /v1/resources/{address}/mapping", Holder, r#"{"node": "{node}"}"#, 200),
+    ("DELETE /v1/resources/{address}/mapping", Holder, "", 200),
+    // A node that was chosen by name has no replacement.
+    ("POST /v1/leases/{lease}/replace", Member, r#"{"node": "{node}"}"#, 409),
+    ("POST /v1/leases/{lease}/release", Member, r#"{"nodes": ["{node}"]}"#, 200),
     ("POST /v1/leases", Member, r#"{"name": "x", "project": "{project}", "duration_s": 600, "nodes": [{"count": 1}]}"#, 201),
     ("PATCH /v1/leases/{lease}", Member, r#"{"end": "2090-01-01T00:00:00Z"}"#, 200),
     ("DELETE /v1/leases/{lease}", Member, "", 200),
@@ -104,6 +132,13 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("PATCH /v1/switches/{switch}", Operator, r#"{"vlans": "100-500"}"#, 200),
     ("PUT /v1/switches/{switch}/faults", Operator, "{}", 200),
     ("DELETE /v1/switches/{switch}", Operator, "", 204),
+    ("PATCH /v1/policy", Operator, r#"{"set": {"max_nodes": 9}}"#, 200),
+    ("PATCH /v1/projects/{project}/policy", Operator, r#"{"set": {"max_nodes": null}}"#, 200),
+    ("POST /v1/resources", Operator, r#"{"kind": "address", "names": ["203.0.113.10"]}"#, 201),
+    ("DELETE /v1/resources/{address}", Operator, "", 204),
+    ("POST /v1/maintenance", Operator, r#"{"nodes": ["{node}"], "reason": "x", "dry_run": true}"#, 200),
+    ("POST /v1/maintenance", Operator, r#"{"nodes": ["{node}"], "reason": "x"}"#, 200),
+    ("DELETE /v1/maintenance/{node}", Operator, "", 204),
     ("PUT /v1/nodes/{node}/faults", Operator, "{}", 200),
     ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}]}"#, 200),
     ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}], "dry_run": true}"#, 200),
@@ -144,6 +179,7 @@ struct Cast {
 fn cast() -> Cast {
     let site = Site::with_nodes(4);
     site.add_image();
+    site.ok("address add 203.0.113.9");
     let (admin, rival) = (site.project("alpha"), site.project("beta"));
     for line in ["user create alpha-user", "project add-member alpha alpha-user", "switch add sw2 sim://"] {
         site.ok(line);
@@ -154,7 +190,7 @@ fn cast() -> Cast {
         "network create alpha-network",
         "lease create alpha-past --node n1 --for 1h --wait",
         "lease end alpha-past --wait",
-        "lease create alpha-lease --node n1 --for 1h --image alpha-image --wait",
+        "lease create alpha-lease --node n1 --addresses 1 --for 1h --image alpha-image --wait",
     ] {
         admin.ok(line);
     }
@@ -177,6 +213,7 @@ fn cast() -> Cast {
         ("{volume}", "volumes", "alpha-volume"),
         ("{other}", "projects", "beta"),
         ("{switch}", "switches", "sw2"),
+        ("{address}", "resources", "203.0.113.9"),
         ("{node}", "nodes", "n1"),
         ("{spare}", "nodes", "n4"),
     ] {
@@ -186,6 +223,8 @@ fn cast() -> Cast {
         ids.push((slot, id));
     }
     [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{stream}", uuid::Uuid::max().to_string())));
+    let feed = text(&rival.get("/v1/calendar/feed")["path"]).replace("/v1/calendar/feeds/", "");
+    [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{feed}", feed.clone())));
     let [member, viewer] = ["member", "viewer"].map(|role| admin.issue(&format!("--role {role}")));
     Cast { provisioner: site.issue("--provisioner"), site, admin, member, viewer, rival, names, ids, private }
 }
@@ -265,7 +304,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
                 Some(404) => cast.assert_unseen(outsider, route, body, spelling),
                 _ => assert_eq!(private.iter().find(|word| reply.text.contains(*word)), None, "{}", reply.text),
             }
-            if rule != Anybody {
+            if rule != Anybody && !route.contains("?project=") {
                 let in_a = format!("{route}{}project={{project}}", if route.contains('?') { '&' } else { '?' });
                 cast.assert_unseen(outsider, &in_a, body, spelling);
             }
