@@ -1,4 +1,4 @@
-//! The project's own chores, run as `cargo xtask`. It uses Rackshare as its users do, through the executable.
+//! The project's own chores, run as `cargo xtask`. But for `bench replay`, it uses Rackshare as its users do.
 
 mod bench;
 

@@ -5,6 +5,8 @@ mod calendar;
 mod client;
 pub mod provisioning;
 mod routes;
+pub mod special;
+mod subscriptions;
 mod tls;
 pub mod view;
 

@@ -27,6 +27,11 @@ pub struct Hello {
     pub store: Uuid,
     /// `host:port` at which exported volumes are served.
     pub portal: String,
+    /// Whether it can map public addresses.
+    #[serde(default)]
+    pub gateway: bool,
+    /// The VLAN of its gateway's uplink, which no tenant may be dealt.
+    pub uplink_vlan: Option<u16>,
 }
 
 /// One line of the feed: the orders that are new or changed.

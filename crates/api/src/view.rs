@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use crate::calendar::*;
+pub use crate::subscriptions::*;
 
 macro_rules! views {
     ($($view:item)*) => {$(
@@ -132,6 +133,8 @@ views! {
         #[schema(value_type = Object)]
         pub properties: Properties,
         pub boot_mode: BootMode,
+        /// Its BMC is `sim://`, so nothing runs on it.
+        pub simulated: bool,
         pub nics: Vec<Nic>,
         /// What it lacks before it can be enabled. For operators.
         pub flags: Vec<String>,

@@ -174,13 +174,13 @@ pub(crate) async fn networks(client: &Client, node: Node) -> Result<Node> {
 
 /// Until SSH answers.
 pub(crate) async fn boot(client: &Client, node: Node) -> Result<Node> {
-    let (name, mut steps) = (node.name.clone(), Steps::new());
+    let (name, simulated, mut steps) = (node.name.clone(), node.simulated, Steps::new());
     let is_ready = |status: &NodeStatus| {
         unless(&status.boot_problem)?;
         networks_confirmed(status)?;
         let step = status.boot.as_ref().map(|boot| boot.step).filter(|step| *step != BootStep::Idle);
         let step = step.context("its boot was called off: it was powered off, or its volume or lease was given up")?;
-        steps.tell(&name, step.describe());
+        steps.tell(&name, step.describe(simulated));
         Ok(step == BootStep::Ready)
     };
     node_status(client, node, is_ready).await

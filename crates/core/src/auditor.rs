@@ -85,6 +85,9 @@ fn audit_inventory(state: &State, findings: &mut Vec<String>) {
             .for_each(|mac| claim(format!("the MAC address {mac}"), &node.name));
         node.ports().for_each(|port| claim(port.to_string(), &node.name));
     }
+    for vlan in state.provisioners.iter().filter_map(|provisioner| provisioner.uplink) {
+        claim(format!("VLAN {vlan}"), &Name::joined("the gateway's uplink", ""));
+    }
     for network in state.networks.iter() {
         network.vlan.into_iter().for_each(|vlan| claim(format!("VLAN {vlan}"), &network.name));
     }

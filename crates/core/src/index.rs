@@ -30,6 +30,8 @@ pub(crate) struct Indexes {
     pub(crate) digests: OrdSet<(Digest, TokenId)>,
     pub(crate) macs: OrdSet<(Mac, NodeId)>,
     pub(crate) ports: OrdSet<(Port, NodeId)>,
+    /// The host and port of each real BMC.
+    pub(crate) bmcs: OrdSet<((String, u16), NodeId)>,
     pub(crate) cabled: OrdSet<(Name, NodeId)>,
     /// How many nodes have each dotted property.
     pub(crate) properties: OrdMap<Arc<str>, u32>,
@@ -44,8 +46,8 @@ pub(crate) struct Indexes {
     pub(crate) mapped: OrdSet<(NodeId, ResourceId)>,
     pub(crate) subscriptions: OrdSet<(ProjectId, SubscriptionId)>,
     pub(crate) notices: OrdSet<(SubscriptionId, NoticeId)>,
-    /// The VLANs of networks that have no end.
-    pub(crate) standing_vlans: OrdSet<Vlan>,
+    /// The VLANs of networks that have no end, and of the gateway's uplink.
+    pub(crate) standing_vlans: OrdMap<Vlan, u32>,
     pub(crate) held: OrdSet<(LeaseId, NodeId)>,
     pub(crate) attached: OrdSet<(NetworkId, NodeId)>,
     /// How many networks, ports and legs have each VLAN, or may still have it.
@@ -85,8 +87,15 @@ fn dotted_paths(path: &str, value: &Value, paths: &mut Vec<Arc<str>>) {
 }
 
 impl Indexes {
+    pub(crate) fn replace(&mut self, old: Option<&Row>, new: Option<&Row>) {
+        old.into_iter().for_each(|row| self.note(row, false));
+        new.into_iter().for_each(|row| self.note(row, true));
+        let [old, new] = [old, new].map(|row| if let Some(Row::Lease(lease)) = row { Some(&**lease) } else { None });
+        self.lanes.replace_lease(old, new);
+    }
+
     /// Enters a record, or takes it out.
-    pub(crate) fn note(&mut self, row: &Row, present: bool) {
+    fn note(&mut self, row: &Row, present: bool) {
         match row {
             Row::Token(token) => {
                 mark(&mut self.digests, [(token.digest.clone(), token.id)], present);
@@ -97,6 +106,7 @@ impl Indexes {
                 mark(&mut self.macs, node.nics.iter().filter_map(|nic| Some((nic.mac.clone()?, node.id))), present);
                 mark(&mut self.ports, node.ports().map(|port| (port.clone(), node.id)), present);
                 mark(&mut self.cabled, node.ports().map(|port| (port.switch.clone(), node.id)), present);
+                mark(&mut self.bmcs, node.bmc_endpoint().map(|endpoint| (endpoint, node.id)), present);
                 let mut paths = Vec::new();
                 node.properties.iter().for_each(|(key, value)| dotted_paths(key, value, &mut paths));
                 count(&mut self.properties, paths, present);
@@ -121,7 +131,6 @@ impl Indexes {
                 mark(&mut self.due, due.into_iter().filter_map(|(at, due)| Some((at?, due))), present);
                 mark(&mut self.unhealed, alarms.heal.map(|at| (at, id)), present);
                 mark(&mut self.open_leases, [(lease.project, id)], present);
-                self.lanes.note_lease(lease, present);
             }
             Row::Maintenance(window) => {
                 let start = (!window.begun).then_some((window.start, Due::MaintenanceStart(window.id)));
@@ -138,11 +147,15 @@ impl Indexes {
                 let node = resource.mapping.as_ref().and_then(|mapping| mapping.node);
                 mark(&mut self.mapped, node.map(|node| (node, resource.id)), present);
             }
+            Row::Provisioner(provisioner) => {
+                count(&mut self.vlans, provisioner.uplink, present);
+                count(&mut self.standing_vlans, provisioner.uplink, present);
+            }
             Row::Subscription(target) => mark(&mut self.subscriptions, [(target.project, target.id)], present),
             Row::Notice(notice) => mark(&mut self.notices, [(notice.subscription, notice.id)], present),
             Row::Network(network) => {
                 count(&mut self.vlans, network.vlan, present);
-                mark(&mut self.standing_vlans, network.vlan.filter(|_| network.lease.is_none()), present);
+                count(&mut self.standing_vlans, network.vlan.filter(|_| network.lease.is_none()), present);
             }
             Row::Disk(disk) if disk.state == DiskState::Creating => {
                 mark(&mut self.offspring, disk.source.map(|source| (source, disk.id)), present);

@@ -99,12 +99,8 @@ impl State {
             Change::Put(row) => (row, true),
             Change::Remove(row) => (row, false),
         };
-        if let Some(old) = self.set(row, present) {
-            self.index.note(&old, false);
-        }
-        if present {
-            self.index.note(row, true);
-        }
+        let old = self.set(row, present);
+        self.index.replace(old.as_ref(), present.then_some(row));
     }
 
     pub fn from_rows(rows: impl IntoIterator<Item = Row>, clock: Timestamp) -> Self {

@@ -84,12 +84,12 @@ impl<'a> Txn<'a> {
 
     /// Does what has come due, in the order that it did.
     pub fn tick(&mut self) {
-        while let Some(&(_, due)) = self.index.due.get_min().filter(|(at, _)| *at <= self.now) {
+        while let Some(&(at, due)) = self.index.due.get_min().filter(|(at, _)| *at <= self.now) {
             match due {
                 Due::LeaseEnd(lease) => drop(self.finish_lease(lease, "expired")),
                 Due::LeaseStart(lease) => self.start_lease(lease),
                 Due::MaintenanceEnd(window) => self.finish_maintenance(window),
-                Due::MaintenanceStart(window) => self.begin_maintenance(window),
+                Due::MaintenanceStart(_) => self.begin_maintenance(at),
                 Due::Heal(lease) => self.heal(lease),
                 Due::Remind(lease) => self.remind(lease),
                 Due::Idle(lease) => self.check_idle(lease),

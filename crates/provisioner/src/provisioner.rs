@@ -60,8 +60,15 @@ impl Provisioner {
             None => None,
         };
         let listening = portal.local_addr().map_err(Error::Portal)?;
-        let hello =
-            Hello { store: store.id(), portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()) };
+        let hello = Hello {
+            store: store.id(),
+            portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()),
+            gateway: config.gateway.is_some(),
+            uplink_vlan: match config.gateway.as_ref().map(|gateway| &gateway.uplink) {
+                Some(crate::config::Uplink::Vlan(vlan)) => Some(*vlan),
+                _ => None,
+            },
+        };
         Ok(Self { store: Arc::new(store), legs, gateway: config.gateway, portal, hello })
     }
 

@@ -1,8 +1,14 @@
 //! A site's settings. Each has a default, so none needs a file.
 
+use crate::{ResourceKind, SmtpConfig, WebhookConfig};
 use jiff::SignedDuration;
 use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
+
+pub(crate) const SENSIBLE_TIME: RangeInclusive<SignedDuration> =
+    SignedDuration::from_secs(1)..=SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,6 +20,10 @@ pub struct Config {
     /// How often ports, and the power of leased nodes, are read to find drift.
     pub sweep: SignedDuration,
     pub tls: TlsConfig,
+    pub webhooks: WebhookConfig,
+    /// Without it, the site sends no e-mail.
+    pub smtp: Option<SmtpConfig>,
+    pub resource_kinds: BTreeMap<String, ResourceKind>,
 }
 
 impl Default for Config {
@@ -24,16 +34,20 @@ impl Default for Config {
             shutdown_grace: SignedDuration::from_secs(30),
             sweep: SignedDuration::from_mins(5),
             tls: TlsConfig::default(),
+            webhooks: WebhookConfig::default(),
+            smtp: None,
+            resource_kinds: BTreeMap::new(),
         }
     }
 }
 
 impl Config {
     pub(crate) fn check(&self) -> Result<(), crate::StartError> {
+        self.smtp.iter().try_for_each(SmtpConfig::check).map_err(crate::StartError::Setting)?;
+        self.resource_kinds.iter().try_for_each(|(name, kind)| kind.check(name)).map_err(crate::StartError::Setting)?;
         let times =
             [("boot_timeout", self.boot_timeout), ("shutdown_grace", self.shutdown_grace), ("sweep", self.sweep)];
-        let sensible = SignedDuration::from_secs(1)..=SignedDuration::from_hours(24);
-        match times.into_iter().find(|(_, time)| !sensible.contains(time)) {
+        match times.into_iter().find(|(_, time)| !SENSIBLE_TIME.contains(time)) {
             Some((name, _)) => Err(crate::StartError::Setting(format!("{name} must be between 1s and 24h"))),
             None if self.tls.certificate.is_some() != self.tls.key.is_some() => {
                 Err(crate::StartError::Setting("[tls] needs both certificate and key, or neither".into()))

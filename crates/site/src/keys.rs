@@ -1,6 +1,6 @@
 //! The site's one key, and all that is sealed with it or derived from it.
 
-use rackshare_core::{Digest, ExportId, Sealed, Sealer, Secret, TokenId};
+use rackshare_core::{Digest, ExportId, Sealed, Sealer, Secret, SubscriptionId, TokenId};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::{digest, hmac};
 use uuid::Uuid;
@@ -60,6 +60,11 @@ impl Keys {
     /// Lets a calendar program, which can send no token, read what that token may.
     pub(crate) fn feed_key(&self, token: TokenId) -> String {
         hex::encode(derive(&self.deriving, "calendar", &[token.0.as_bytes()]))
+    }
+
+    /// What a subscription's webhooks are signed with.
+    pub(crate) fn webhook_key(&self, subscription: SubscriptionId) -> hmac::Tag {
+        derive(&self.deriving, "webhook", &[subscription.0.as_bytes()])
     }
 
     /// Keyed, because a request can hold a password that a plain hash would let someone guess.

@@ -3,8 +3,9 @@
 use crate::consoles::Consoles;
 use crate::engine::{Engine, Surroundings};
 use crate::files::{self, At, write_private};
+use crate::notices::Notices;
 use crate::provisioning::Link;
-use crate::{Config, Endpoint, Keys, StartError, http, listen};
+use crate::{Config, Endpoint, Keys, StartError, hooks, http, listen};
 use rackshare_core::{Credential, Secret};
 use rackshare_hardware::Simulator;
 use rackshare_store::Store;
@@ -18,6 +19,7 @@ pub(crate) struct Services {
     pub store: Arc<Store>,
     pub link: Arc<Link>,
     pub consoles: Arc<Consoles>,
+    pub notices: Arc<Notices>,
 }
 
 pub struct Site {
@@ -66,7 +68,10 @@ impl Site {
         }
         let consoles = Arc::new(Consoles::new(engine.clone(), consoles));
         tasks.spawn(consoles.clone().run());
-        let services = Arc::new(Services { engine, store, link: Arc::default(), consoles });
+        let notices = Arc::new(Notices::new(engine.clone()));
+        tasks.spawn(notices.clone().run());
+        tasks.spawn(hooks::run(engine.clone()));
+        let services = Arc::new(Services { engine, store, link: Arc::default(), consoles, notices });
         Ok(Self { router: http::router(services.clone()), services, folder, tasks, _lock: lock })
     }
 

@@ -1,8 +1,12 @@
 //! The benchmarks. Each is a module with one function that returns its rows.
 
 mod boot;
+mod http;
+mod peers;
+mod replay;
 mod report;
 mod rig;
+mod scale;
 mod site;
 
 use anyhow::{Context, ensure};
@@ -11,12 +15,24 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Flags {
+    #[command(subcommand)]
+    with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often each measurement is repeated
+    /// How often `boot` and `site` repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Measure this executable, such as an earlier release, and build none
+    #[arg(long)]
+    executable: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum WithInput {
+    /// The node-hours admitted from real traces, beside Blazar's rule
+    Replay(replay::Flags),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -25,6 +41,10 @@ enum Benchmark {
     Boot,
     /// The time of a command, and an idle site's memory
     Site,
+    /// Leases beside Blazar, and inventory beside Ironic. It installs both from PyPI
+    Peers,
+    /// A full calendar of 5,000 nodes, its heaviest requests, and ten times its size
+    Scale,
 }
 
 /// What every benchmark is given.
@@ -50,14 +70,23 @@ fn describes_this_package(variable: &str) -> bool {
 }
 
 pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
+    if let Some(WithInput::Replay(flags)) = &flags.with_input {
+        return replay::run(flags);
+    }
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the repository")?;
-    let setup = Setup { repository, rackshare: build(repository)?, rounds: flags.rounds };
+    let rackshare = match &flags.executable {
+        Some(path) => std::path::absolute(path)?,
+        None => build(repository)?,
+    };
+    let setup = Setup { repository, rackshare, rounds: flags.rounds };
     let chosen = if flags.benchmarks.is_empty() { Benchmark::value_variants() } else { &flags.benchmarks };
     let mut rows = Vec::new();
     for benchmark in chosen {
         rows.extend(match benchmark {
             Benchmark::Boot => boot::measure(&setup)?,
             Benchmark::Site => site::measure(&setup)?,
+            Benchmark::Peers => peers::measure(&setup)?,
+            Benchmark::Scale => scale::measure(&setup)?,
         });
     }
     println!("{}\n\n{}", report::machine()?, report::table(&rows));

@@ -7,6 +7,8 @@ pub(super) enum Unit {
     Seconds,
     Milliseconds,
     Megabytes,
+    Percent,
+    Times,
 }
 
 impl Unit {
@@ -15,6 +17,8 @@ impl Unit {
             Self::Seconds => ("s", 2),
             Self::Milliseconds => ("ms", 1),
             Self::Megabytes => ("MB", 1),
+            Self::Percent => ("%", 1),
+            Self::Times => ("times", 1),
         }
     }
 }
@@ -24,6 +28,7 @@ impl Unit {
 pub(super) enum Goal {
     None,
     Under(f64),
+    AtLeast(f64),
     /// At most the median of another row.
     NoWorseThan(f64),
 }
@@ -48,17 +53,25 @@ impl Row {
         self.samples[(count - 1) / 2].midpoint(self.samples[count / 2])
     }
 
+    pub(super) fn p99(&self) -> f64 {
+        self.samples[(self.samples.len() * 99).div_ceil(100) - 1]
+    }
+
     fn line(&self) -> String {
         let ((unit, decimals), median, count) = (self.unit.symbol_and_decimals(), self.median(), self.samples.len());
-        let verdict = |met| if met { "met" } else { "**missed**" };
         let (goal, verdict) = match self.goal {
             Goal::None => (String::new(), ""),
             Goal::Under(limit) => (format!("under {limit} {unit}"), verdict(median < limit)),
+            Goal::AtLeast(limit) => (format!("at least {limit} {unit}"), verdict(median >= limit)),
             Goal::NoWorseThan(other) => (format!("at most {other:.decimals$} {unit}"), verdict(median <= other)),
         };
         let range = format!("{:.decimals$}–{:.decimals$}", self.samples[0], self.samples[count - 1]);
         format!("| {} | {median:.decimals$} {unit} | {range} | {count} | {goal} | {verdict} |", self.what)
     }
+}
+
+pub(super) fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "**missed**" }
 }
 
 pub(super) fn table(rows: &[Row]) -> String {

@@ -13,14 +13,19 @@ use tempfile::TempDir;
 
 /// Only ends a run that would hang.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+const CLIENT_ENV: &str = "data/client.env";
 
-pub(super) fn eventually<T>(what: &str, mut check: impl FnMut() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+pub(super) fn eventually<T>(what: &str, check: impl FnMut() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+    every(Duration::from_millis(50), what, check)
+}
+
+fn every<T>(pause: Duration, what: &str, mut check: impl FnMut() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
     let began = Instant::now();
     while began.elapsed() < PATIENCE {
         if let Some(answer) = check()? {
             return Ok(answer);
         }
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(pause);
     }
     bail!("gave up waiting until {what}")
 }
@@ -52,30 +57,53 @@ impl Drop for Running {
     }
 }
 
+/// Not in /tmp, which may be in memory and make every sync free.
+pub(super) fn scratch(setup: &Setup) -> std::io::Result<TempDir> {
+    tempfile::Builder::new().prefix("bench-").tempdir_in(setup.repository.join("target"))
+}
+
+/// Gives the text of its client.env too.
+fn launch(rackshare: &Path, line: &str, folder: &Path) -> anyhow::Result<(Running, String)> {
+    let log = folder.join("site.log");
+    let mut command = Command::new(rackshare);
+    command.args(line.split(' ')).args(["--data", "data", "--listen", "127.0.0.1:0"]).current_dir(folder);
+    let mut process = Running::start(command.stderr(File::create(&log)?))?;
+    let settings = every(Duration::from_millis(2), "the site is ready", || {
+        ensure!(process.0.try_wait()?.is_none(), "the site did not start: {}", std::fs::read_to_string(&log)?);
+        Ok(std::fs::read_to_string(folder.join(CLIENT_ENV)).ok())
+    })?;
+    Ok((process, settings))
+}
+
 /// Commands run as its operator.
 pub(super) struct Site {
     process: Running,
     folder: TempDir,
     rackshare: PathBuf,
-    settings: Vec<(String, String)>,
+    settings: String,
 }
 
 impl Site {
     /// `line` is `serve` or `lab up`, with any flags.
     pub(super) fn start(setup: &Setup, line: &str) -> anyhow::Result<Self> {
-        // Not in /tmp, which may be in memory and make every sync free.
-        let folder = tempfile::Builder::new().prefix("bench-").tempdir_in(setup.repository.join("target"))?;
-        let log = folder.path().join("site.log");
-        let mut command = Command::new(&setup.rackshare);
-        command.args(line.split(' ')).args(["--data", "data", "--listen", "127.0.0.1:0"]).current_dir(&folder);
-        let mut process = Running::start(command.stderr(File::create(&log)?))?;
-        let settings = eventually("the site is ready", || {
-            ensure!(process.0.try_wait()?.is_none(), "the site did not start: {}", std::fs::read_to_string(&log)?);
-            Ok(std::fs::read_to_string(folder.path().join("data/client.env")).ok())
-        })?;
-        let settings = settings.lines().filter_map(|line| line.split_once('='));
-        let settings = settings.map(|(key, value)| (key.into(), value.into())).collect();
+        let folder = scratch(setup)?;
+        let (process, settings) = launch(&setup.rackshare, line, folder.path())?;
         Ok(Self { process, folder, rackshare: setup.rackshare.clone(), settings })
+    }
+
+    /// Kills it, and gives the time that `serve` then takes to be ready.
+    pub(super) fn restart(&mut self) -> anyhow::Result<Duration> {
+        self.process.0.kill()?;
+        self.process.0.wait()?;
+        std::fs::remove_file(self.folder().join(CLIENT_ENV))?;
+        let began = Instant::now();
+        (self.process, self.settings) = launch(&self.rackshare, "serve", self.folder.path())?;
+        Ok(began.elapsed())
+    }
+
+    /// The variables that point a client at it.
+    pub(super) fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.lines().filter_map(|line| line.split_once('='))
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -89,7 +117,7 @@ impl Site {
     /// `line` is split at spaces.
     pub(super) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.rackshare);
-        command.env_clear().envs(self.settings.iter().cloned()).env("HOME", self.folder());
+        command.env_clear().envs(self.settings()).env("HOME", self.folder());
         command.args(line.split(' ')).current_dir(self.folder()).stdin(Stdio::null());
         command
     }

@@ -28,7 +28,7 @@ fn fill(site: &Site) -> anyhow::Result<()> {
     })
 }
 
-fn resident_megabytes(site: &Site) -> anyhow::Result<f64> {
+pub(super) fn resident_megabytes(site: &Site) -> anyhow::Result<f64> {
     let size = proc_field(&format!("/proc/{}/status", site.pid()), "VmRSS")?;
     Ok(size.trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
 }

@@ -17,6 +17,7 @@ mod policy;
 mod project;
 mod resource;
 mod ssh;
+mod subscription;
 mod switch;
 mod token;
 mod user;
@@ -70,6 +71,9 @@ pub enum Command {
     Policy(policy::Command),
     /// Report leased and used time, and how far ahead leases were booked
     Usage(calendar::Usage),
+    /// Hear of lease events by e-mail or webhook
+    #[command(subcommand)]
+    Subscription(subscription::Command),
     /// Manage projects and their members
     #[command(subcommand)]
     Project(project::Command),
@@ -109,6 +113,7 @@ impl Command {
             Self::Network(command) => command.run(&global.client()?, out).await?,
             Self::Image(command) => command.run(&global.client()?, out).await?,
             Self::Volume(command) => command.run(&global.client()?, out).await?,
+            Self::Subscription(command) => command.run(&global.client()?, out).await?,
             Self::Project(command) => command.run(&global.client()?, out).await?,
             Self::User(command) => command.run(&global.client()?, out).await?,
             Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,

@@ -119,7 +119,7 @@ fn vlan_tracks(state: &State) -> Vec<Track<'_>> {
     let track = |(vlan, reach): (Vlan, usize)| {
         let rank = (widest - reach, usize::from(u16::MAX - vlan.0));
         Track {
-            open: !state.index.standing_vlans.contains(&vlan),
+            open: !state.index.standing_vlans.contains_key(&vlan),
             ..Track::new(vlan.unit(), state.index.lanes.get(vlan.unit()), rank)
         }
     };

@@ -63,6 +63,25 @@ pub(crate) struct Lane {
     pub closures: Vec<Span>,
 }
 
+/// In order of slot, each with its unit.
+fn claims_of(lease: &Lease) -> Vec<(Uuid, Claim)> {
+    if lease.phase == LeasePhase::Ended {
+        return Vec::new();
+    }
+    let movable = |needs: Option<Needs>| needs.filter(|_| lease.phase == LeasePhase::Pending).map(Arc::new);
+    let nodes = lease.groups.iter().flat_map(|group| {
+        let needs = movable(Needs::of(lease, group));
+        group.nodes.iter().map(move |node| (node.id.0, needs.clone()))
+    });
+    let others = lease.extras.iter().flat_map(|extra| {
+        let needs = movable((!extra.named).then(Needs::default));
+        extra.units.iter().map(move |unit| (unit.id, needs.clone()))
+    });
+    let span = lease.span();
+    let claim = |(slot, (unit, needs))| (unit, Claim { span, lease: lease.id, project: lease.project, slot, needs });
+    nodes.chain(others).enumerate().map(claim).collect()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Lanes(OrdMap<Uuid, Arc<Lane>>);
 
@@ -79,27 +98,16 @@ impl Lanes {
         }
     }
 
-    pub(crate) fn note_lease(&mut self, lease: &Lease, present: bool) {
-        let movable =
-            |needs: Option<Needs>| needs.filter(|_| present && lease.phase == LeasePhase::Pending).map(Arc::new);
-        let nodes = lease.groups.iter().flat_map(|group| {
-            let needs = movable(Needs::of(lease, group));
-            group.nodes.iter().map(move |node| (node.id.0, needs.clone()))
-        });
-        let others = lease.extras.iter().flat_map(|extra| {
-            let needs = movable((!extra.named).then(Needs::default));
-            extra.units.iter().map(move |unit| (unit.id, needs.clone()))
-        });
-        let span = lease.span();
-        for (slot, (unit, needs)) in nodes.chain(others).enumerate() {
-            self.edit(unit, |Lane { claims, .. }| {
-                let place = claims.partition_point(|claim| (claim.span, claim.lease) < (span, lease.id));
-                if present {
-                    claims.insert(place, Claim { span, lease: lease.id, project: lease.project, slot, needs });
-                } else {
-                    claims.remove(place);
-                }
-            });
+    /// Touches only the lanes on which the two differ, since a move changes few of a large lease's nodes.
+    pub(crate) fn replace_lease(&mut self, old: Option<&Lease>, new: Option<&Lease>) {
+        let [old, new] = [old, new].map(|lease| lease.map(claims_of).unwrap_or_default());
+        for (these, others, present) in [(&old, &new, false), (&new, &old, true)] {
+            for (unit, claim) in these.iter().filter(|entry| others.get(entry.1.slot) != Some(entry)) {
+                self.edit(*unit, |Lane { claims, .. }| {
+                    let place = claims.partition_point(|other| (other.span, other.lease) < (claim.span, claim.lease));
+                    if present { claims.insert(place, claim.clone()) } else { _ = claims.remove(place) }
+                });
+            }
         }
     }
 

@@ -53,6 +53,16 @@ pub(crate) struct Plan {
     pub moves: BTreeMap<LeaseId, BTreeMap<usize, Unit>>,
 }
 
+impl Plan {
+    /// For a new lease that names all its units and finds them free, which takes no look at any other.
+    pub(crate) fn without_search(state: &State, parts: &[Part], span: Span) -> Option<Self> {
+        let lanes = parts.iter().flat_map(|part| &part.fixed).filter_map(|unit| state.index.lanes.get(*unit));
+        let mut uses = lanes.flat_map(|lane| lane.claims.iter().map(|claim| &claim.span).chain(&lane.closures));
+        let is_free = parts.iter().all(|part| part.most == 0) && !uses.any(|other| other.overlaps(span));
+        is_free.then(|| Self { added: vec![Vec::new(); parts.len()], moves: BTreeMap::new() })
+    }
+}
+
 pub(crate) enum Misfit {
     /// A unit that the lease must have is taken, or in maintenance.
     Taken {

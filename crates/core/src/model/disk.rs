@@ -134,5 +134,8 @@ pub struct Seat {
 pub struct Provisioner {
     pub id: ProvisionerId,
     pub portal: String,
+    #[serde(default)]
+    pub gateway: bool,
+    pub uplink: Option<Vlan>,
 }
 record!(Provisioner, ProvisionerId, "provisioner");

@@ -77,6 +77,13 @@ impl Node {
         BmcAddress::parse(self.bmc.as_ref()?).ok()
     }
 
+    pub(crate) fn bmc_endpoint(&self) -> Option<(String, u16)> {
+        match self.bmc_address()? {
+            BmcAddress::Ipmi { host, port, .. } => Some((host.to_lowercase(), port)),
+            _ => None,
+        }
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.bmc_address() == Some(BmcAddress::Sim)
     }

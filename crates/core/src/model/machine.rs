@@ -62,8 +62,9 @@ words! {
 }
 
 impl BootStep {
-    pub fn describe(self) -> &'static str {
+    pub fn describe(self, simulated: bool) -> &'static str {
         match self {
+            Self::Ready if simulated => "powered on (simulated, so nothing runs on it)",
             Self::Idle => "not running from its volume",
             Self::Connecting => "preparing its volume and boot network",
             Self::PoweringOn => "powering on",

@@ -125,6 +125,9 @@ impl Txn<'_> {
     fn fit(&self, lease: &mut Lease, parts: &mut [Part], earliest: bool) -> Result<Plan> {
         self.check_terms(lease, None)?;
         let quota = self.apply_quotas(lease, parts);
+        if let Some(plan) = Plan::without_search(self, parts, lease.span()).filter(|_| quota.is_ok()) {
+            return Ok(plan);
+        }
         let (span, mut planner) = (lease.span(), self.planner(lease, parts));
         let refusal = match quota
             .and_then(|()| planner.plan(span).map_err(|misfit| does_not_fit(&explain(lease, parts, &misfit), "")))

@@ -226,7 +226,7 @@ impl Txn<'_> {
 
     pub(super) fn boot_stalled(&mut self, node: NodeId) {
         let Some(boot) = self.machines[node].boot else { return };
-        let last = format!("the last step was \"{}\" ({})", boot.step, boot.step.describe());
+        let last = format!("the last step was \"{}\" ({})", boot.step, boot.step.describe(false));
         if boot.step == BootStep::Connecting {
             self.fail_boot(node, format!("the boot has not begun, and is still being tried; {last}"));
         } else if boot.retried {

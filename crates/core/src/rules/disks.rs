@@ -4,7 +4,7 @@ use crate::model::{Disk, DiskKind, DiskState, LeasePhase, Provisioner, Role};
 use crate::refusal::{Result, refuse};
 use crate::request::{ImageUpdate, NewImage, NewSnapshot, NewVolume};
 use crate::table::under;
-use crate::{Actor, DiskId, Name, Owned, ProjectId, ProvisionerId, State, Txn};
+use crate::{Actor, DiskId, Name, Owned, ProjectId, State, Txn};
 use std::sync::Arc;
 
 const LARGEST_VOLUME: u64 = 16 << 40;
@@ -228,8 +228,9 @@ impl Txn<'_> {
     }
 
     /// Only the store that has this site's disks can say that one was closed or deleted.
-    pub fn admit_provisioner(&mut self, actor: &Actor, store: ProvisionerId, portal: &str) -> Result<()> {
+    pub fn admit_provisioner(&mut self, actor: &Actor, provisioner: Provisioner) -> Result<()> {
         actor.require_provisioner()?;
+        let (store, portal) = (provisioner.id, &provisioner.portal);
         if portal.len() > 300 || !portal.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_[]".contains(c)) {
             refuse!(Invalid, "a provisioner's portal is written as host:port");
         }
@@ -243,7 +244,7 @@ impl Txn<'_> {
             }
             self.remove::<Provisioner>(other);
         }
-        self.put(Provisioner { id: store, portal: portal.into() });
+        self.put(provisioner);
         self.restart_waits();
         Ok(())
     }

@@ -13,6 +13,9 @@ use std::sync::Arc;
 const RETRY: SignedDuration = SignedDuration::from_secs(60);
 /// Others wait for their own alarm, so that no command holds the writer for long.
 const HEALED_AT_ONCE: usize = 4;
+/// How many leases a new maintenance window heals before it answers, and the time between the turns of the others.
+const HEALED_FOR_A_WINDOW: usize = 128;
+const TURN: SignedDuration = SignedDuration::from_millis(20);
 const MOST_SHUNNED: usize = 32;
 /// With this many nodes under suspicion, or a tenth of all, the fault is more likely the site's own.
 const SUSPECTS_THAT_PAUSE: usize = 3;
@@ -28,7 +31,9 @@ impl State {
         let machine = &self.machines[node];
         match lease.phase {
             LeasePhase::Pending => !machine.is_managed() || self.maintenance_during(lease, node).is_some(),
-            LeasePhase::Active if machine.holder() == Some(lease.id) => is_cut_off(machine),
+            LeasePhase::Active if machine.holder() == Some(lease.id) => {
+                is_cut_off(machine) || (machine.suspect.is_some() && machine.boot_failure.is_some())
+            }
             LeasePhase::Active => {
                 matches!(machine.state(), NodeState::Unmanaged | NodeState::Quarantined | NodeState::Maintenance)
             }
@@ -58,6 +63,19 @@ impl Txn<'_> {
         let replaced = if lost.is_empty() { 0 } else { self.replace(&lease, &lost) };
         let again = (replaced < lost.len()).then(|| self.now + RETRY);
         self.edit(id, |lease: &mut Lease| lease.alarms.heal = again);
+    }
+
+    /// The soonest to start come first.
+    pub(super) fn heal_in_turn(&mut self, leases: impl Iterator<Item = LeaseId>) {
+        let leases: BTreeSet<_> = leases.collect();
+        let mut leases = Vec::from_iter(leases);
+        leases.sort_by_cached_key(|id| self.leases[*id].start);
+        let (mut leases, mut turn) = (leases.into_iter(), self.now);
+        leases.by_ref().take(HEALED_FOR_A_WINDOW).for_each(|id| self.heal(id));
+        for id in leases {
+            turn += TURN;
+            self.edit(id, |lease: &mut Lease| lease.alarms.heal = Some(turn));
+        }
     }
 
     /// Once for all the nodes that fail together.
@@ -127,14 +145,14 @@ impl Txn<'_> {
         }))
     }
 
-    /// Takes a node from its holder, who keeps its place and gets it back unless a spare is found first.
-    pub(super) fn evict(&mut self, node: NodeId, why: &str) {
-        let Some(mut lease) = self.machines[node].holder().map(|lease| Lease::clone(&self.leases[lease])) else {
-            return;
-        };
-        let kit = lease.nodes().find(|place| place.id == node).and_then(|place| self.pack(&lease, place));
-        lease.nodes_mut().filter(|place| place.id == node).for_each(|place| place.kit = kit.clone());
-        self.take_from(&mut lease, node);
+    /// Takes nodes from their holder, who keeps their places and gets them back unless spares are found first.
+    pub(super) fn evict(&mut self, holder: LeaseId, nodes: &BTreeSet<NodeId>, why: &str) {
+        let before = self.leases[holder].clone();
+        let mut lease = Lease::clone(&before);
+        for place in lease.nodes_mut().filter(|place| nodes.contains(&place.id)) {
+            place.kit = self.pack(&before, place);
+        }
+        nodes.iter().for_each(|node| self.take_from(&mut lease, *node));
         let lease = self.put(lease);
         self.announce(&lease, LeaseEvent::Degraded, why);
     }
@@ -149,7 +167,7 @@ impl Txn<'_> {
         swapped
     }
 
-    /// A held node's hardware has failed to start it. Its holder keeps it unless there is a spare; either way it is
+    /// A held node's hardware has failed to start it. Its holder keeps it until there is a spare; either way it is
     /// set aside after the lease, unless it boots before then.
     pub(super) fn node_failed(&mut self, node: NodeId, reason: String) {
         let Some(lease) = self.machines[node].holder().map(|lease| self.leases[lease].clone()) else { return };
@@ -164,7 +182,7 @@ impl Txn<'_> {
             );
         }
         self.edit_machine(node, |machine| machine.suspect = Some(reason));
-        self.swap_out(lease.id, node);
+        self.heal(lease.id);
     }
 
     pub(super) fn switch_failed(&mut self, node: NodeId) {

@@ -138,9 +138,8 @@ impl Txn<'_> {
             }
         }
         // Only now, so that two nodes can swap their cables in one import.
-        let bmcs = self.bmc_users();
         for (spec, done) in &imported {
-            problems.extend(self.clashes(&done.node, &bmcs).map(|clash| format!("{}: {clash}", place(spec))));
+            problems.extend(self.clashes(&done.node).map(|clash| format!("{}: {clash}", place(spec))));
         }
         if !problems.is_empty() {
             let message = format!("nothing was imported, because of {} problem(s)", problems.len());
@@ -149,22 +148,7 @@ impl Txn<'_> {
         Ok(imported.into_iter().map(|(_, done)| done).collect())
     }
 
-    /// The nodes behind each real BMC.
-    fn bmc_users(&self) -> BTreeMap<(String, u16), Vec<NodeId>> {
-        let mut users = BTreeMap::<_, Vec<_>>::new();
-        for node in self.nodes.iter() {
-            if let Some(endpoint) = bmc_endpoint(node) {
-                users.entry(endpoint).or_default().push(node.id);
-            }
-        }
-        users
-    }
-
-    fn clashes(
-        &self,
-        node: &Node,
-        bmcs: &BTreeMap<(String, u16), Vec<NodeId>>,
-    ) -> impl Iterator<Item = String> + use<> {
+    fn clashes(&self, node: &Node) -> impl Iterator<Item = String> + use<> {
         let mut clashes = Vec::new();
         let mut check = |what: String, users: &mut dyn Iterator<Item = NodeId>| {
             if let Some(other) = users.filter(|other| *other != node.id).take(1).last() {
@@ -177,8 +161,8 @@ impl Txn<'_> {
         for port in node.ports() {
             check(port.to_string(), &mut under(&self.index.ports, port.clone()));
         }
-        if let Some(endpoint) = bmc_endpoint(node) {
-            check(format!("the BMC at {}", endpoint.0), &mut bmcs[&endpoint].iter().copied());
+        if let Some(endpoint) = node.bmc_endpoint() {
+            check(format!("the BMC at {}", endpoint.0), &mut under(&self.index.bmcs, endpoint.clone()));
         }
         clashes.into_iter()
     }
@@ -270,12 +254,5 @@ impl Txn<'_> {
             self.let_go(old.id, false);
         }
         Ok(())
-    }
-}
-
-fn bmc_endpoint(node: &Node) -> Option<(String, u16)> {
-    match node.bmc_address()? {
-        BmcAddress::Ipmi { host, port, .. } => Some((host.to_lowercase(), port)),
-        _ => None,
     }
 }

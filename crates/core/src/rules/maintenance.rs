@@ -1,11 +1,15 @@
 //! Maintenance windows. They come before leases, which are moved, healed or left to wait.
 
 use super::placement::instant;
+use super::some_of;
 use crate::calendar::Span;
+use crate::index::Due;
 use crate::model::{Lease, LeaseEvent, LeasePhase, Maintenance, Phase};
 use crate::refusal::{Result, refuse};
 use crate::request::NewMaintenance;
 use crate::{Actor, MaintenanceId, Name, NodeId, Txn};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// What a new window means for one lease.
@@ -54,11 +58,10 @@ impl Txn<'_> {
             windows.push(self.put(window));
         }
         if start <= self.now {
-            windows.iter().for_each(|window| self.close_node(window.id));
+            self.close_nodes(&windows.iter().map(|window| window.id).collect::<Vec<_>>());
         }
-        let leases: std::collections::BTreeSet<_> = touched.iter().map(|(lease, _)| *lease).collect();
-        leases.into_iter().for_each(|lease| self.heal(lease));
-        let mut affected = Vec::new();
+        self.heal_in_turn(touched.iter().map(|(lease, _)| *lease));
+        let (mut affected, mut warnings) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (lease, node) in touched {
             let lease = self.leases[lease].clone();
             let keeps = self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id);
@@ -80,32 +83,48 @@ impl Txn<'_> {
                 (true, ..) => "will lack the node during that time, unless a matching one comes free",
             };
             if keeps && (lease.phase == LeasePhase::Pending || self.now < start) {
-                let detail = format!(
-                    "{} has maintenance {} ({}); the lease {effect}",
-                    node.name,
-                    during(windows[0].span()),
-                    request.reason
-                );
-                self.announce(&lease, LeaseEvent::Degraded, &detail);
+                warnings.entry((lease.id, effect)).or_default().push(node.name.clone());
             }
             affected.push(Affected { lease, node: node.name.clone(), effect });
+        }
+        for ((lease, effect), names) in warnings {
+            let (verb, when) = (if names.len() == 1 { "has" } else { "have" }, during(windows[0].span()));
+            let detail =
+                format!("{} {verb} maintenance {when} ({}); the lease {effect}", some_of(names.iter()), request.reason);
+            self.announce(&self.leases[lease].clone(), LeaseEvent::Degraded, &detail);
         }
         Ok((windows.iter().map(|window| self.maintenance[window.id].clone()).collect(), affected))
     }
 
-    fn close_node(&mut self, id: MaintenanceId) {
-        let window = self.edit(id, |window: &mut Maintenance| window.begun = true);
-        // All of it may have passed while the site was down.
-        if window.end.is_none_or(|end| self.now < end) {
-            self.edit_machine(window.node, |machine| machine.maintenance = true);
-            self.evict(window.node, &format!("{} is in maintenance: {}", self.nodes[window.node].name, window.reason));
+    /// Each holder loses its nodes in one step, however many they are.
+    fn close_nodes(&mut self, windows: &[MaintenanceId]) {
+        let mut losses = BTreeMap::<_, BTreeSet<_>>::new();
+        for &id in windows {
+            let window = self.edit(id, |window: &mut Maintenance| window.begun = true);
+            // All of it may have passed while the site was down.
+            if window.end.is_none_or(|end| self.now < end) {
+                self.edit_machine(window.node, |machine| machine.maintenance = true);
+                if let Some(holder) = self.machines[window.node].holder() {
+                    losses.entry((holder, window.reason.clone())).or_default().insert(window.node);
+                }
+            }
+        }
+        for ((holder, reason), nodes) in losses {
+            let names = some_of(nodes.iter().map(|node| &self.nodes[*node].name));
+            let verb = if nodes.len() == 1 { "is" } else { "are" };
+            self.evict(holder, &nodes, &format!("{names} {verb} in maintenance: {reason}"));
         }
     }
 
-    pub(crate) fn begin_maintenance(&mut self, id: MaintenanceId) {
-        self.close_node(id);
-        if let Some(lease) = self.waiting_lease(self.maintenance[id].node) {
-            self.heal_soon(lease.id);
+    /// All the windows that start at this instant.
+    pub(crate) fn begin_maintenance(&mut self, at: Timestamp) {
+        let starting = |(_, due): &(_, Due)| if let Due::MaintenanceStart(id) = due { Some(*id) } else { None };
+        let windows: Vec<_> = self.index.due.iter().take_while(|due| due.0 == at).filter_map(starting).collect();
+        self.close_nodes(&windows);
+        for id in windows {
+            if let Some(lease) = self.waiting_lease(self.maintenance[id].node) {
+                self.heal_soon(lease.id);
+            }
         }
     }
 

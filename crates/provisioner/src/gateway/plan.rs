@@ -4,8 +4,8 @@ use super::conntrack::Flow;
 use super::ranges::Ranges;
 use crate::GatewayConfig;
 use crate::legs::BOOT_NETWORK;
-use ipnet::Ipv4Net;
 use rackshare_api::provisioning::PublicAddress;
+use rackshare_api::special::{PRIVATE_V4, UNROUTABLE_V4};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
@@ -13,28 +13,6 @@ pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 /// For each address and protocol, after merging.
 const MAX_PORT_RANGES: usize = 1024;
-
-const fn network(a: u8, b: u8, c: u8, prefix_len: u8) -> Ipv4Net {
-    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix_len)
-}
-
-/// No setting opens these: "this network", loopback, link-local, multicast and reserved, and the boot networks.
-const NEVER: [Ipv4Net; 5] =
-    [network(0, 0, 0, 8), network(127, 0, 0, 8), network(169, 254, 0, 16), network(224, 0, 0, 3), BOOT_NETWORK];
-
-/// The other special-purpose blocks that are not globally reachable (RFC 6890), and the retired 6to4 relays'.
-const PRIVATE: [Ipv4Net; 10] = [
-    network(10, 0, 0, 8),
-    network(100, 64, 0, 10),
-    network(172, 16, 0, 12),
-    network(192, 0, 0, 24),
-    network(192, 0, 2, 24),
-    network(192, 88, 99, 24),
-    network(192, 168, 0, 16),
-    network(198, 18, 0, 15),
-    network(198, 51, 100, 24),
-    network(203, 0, 113, 24),
-];
 
 /// What one export asks of the gateway.
 #[derive(Clone)]
@@ -85,9 +63,10 @@ impl Plan {
         let are_devices_known = devices.is_some();
         let devices = Ranges::of_networks(devices.unwrap_or_default());
         let own = host.with(&Ranges::of_networks([config.address.addr(), config.next_hop]));
-        let forbidden = Ranges::of_networks(NEVER).with(&devices).with(&own);
+        // No setting opens these.
+        let forbidden = Ranges::of_networks(UNROUTABLE_V4.into_iter().chain([BOOT_NETWORK])).with(&devices).with(&own);
         if are_devices_known {
-            let private = Ranges::of_networks(PRIVATE).without(&Ranges::of_networks(config.allow.iter().copied()));
+            let private = Ranges::of_networks(PRIVATE_V4).without(&Ranges::of_networks(config.allow.iter().copied()));
             plan.reachable =
                 forbidden.with(&private).with(&Ranges::of_networks(config.deny.iter().copied())).complement();
             plan.peers = devices.with(&Ranges::of_networks([BOOT_NETWORK])).complement();

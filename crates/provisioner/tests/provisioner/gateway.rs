@@ -17,13 +17,15 @@ const SETTINGS: &str = r#"
     next_hop = "192.0.2.1"
     dns = ["203.0.113.52", "203.0.113.53"] # nothing is at the first
     ntp = ["203.0.113.123"]
-    allow = ["192.0.2.0/24", "203.0.113.0/24"]
+    allow = ["192.0.2.0/24", "203.0.113.0/24", "203.0.113.53/32"]
     deny = ["203.0.113.66/32"]
 "#;
 const GATEWAY: &str = "192.0.2.2";
 const NEXT_HOP: &str = "192.0.2.1";
 const PUBLIC: &str = "192.0.2.10";
 const WEB: &str = "203.0.113.80:80";
+/// `allow` names it alone, as well as its range.
+const MIRROR: &str = "203.0.113.53:80";
 const BMC: &str = "203.0.113.9";
 const SWITCH: &str = "203.0.113.8";
 const DENIED: &str = "203.0.113.66";
@@ -132,11 +134,12 @@ fn nodes_reach_the_outside_but_no_device_private_host_or_provisioner() {
         }
         let mut web = Call::open(&node.guest, WEB).await;
 
-        // A name without an address closes everything, and a name is never taken for rules.
+        // A name without an address could be anywhere in an allowed range. A name is never taken for rules.
         let strange = "x }; flush ruleset; #";
         world.name_devices(&[BMC, "switch.test", strange]);
         world.map(&node, vec![]).await;
         assert!(is_blocked(&node.guest, WEB).await);
+        assert!(!is_blocked(&node.guest, MIRROR).await, "one bad name closed the gateway");
         run(&format!("ip address add {PROVISIONER} dev lo")).await;
         world.name_devices(&[BMC, "switch.test"]);
         eventually("the way out", async || !is_blocked(&node.guest, WEB).await).await;
@@ -158,6 +161,25 @@ fn nodes_reach_the_outside_but_no_device_private_host_or_provisioner() {
         }
         assert_eq!(receive(&private).await.0, PRIVATE);
         assert!(hears_nothing(&bmc).await);
+    });
+}
+
+#[test]
+fn a_device_whose_name_stops_resolving_stays_blocked_after_a_restart() {
+    in_namespaces(async {
+        let mut world = World::start("vlan = 20").await;
+        world.name_devices(&["switch.test"]);
+        let node = world.tenant("a", host(1, 100)).await;
+        eventually("the way out", async || !is_blocked(&node.guest, WEB).await).await;
+        world.site.stop_provisioner().await;
+
+        std::fs::write("/run/hosts", "").unwrap();
+        world.site.start_provisioner();
+        world.site.reconnect(Vec::new()).await;
+        world.name_devices(&["switch.test"]);
+        world.site.open(&node.export).await;
+        eventually("the way out", async || !is_blocked(&node.guest, WEB).await).await;
+        assert!(is_blocked(&node.guest, &at(SWITCH, 80)).await);
     });
 }
 

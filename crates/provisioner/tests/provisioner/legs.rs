@@ -144,9 +144,12 @@ fn another_vlan_gets_nothing_even_with_the_mac_address_and_the_secret() {
 fn a_leg_lasts_as_long_as_its_nodes_and_only_our_leftovers_are_removed() {
     in_namespaces(async {
         let (mut site, hello) = Site::start(start_switch().await).await;
+        tracing_subscriber::fmt().with_writer(std::fs::File::create("/run/log").unwrap()).init();
         let first = export(site.volume().await, Holder::Node(host(1, 100)));
         site.order_exports(&[serve(&first)]);
-        assert!(site.failure(first.id).await.contains(BRIDGE));
+        let reason = site.failure(first.id).await;
+        assert!(reason.contains("operator") && !reason.contains(BRIDGE) && !reason.contains("ovs"), "{reason}");
+        assert!(std::fs::read_to_string("/run/log").unwrap().contains(BRIDGE));
         add_bridge().await;
         site.expect(Report::ExportOpen { export: first.id }).await;
 

@@ -128,6 +128,19 @@ fn lc6_when_the_third_of_four_nodes_fails_a_spare_replaces_it() {
 }
 
 #[test]
+fn a_node_that_failed_to_boot_is_replaced_when_a_spare_comes_free() {
+    let site = Site::with_alike(2);
+    site.add_image();
+    site.ok("lease create other --node n2 --for 1h --wait");
+    site.ok("node fault n1 --fail");
+    site.refused("lease create run --nodes 1 --image base --for 1h --wait", "n1: its BMC");
+    site.ok("lease end other --wait");
+    let healed = site.json("lease wait run");
+    assert_eq!((sorted_nodes(&healed), healed["progress"][0]["volume"].as_str()), (vec!["n2".into()], Some("run-n1")));
+    site.assert_sound();
+}
+
+#[test]
 fn lc6_without_a_spare_the_wait_says_why_and_ending_strands_nothing() {
     let site = Site::with_alike(4);
     site.add_image();

@@ -155,3 +155,16 @@ fn a_token_that_is_revoked_while_it_waits_for_an_export_gets_no_secret() {
     Reply::read(waiting).unwrap().problem(401, "revoked");
     site.assert_sound();
 }
+
+#[tokio::test]
+async fn the_gateways_uplink_vlan_is_dealt_to_nobody() {
+    let site = Site::configured("external_provisioner = true");
+    site.ok("switch add sw1 sim:// --vlans 100-101");
+    let (store, portal) = (uuid::Uuid::new_v4(), "host:1".into());
+    let hello = rackshare_api::provisioning::Hello { store, portal, gateway: true, uplink_vlan: Some(100) };
+    site.issue("--provisioner").client().work(&hello).await.map(drop).unwrap();
+    assert_eq!(site.json("network create first")["vlan"], 101);
+    site.refused("network create second", "no VLAN is free");
+    site.refused("lease create third --vlan data=100 --for 1h", "VLAN 100 is in use");
+    site.assert_sound();
+}

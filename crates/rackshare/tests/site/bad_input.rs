@@ -39,7 +39,7 @@ fn a_bad_request_gets_a_clear_error_and_changes_nothing() {
         (leases, lease(json!({"name": "a\0b"})), 400, "cannot be a name"),
         (leases, lease(json!({"name": "a\u{1b}[2J\n"})), 400, "cannot be a name"),
         (leases, lease(json!({"image": "base", "ssh_keys": ["ssh-ed25519 AAAA\nruncmd:"]})), 400, "one line"),
-        (leases, filter(&"(".repeat(5000)), 400, "nested more than 32"),
+        (leases, filter(&"(".repeat(2000)), 400, "nested more than 32"),
         (leases, filter(&"1+".repeat(5000)), 400, "longer than"),
         (leases, "{\"name\": ".into(), 400, "EOF"),
         (leases, lease(json!({})) + "}", 400, "trailing"),

@@ -51,8 +51,8 @@ fn leases_start_and_end_by_the_clock_also_while_the_site_is_down() {
     assert_eq!(book(&site, "timed", "n4", start, end).expect(201)["state"], "pending");
     site.await_field("/v1/leases/timed", "/state", "ended");
     let events = site.items("/v1/events?subject=timed");
-    assert_eq!(site.trail("timed"), ["lease.create", "lease.start", "lease.end"]);
-    assert!(instant(&events[1]["at"]) >= start && instant(&events[0]["at"]) >= end);
+    assert_eq!(site.trail("timed"), ["lease.create", "lease.start", "lease.before-end", "lease.end"]);
+    assert!(instant(&events[2]["at"]) >= start && instant(&events[0]["at"]) >= end);
     for (node, state) in [("n1", "free"), ("n2", "leased"), ("n3", "free"), ("n4", "free")] {
         site.await_state(node, state);
         assert_eq!(site.carried(node) == shut(), state == "free");

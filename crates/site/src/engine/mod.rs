@@ -86,6 +86,22 @@ impl Engine {
         serde_json::from_str(&self.write_json(None, command).await?).map_err(|_| Failure::Bug)
     }
 
+    /// Tells the writer what was done. It keeps trying while the database is down, so that an action is not repeated
+    /// for want of its report.
+    pub(crate) async fn report(&self, command: impl FnOnce(&mut Txn) + Clone + Send + 'static) {
+        for failures in 0.. {
+            let command = command.clone();
+            let written = self.write(move |txn| {
+                command(txn);
+                Ok(())
+            });
+            if written.await.is_ok() {
+                return;
+            }
+            tokio::time::sleep(reconcile::backoff(failures)).await;
+        }
+    }
+
     /// The answer is JSON, because that is what is kept for a retry with the same key.
     pub(crate) async fn write_json<T: Serialize>(
         &self,

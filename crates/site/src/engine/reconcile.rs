@@ -1,7 +1,7 @@
 //! Gives each switch and each BMC a task of its own, and wakes it when what is wanted of its device changes.
 
 use super::{Engine, power, wiring};
-use rackshare_core::{Name, NodeId, Sighting, State};
+use rackshare_core::{Name, NodeId, Sighting, State, Txn};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,21 +37,12 @@ impl Desk {
         Instant::now() + self.engine.world.config.sweep.unsigned_abs()
     }
 
-    /// Keeps trying while the database is down, so that an action is not repeated for want of its report.
     pub(super) async fn report(&self, sightings: Vec<(NodeId, u64, Sighting)>) {
-        for failures in 0.. {
-            let sightings = sightings.clone();
-            if sightings.is_empty() {
-                return;
-            }
-            let written = self.engine.write(move |txn| {
+        if !sightings.is_empty() {
+            let sighted = move |txn: &mut Txn| {
                 sightings.into_iter().for_each(|(node, generation, sighting)| txn.sighted(node, generation, sighting));
-                Ok(())
-            });
-            if written.await.is_ok() {
-                return;
-            }
-            tokio::time::sleep(backoff(failures)).await;
+            };
+            self.engine.report(sighted).await;
         }
     }
 }

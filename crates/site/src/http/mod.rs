@@ -18,6 +18,7 @@ mod provisioner;
 mod resources;
 mod status;
 mod streams;
+mod subscriptions;
 
 use crate::site::Services;
 use axum::Router;
@@ -46,6 +47,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         nodes::routes,
         provisioner::routes,
         status::routes,
+        subscriptions::routes,
     ];
     let (router, document) = parts.into_iter().fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();
     let document = bytes::Bytes::from(openapi::complete(document));

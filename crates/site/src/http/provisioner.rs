@@ -10,7 +10,8 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use rackshare_api::provisioning::{Hello, Report, Work};
-use rackshare_core::{Ground, ProvisionerId, Refusal};
+use rackshare_core::model::Provisioner;
+use rackshare_core::{Ground, ProvisionerId, Refusal, Vlan};
 use std::convert::Infallible;
 use utoipa_axum::routes;
 use uuid::Uuid;
@@ -26,7 +27,8 @@ pub(super) fn routes() -> Routes {
 async fn open_feed(call: Call<Hello>) -> Answer {
     let (site, revoked) = (call.caller.site.clone(), call.caller.until_denied(|_, _| true));
     call.write(StatusCode::OK, |txn, actor, hello| {
-        txn.admit_provisioner(actor, ProvisionerId(hello.store), &hello.portal)
+        let Hello { store, portal, gateway, uplink_vlan } = hello;
+        txn.admit_provisioner(actor, Provisioner { id: ProvisionerId(store), portal, gateway, uplink: uplink_vlan.map(Vlan) })
     })
     .await?;
     let (sender, mut lines) = tokio::sync::mpsc::channel(4);

@@ -3,7 +3,7 @@
 use super::Routes;
 use super::call::{Answer, Call, Caller, json};
 use super::paging::Paging;
-use crate::views;
+use crate::{hooks, views};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use rackshare_api::request::{AddressMapping, NewResources};
@@ -42,12 +42,11 @@ async fn list_resources(
 /// Adds resources of one kind, all or none. For operators.
 #[utoipa::path(post, path = "/v1/resources", request_body = NewResources, responses((status = CREATED, body = Vec<Resource>)))]
 async fn add_resources(call: Call<NewResources>) -> Answer {
-    call.write(StatusCode::CREATED, |txn, actor, body| {
-        Ok(txn
-            .add_resources(actor, &body)?
-            .iter()
-            .map(|resource| views::resource(txn, actor, resource))
-            .collect::<Vec<_>>())
+    let world = call.caller.site.engine.world.clone();
+    call.write(StatusCode::CREATED, move |txn, actor, body| {
+        let added = txn.add_resources(actor, &body)?;
+        hooks::require_kind(&world.config, &body.kind)?;
+        Ok(added.iter().map(|resource| views::resource(txn, actor, resource)).collect::<Vec<_>>())
     })
     .await
 }

@@ -30,6 +30,9 @@ pub(crate) fn policy(state: &State, project: Option<ProjectId>) -> view::Policy 
 pub(crate) fn resource(state: &State, actor: &Actor, resource: &Resource) -> view::Resource {
     let lease = resource.lease.map(|lease| &state.leases[lease]).filter(|lease| actor.role_in(lease.project).is_some());
     let mapping = lease.and(resource.mapping.as_ref()).filter(|mapping| mapping.node.is_some());
+    let to_real_node = mapping.and_then(|mapping| mapping.node).is_some_and(|node| !state.nodes[node].is_simulated());
+    let unrouted = to_real_node && !state.provisioners.iter().any(|provisioner| provisioner.gateway);
+    let unrouted = unrouted.then(|| "nothing reaches it until an operator gives the provisioner a gateway".into());
     view::Resource {
         id: resource.id.0,
         kind: resource.kind.to_string(),
@@ -39,7 +42,7 @@ pub(crate) fn resource(state: &State, actor: &Actor, resource: &Resource) -> vie
         project: lease.map(|lease| lease.project_name.to_string()),
         node: mapping.and_then(|mapping| Some(state.nodes[mapping.node?].name.to_string())),
         ports: mapping.map(|mapping| mapping.ports.words()).unwrap_or_default(),
-        problem: lease.and_then(|_| hook_problem(actor, resource)),
+        problem: lease.and_then(|_| hook_problem(actor, resource)).or(unrouted),
     }
 }
 

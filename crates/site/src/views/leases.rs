@@ -16,10 +16,7 @@ fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view:
     progress.volume = status.boot.map(|boot| boot.volume);
     progress.step = match step {
         _ if machine.phase == Phase::Preparing => "setting its switch ports",
-        Some(BootStep::Ready) if state.nodes[machine.id].is_simulated() => {
-            "powered on (simulated, so nothing runs on it)"
-        }
-        Some(step) => step.describe(),
+        Some(step) => step.describe(state.nodes[machine.id].is_simulated()),
         None => "handed over",
     }
     .into();

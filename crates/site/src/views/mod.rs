@@ -5,9 +5,11 @@ mod calendar;
 mod disks;
 mod leases;
 mod nodes;
+mod subscriptions;
 
 pub(crate) use access::*;
 pub(crate) use calendar::*;
 pub(crate) use disks::*;
 pub(crate) use leases::*;
 pub(crate) use nodes::*;
+pub(crate) use subscriptions::*;

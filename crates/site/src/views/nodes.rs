@@ -78,6 +78,7 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         owner: node.owner.map(|owner| state.project_name(owner).into()),
         properties: node.properties.clone(),
         boot_mode: node.boot_mode,
+        simulated: node.is_simulated(),
         nics: nics.collect(),
         flags: if operator && !machine.is_managed() { state.flags(node) } else { Vec::new() },
         bmc: node.bmc.clone().filter(|_| operator),
