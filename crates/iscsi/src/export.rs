@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Target, TargetError};
+use crate::target::validate_luns;
+use crate::unit::{Unit, Units};
+use crate::{Lun, Target, TargetError};
 
 /// A machine that reboots leaves its sessions behind without a word, so past this many the oldest is closed.
 const MAX_SESSIONS: usize = 16;
@@ -23,7 +25,7 @@ pub(crate) struct Exports {
 }
 
 impl Exports {
-    pub(crate) fn add(&self, target: Target) -> Result<(), TargetError> {
+    pub(crate) fn add(&self, mut target: Target) -> Result<(), TargetError> {
         target.validate()?;
         let mut by_name = lock(&self.by_name);
         if self.closed.is_cancelled() {
@@ -32,7 +34,9 @@ impl Exports {
         let Entry::Vacant(entry) = by_name.entry(target.name.clone()) else {
             return Err(TargetError::Duplicate(target.name));
         };
-        entry.insert(Arc::new(Export { target, fenced: self.closed.child_token(), seats: Mutex::default() }));
+        let units = std::mem::take(&mut target.luns).into_iter().map(|(number, lun)| (number, Unit::new(lun)));
+        let (units, fenced) = (Mutex::new(Arc::new(units.collect())), self.closed.child_token());
+        entry.insert(Arc::new(Export { target, units, fenced, seats: Mutex::default() }));
         Ok(())
     }
 
@@ -61,10 +65,36 @@ impl Exports {
 }
 
 pub(crate) struct Export {
+    /// Its LUNs have moved to `units`.
     pub(crate) target: Target,
+    units: Mutex<Arc<Units>>,
     fenced: CancellationToken,
     /// Oldest first.
     seats: Mutex<Vec<Arc<Occupant>>>,
+}
+
+impl Export {
+    pub(crate) fn units(&self) -> Arc<Units> {
+        lock(&self.units).clone()
+    }
+
+    pub(crate) async fn set_luns(&self, luns: BTreeMap<u8, Lun>) -> Result<(), TargetError> {
+        validate_luns(&luns)?;
+        let removed: Vec<_> = {
+            let mut units = lock(&self.units);
+            let mut old = Units::clone(&units);
+            let mut keep_or_make = |number, lun: Lun| match old.entry(number) {
+                Entry::Occupied(entry) if entry.get().lun.id == lun.id => entry.remove(),
+                _ => Unit::new(lun),
+            };
+            *units = Arc::new(luns.into_iter().map(|(number, lun)| (number, keep_or_make(number, lun))).collect());
+            old.into_values().inspect(|unit| unit.remove()).collect()
+        };
+        for unit in removed {
+            unit.settle().await;
+        }
+        Ok(())
+    }
 }
 
 /// A login with the same identity as a live session replaces it.
@@ -116,6 +146,10 @@ impl Seat {
 
     pub(crate) fn target(&self) -> &Target {
         &self.export.target
+    }
+
+    pub(crate) fn units(&self) -> Arc<Units> {
+        self.export.units()
     }
 
     pub(crate) fn identity(&self) -> &Identity {

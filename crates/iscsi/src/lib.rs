@@ -18,6 +18,7 @@ mod session;
 mod target;
 mod task;
 mod text;
+mod unit;
 mod wire;
 
 pub use device::{BLOCK_SIZE, BlockDevice, MemoryDevice};

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::export::Exports;
 use crate::wire::Wire;
-use crate::{Target, TargetError, login, session};
+use crate::{Lun, Target, TargetError, login, session};
 
 /// Further connections wait in the kernel's backlog.
 const MAX_LOGINS_AT_ONCE: usize = 128;
@@ -42,6 +43,13 @@ impl Portal {
 
     pub fn add_target(&self, target: Target) -> Result<(), TargetError> {
         self.exports.add(target)
+    }
+
+    /// Replaces a target's LUNs under its sessions, which are told at their next command. A LUN that keeps its number
+    /// and its id is left alone, with the device that it had. When this returns, no call to another's device is running
+    /// or will start. It does not flush.
+    pub async fn set_luns(&self, target_name: &str, luns: BTreeMap<u8, Lun>) -> Result<(), TargetError> {
+        self.exports.get(target_name).ok_or_else(|| TargetError::Unknown(target_name.into()))?.set_luns(luns).await
     }
 
     /// Fences a target, if there is one of that name: when this returns, its sessions' sockets are reset and no call to

@@ -57,7 +57,7 @@ impl Queue {
     }
 
     pub(crate) fn accept_command(&mut self, command: &Pdu, wire: &mut Wire) -> io::Result<()> {
-        let task = Task::new(command, self.arrivals, &self.seat.target().luns, &self.parameters)?;
+        let task = Task::new(command, self.arrivals, &self.seat.units(), &self.parameters)?;
         wire.free_slots -= task.slots();
         self.waiting.push_back(task);
         self.arrivals += 1;

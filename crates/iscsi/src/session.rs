@@ -157,7 +157,7 @@ impl Session {
         const NO_REASSIGNMENT: u8 = 4;
         const UNSUPPORTED: u8 = 5;
 
-        let has_lun = scsi::find_lun(&self.seat.target().luns, request.lun()).is_some();
+        let has_lun = scsi::find_lun(&self.seat.units(), request.lun()).is_some();
         let mut abort = |matches: &dyn Fn(&Header) -> bool| self.queue.abort(arrivals, matches, &mut self.wire);
         match function {
             ABORT_TASK if abort(&|command| command.task_tag() == request.word(field::REFERENCED_TAG)) => COMPLETE,

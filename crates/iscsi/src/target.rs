@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -7,7 +8,6 @@ use uuid::Uuid;
 use crate::{BLOCK_SIZE, BlockDevice};
 
 pub(crate) const MAX_NAME_BYTES: usize = 223;
-const MAX_LUNS: usize = 256;
 /// RFC 7143 asks for 96 bits on a link that is not encrypted.
 const MIN_SECRET_BYTES: usize = 12;
 
@@ -20,8 +20,10 @@ pub struct Target {
     pub chap_secret: SecretString,
     /// If set, the only initiator name that may log in.
     pub initiator: Option<String>,
-    /// Numbered from 0.
-    pub luns: Vec<Lun>,
+    /// Targets with the same key share one fair part of the process's time and threads, through whichever portal.
+    pub tenant: String,
+    /// By number. Initiators look for LUN 0 first.
+    pub luns: BTreeMap<u8, Lun>,
     pub on_login: Option<LoginCallback>,
 }
 
@@ -49,8 +51,10 @@ pub enum TargetError {
     BadName(String),
     #[error("a target needs a CHAP user, and a secret of at least {MIN_SECRET_BYTES} bytes")]
     WeakCredentials,
-    #[error("a target needs from 1 to {MAX_LUNS} LUNs, not {0}")]
-    LunCount(usize),
+    #[error("a target needs at least one LUN")]
+    NoLuns,
+    #[error("this portal has no target {0}; add it first")]
+    Unknown(String),
     #[error("a LUN of {0} bytes cannot be served; make it a positive multiple of {BLOCK_SIZE} bytes")]
     LunSize(u64),
     #[error("this portal already has a target {0}; remove that one first")]
@@ -68,12 +72,16 @@ impl Target {
         if self.chap_user.is_empty() || self.chap_secret.expose_secret().len() < MIN_SECRET_BYTES {
             return Err(TargetError::WeakCredentials);
         }
-        if !(1..=MAX_LUNS).contains(&self.luns.len()) {
-            return Err(TargetError::LunCount(self.luns.len()));
-        }
-        let mut sizes = self.luns.iter().map(|lun| lun.device.size());
-        sizes
-            .find(|size| *size == 0 || !size.is_multiple_of(BLOCK_SIZE))
-            .map_or(Ok(()), |size| Err(TargetError::LunSize(size)))
+        validate_luns(&self.luns)
     }
+}
+
+pub(crate) fn validate_luns(luns: &BTreeMap<u8, Lun>) -> Result<(), TargetError> {
+    if luns.is_empty() {
+        return Err(TargetError::NoLuns);
+    }
+    let mut sizes = luns.values().map(|lun| lun.device.size());
+    sizes
+        .find(|size| *size == 0 || !size.is_multiple_of(BLOCK_SIZE))
+        .map_or(Ok(()), |size| Err(TargetError::LunSize(size)))
 }

@@ -7,10 +7,10 @@ use std::{io, mem};
 
 use bytes::Bytes;
 
-use crate::Lun;
 use crate::login::Parameters;
 use crate::pdu::{FINAL, Header, NO_TAG, Pdu, field, narrow, opcode, violation};
 use crate::scsi::{self, Action, Direction, Sense, Transfer};
+use crate::unit::Units;
 use crate::wire::Wire;
 
 const READ_PIECE: usize = 1 << 20;
@@ -71,7 +71,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub(crate) fn new(pdu: &Pdu, arrival: u64, luns: &[Lun], parameters: &Parameters) -> io::Result<Self> {
+    pub(crate) fn new(pdu: &Pdu, arrival: u64, luns: &Units, parameters: &Parameters) -> io::Result<Self> {
         let command = pdu.header;
         let expected = command.word(field::EXPECTED_LENGTH) as usize;
         let unsolicited = if command.flags() & WRITES == 0 { 0 } else { expected.min(parameters.first_burst) };
@@ -208,7 +208,10 @@ impl Task {
     pub(crate) fn work(&mut self) {
         let Some(transfer) = self.transfer.take() else { return };
         let offset = transfer.offset + self.done as u64;
+        let unit = transfer.unit.clone();
+        let _gate = unit.gate.blocking_read();
         let outcome = match transfer.direction {
+            _ if unit.is_removed() => Err(io::ErrorKind::NotFound.into()),
             Direction::Read => self.read_piece(&transfer, offset),
             Direction::Write => self.write_piece(&transfer, offset),
         };
@@ -225,20 +228,20 @@ impl Task {
 
     fn read_piece(&mut self, transfer: &Transfer, offset: u64) -> io::Result<()> {
         if transfer.flush && self.done == 0 {
-            transfer.device.flush()?;
+            transfer.unit.lun.device.flush()?;
         }
         self.buffer = vec![0; self.next_read_length()];
-        transfer.device.read_at(&mut self.buffer, offset)
+        transfer.unit.lun.device.read_at(&mut self.buffer, offset)
     }
 
     fn write_piece(&mut self, transfer: &Transfer, offset: u64) -> io::Result<()> {
         let piece = mem::take(&mut self.buffer);
         if !piece.is_empty() {
-            transfer.device.write_at(&piece, offset)?;
+            transfer.unit.lun.device.write_at(&piece, offset)?;
         }
         self.done += piece.len();
         self.solicited = 0;
-        if transfer.flush && self.done == self.total { transfer.device.flush() } else { Ok(()) }
+        if transfer.flush && self.done == self.total { transfer.unit.lun.device.flush() } else { Ok(()) }
     }
 
     /// Sends the data in hand, and the status if the task is over. Returns whether it is.

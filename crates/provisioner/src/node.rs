@@ -54,7 +54,7 @@ impl Node {
         leg.hosts.add(entry)?;
 
         let (mut target, logins) = (volume_target(export, volume), progress.clone());
-        target.luns.push(Lun { id: export.id, device: seed.clone() });
+        target.luns.insert(VOLUME_LUN + 1, Lun { id: export.id, device: seed.clone() });
         target.initiator = Some(host.initiator_iqn.clone());
         target.on_login = Some(Box::new(move |_| logins.reach(Milestone::Disk)));
         leg.portal.add_target(target).inspect_err(|_| leg.hosts.remove(mac))?;

@@ -8,8 +8,6 @@ use rackshare_netboot::SEED_BYTES;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-const _: () = assert!(VOLUME_LUN == 0, "a target's LUNs are numbered from 0");
-
 /// The volume alone, for any initiator that has the secret.
 pub(crate) fn volume_target(export: &Export, volume: Volume) -> Target {
     Target {
@@ -17,7 +15,8 @@ pub(crate) fn volume_target(export: &Export, volume: Volume) -> Target {
         chap_user: export.chap_user.clone(),
         chap_secret: export.chap_secret.clone().into(),
         initiator: None,
-        luns: vec![Lun { id: export.volume, device: Arc::new(VolumeDisk(volume)) }],
+        tenant: export.target_iqn.clone(),
+        luns: [(VOLUME_LUN, Lun { id: export.volume, device: Arc::new(VolumeDisk(volume)) })].into(),
         on_login: None,
     }
 }

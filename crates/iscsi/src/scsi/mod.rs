@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use self::commands::Command;
 pub(crate) use self::sense::Sense;
-use crate::{BLOCK_SIZE, BlockDevice, Lun};
+use crate::unit::{Unit, Units};
+use crate::{BLOCK_SIZE, Lun};
 
 /// Hosts keep disks in pages of 4 KiB, which is 2^3 blocks. Guests that are told so align their writes.
 const PHYSICAL_BLOCK_EXPONENT: u8 = 3;
@@ -29,7 +30,7 @@ pub(crate) enum Direction {
 
 /// Work for a device, in bytes. A plain flush is an empty write.
 pub(crate) struct Transfer {
-    pub(crate) device: Arc<dyn BlockDevice>,
+    pub(crate) unit: Arc<Unit>,
     pub(crate) direction: Direction,
     pub(crate) offset: u64,
     pub(crate) length: u64,
@@ -38,18 +39,19 @@ pub(crate) struct Transfer {
 }
 
 /// Takes single-level addresses, peripheral or flat.
-pub(crate) fn find_lun(luns: &[Lun], address: [u8; 8]) -> Option<&Lun> {
+pub(crate) fn find_lun(luns: &Units, address: [u8; 8]) -> Option<&Arc<Unit>> {
     match address {
-        [0x00 | 0x40, number, 0, 0, 0, 0, 0, 0] => luns.get(usize::from(number)),
+        [0x00 | 0x40, number, 0, 0, 0, 0, 0, 0] => luns.get(&number),
         _ => None,
     }
 }
 
-pub(crate) fn interpret(luns: &[Lun], address: [u8; 8], cdb: &Cdb) -> Result<Action, Sense> {
-    let lun = find_lun(luns, address);
+pub(crate) fn interpret(luns: &Units, address: [u8; 8], cdb: &Cdb) -> Result<Action, Sense> {
+    let unit = find_lun(luns, address);
+    let lun = unit.map(|unit| &unit.lun);
     let (mut reply, allocation) = match (commands::identify(cdb), lun) {
         (Ok(Command::Inquiry), _) => (inquiry::answer(lun, cdb)?, number(&cdb[3..5])),
-        (Ok(Command::ReportLuns), _) => (report_luns(luns.len(), cdb)?, number(&cdb[6..10])),
+        (Ok(Command::ReportLuns), _) => (report_luns(luns, cdb)?, number(&cdb[6..10])),
         (Ok(Command::RequestSense), _) => (request_sense(lun, cdb)?, number(&cdb[4..5])),
         (_, None) => return Err(Sense::NO_SUCH_LUN),
         (Err(sense), _) => return Err(sense),
@@ -59,11 +61,13 @@ pub(crate) fn interpret(luns: &[Lun], address: [u8; 8], cdb: &Cdb) -> Result<Act
         (Ok(Command::ReadCapacity10), Some(lun)) => (capacity_10(lun), 8),
         (Ok(Command::ReadCapacity16), Some(lun)) => (capacity_16(lun), number(&cdb[10..14])),
         (Ok(Command::ReportOpcodes), _) => (commands::report(cdb)?, number(&cdb[6..10])),
-        (Ok(Command::Read), Some(lun)) => return read_or_write(lun, cdb, Direction::Read),
-        (Ok(Command::Write), Some(lun)) => return read_or_write(lun, cdb, Direction::Write),
-        (Ok(Command::SynchronizeCache), Some(lun)) => return extent(lun, cdb).map(|_| flush(lun)),
+        (Ok(Command::Read), Some(_)) => return read_or_write(unit.ok_or(Sense::NO_SUCH_LUN)?, cdb, Direction::Read),
+        (Ok(Command::Write), Some(_)) => return read_or_write(unit.ok_or(Sense::NO_SUCH_LUN)?, cdb, Direction::Write),
+        (Ok(Command::SynchronizeCache), Some(lun)) => {
+            return extent(lun, cdb).and(unit.map(flush).ok_or(Sense::NO_SUCH_LUN));
+        }
         // The disk never stops, but whoever stops it expects its cache to be written.
-        (Ok(Command::StartStopUnit), Some(lun)) => return Ok(flush(lun)),
+        (Ok(Command::StartStopUnit), Some(_)) => return unit.map(flush).ok_or(Sense::NO_SUCH_LUN),
     };
     reply.truncate(usize::try_from(allocation).unwrap_or(usize::MAX));
     Ok(Action::Reply(reply))
@@ -97,9 +101,10 @@ fn extent(lun: &Lun, cdb: &Cdb) -> Result<(u64, u64), Sense> {
     }
 }
 
-fn read_or_write(lun: &Lun, cdb: &Cdb, direction: Direction) -> Result<Action, Sense> {
+fn read_or_write(unit: &Arc<Unit>, cdb: &Cdb, direction: Direction) -> Result<Action, Sense> {
     const PROTECTION: u8 = 0xe0;
     const FORCE_UNIT_ACCESS: u8 = 0x08;
+    let lun = &unit.lun;
     let flags = if commands::cdb_length(cdb[0]) == 6 { 0 } else { cdb[1] };
     if flags & PROTECTION != 0 {
         return Err(Sense::INVALID_FIELD);
@@ -109,17 +114,11 @@ fn read_or_write(lun: &Lun, cdb: &Cdb, direction: Direction) -> Result<Action, S
     }
     let (offset, length) = extent(lun, cdb)?;
     let flush = flags & FORCE_UNIT_ACCESS != 0;
-    Ok(Action::Transfer(Transfer { device: lun.device.clone(), direction, offset, length, flush }))
+    Ok(Action::Transfer(Transfer { unit: unit.clone(), direction, offset, length, flush }))
 }
 
-fn flush(lun: &Lun) -> Action {
-    Action::Transfer(Transfer {
-        device: lun.device.clone(),
-        direction: Direction::Write,
-        offset: 0,
-        length: 0,
-        flush: true,
-    })
+fn flush(unit: &Arc<Unit>) -> Action {
+    Action::Transfer(Transfer { unit: unit.clone(), direction: Direction::Write, offset: 0, length: 0, flush: true })
 }
 
 fn capacity_10(lun: &Lun) -> Vec<u8> {
@@ -132,14 +131,14 @@ fn capacity_16(lun: &Lun) -> Vec<u8> {
     [&(blocks(lun) - 1).to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..], &[0, PHYSICAL_BLOCK_EXPONENT], &[0; 18]].concat()
 }
 
-fn report_luns(count: usize, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+fn report_luns(luns: &Units, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
     const WELL_KNOWN_ONLY: u8 = 1;
     let count = match cdb[2] {
         WELL_KNOWN_ONLY => 0,
-        0 | 2 => count,
+        0 | 2 => luns.len(),
         _ => return Err(Sense::INVALID_FIELD),
     };
-    let addresses = (0..=u8::MAX).take(count).flat_map(|number| [0, number, 0, 0, 0, 0, 0, 0]);
+    let addresses = luns.keys().copied().take(count).flat_map(|number| [0, number, 0, 0, 0, 0, 0, 0]);
     Ok(length_field::<4>(count * 8).into_iter().chain([0; 4]).chain(addresses).collect())
 }
 

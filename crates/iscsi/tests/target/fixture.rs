@@ -79,6 +79,10 @@ impl BlockDevice for Disk {
     }
 }
 
+pub(crate) fn lun(id: u128, device: Arc<dyn BlockDevice>) -> Lun {
+    Lun { id: Uuid::from_u128(id), device }
+}
+
 /// LUN 0 is the disk, and LUN 1 a read-only seed.
 pub(crate) fn target(name: &str, disk: &Arc<Disk>) -> Target {
     let seed = Arc::new(MemoryDevice::new(b"#cloud-config".into()));
@@ -87,10 +91,8 @@ pub(crate) fn target(name: &str, disk: &Arc<Disk>) -> Target {
         chap_user: USER.into(),
         chap_secret: SECRET.into(),
         initiator: None,
-        luns: vec![
-            Lun { id: Uuid::from_u128(0xd15c), device: disk.clone() },
-            Lun { id: Uuid::from_u128(0x5eed), device: seed },
-        ],
+        tenant: name.into(),
+        luns: [(0, lun(0xd15c, disk.clone())), (1, lun(0x5eed, seed))].into(),
         on_login: None,
     }
 }

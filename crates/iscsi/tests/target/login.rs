@@ -156,7 +156,7 @@ fn bad_targets_are_refused() {
     assert_eq!(add(target(NAME, &disk)), TargetError::Duplicate(NAME.into()));
     assert_eq!(add(target("a\0b=c", &disk)), TargetError::BadName("a\0b=c".into()));
     assert_eq!(add(Target { chap_secret: "short".into(), ..target(OTHER, &disk) }), TargetError::WeakCredentials);
-    assert_eq!(add(Target { luns: Vec::new(), ..target(OTHER, &disk) }), TargetError::LunCount(0));
+    assert_eq!(add(Target { luns: [].into(), ..target(OTHER, &disk) }), TargetError::NoLuns);
     fixture.runtime.block_on(fixture.portal.close());
     assert_eq!(add(target(OTHER, &disk)), TargetError::PortalClosed);
 }
