@@ -53,6 +53,7 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/networks?all=true", AnyToken, "", 200),
     ("GET /v1/images", AnyToken, "", 200),
     ("GET /v1/volumes", AnyToken, "", 200),
+    ("GET /v1/subscriptions", AnyToken, "", 200),
     ("GET /v1/calendar", AnyToken, "", 200),
     ("GET /v1/calendar.ics", AnyToken, "", 200),
     ("GET /v1/calendar/feed", AnyToken, "", 200),
@@ -82,6 +83,7 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/networks/{network}", Viewer, "", 200),
     ("GET /v1/images/{image}", Viewer, "", 200),
     ("GET /v1/volumes/{volume}", Viewer, "", 200),
+    ("GET /v1/subscriptions/{subscription}", Viewer, "", 200),
     ("GET /v1/nodes/{node}/console", Holder, "", 101),
     ("GET /v1/nodes/{node}/console/log", Holder, "", 200),
     // Nothing runs on a simulated node.
@@ -118,6 +120,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("PUT /v1/projects/{project}/members/{user}", Admin, r#"{"role": "admin"}"#, 200),
     ("DELETE /v1/projects/{project}/members/{user}", Admin, "", 200),
     ("POST /v1/tokens", Admin, r#"{"project": "{project}"}"#, 201),
+    ("POST /v1/subscriptions", Admin, r#"{"name": "x", "project": "{project}", "email": "x@example.org", "events": ["idle"]}"#, 201),
+    ("DELETE /v1/subscriptions/{subscription}", Admin, "", 204),
     ("GET /v1/tokens/{token}", AdminUnseen, "", 200),
     ("DELETE /v1/tokens/{token}", AdminUnseen, "", 204),
     ("GET /v1/doctor", Operator, "", 200),
@@ -177,7 +181,9 @@ struct Cast {
 
 /// The name of everything of A's begins with `alpha`. A holds n1, and B holds n2.
 fn cast() -> Cast {
-    let site = Site::with_nodes(4);
+    // No lease goes idle here, so nothing is mailed; and nothing can listen on port 0.
+    let site = Site::configured("[smtp]\nhost = '127.0.0.1'\nport = 0\nfrom = 'site@example.org'");
+    site.add_nodes(4);
     site.add_image();
     site.ok("address add 203.0.113.9");
     let (admin, rival) = (site.project("alpha"), site.project("beta"));
@@ -188,6 +194,7 @@ fn cast() -> Cast {
         "image import alpha-image base.img",
         "volume create alpha-volume --image alpha-image",
         "network create alpha-network",
+        "subscription create alpha-mail --email alpha@example.org --on idle",
         "lease create alpha-past --node n1 --for 1h --wait",
         "lease end alpha-past --wait",
         "lease create alpha-lease --node n1 --addresses 1 --for 1h --image alpha-image --wait",
@@ -211,6 +218,7 @@ fn cast() -> Cast {
         ("{image}", "images", "alpha-image"),
         ("{draft}", "images", "alpha-draft"),
         ("{volume}", "volumes", "alpha-volume"),
+        ("{subscription}", "subscriptions", "alpha-mail"),
         ("{other}", "projects", "beta"),
         ("{switch}", "switches", "sw2"),
         ("{address}", "resources", "203.0.113.9"),
