@@ -23,14 +23,20 @@ pub enum Error {
     InUse(Uuid),
     #[error("the volume was closed; open it again")]
     Closed,
-    #[error("a volume of {size} bytes cannot hold its image; ask for at least {image_size} bytes")]
+    #[error("another provisioner has taken this volume over")]
+    Fenced,
+    #[error("the disk is read-only; write to a clone of it instead")]
+    ReadOnly,
+    #[error("a disk cannot be empty; give it at least one byte")]
+    Empty,
+    #[error("a volume of {size} bytes cannot hold its content; ask for at least {image_size} bytes")]
     TooSmall { size: u64, image_size: u64 },
     #[error("{0} bytes is more than the limit of {limit} TiB for a disk; use a smaller one", limit = MAX_DISK_SIZE >> 40)]
     TooLarge(u64),
     #[error("the disk is at the limit of {MAX_LAYERS} clones and snapshots in a row; export it and import it again")]
     TooDeep,
     #[error("{length} bytes at offset {offset} reach past the end of a disk of {size} bytes")]
-    OutOfRange { offset: u64, length: usize, size: u64 },
+    OutOfRange { offset: u64, length: u64, size: u64 },
     #[error(transparent)]
     Image(#[from] ImageError),
     #[error("the disk store is full; delete images or volumes, or ask the operator for more space")]
@@ -39,11 +45,14 @@ pub enum Error {
     WritesLost,
     #[error("the host's storage failed: {0}")]
     Io(io::Error),
+    #[error("the storage cluster failed: {0}")]
+    Backend(String),
 }
 
 impl Error {
-    pub(crate) fn check_range(offset: u64, length: usize, size: u64) -> Result<(), Self> {
-        match offset.checked_add(length as u64) {
+    /// Refuses a range that does not lie within a disk of `size` bytes.
+    pub fn check_range(offset: u64, length: u64, size: u64) -> Result<(), Self> {
+        match offset.checked_add(length) {
             Some(end) if end <= size => Ok(()),
             _ => Err(Self::OutOfRange { offset, length, size }),
         }

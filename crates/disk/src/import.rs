@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use crate::directory::{Directory, Staged};
-use crate::layer::BLOCK_BYTES;
-use crate::{Error, MAX_DISK_SIZE, SECTOR_SIZE, qcow2};
+use uuid::Uuid;
+
+use crate::local::directory::Staged;
+use crate::local::layer::BLOCK_BYTES;
+use crate::{DiskInfo, Error, MAX_DISK_SIZE, Store, qcow2};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -54,10 +57,20 @@ pub enum ImageError {
     NoConverter,
 }
 
-/// Returns the raw file, synced, and the disk's size.
-pub(crate) fn stage(directory: &Directory, source: &mut dyn Read, length: u64) -> Result<(Staged, u64), Error> {
+/// Imports `length` bytes, raw or qcow2, as the image `id`, with temporary files in `directory`. If that was done
+/// before, `source` is not read.
+pub fn import_image(
+    store: &dyn Store,
+    directory: &Path,
+    id: Uuid,
+    mut source: impl Read,
+    length: u64,
+) -> Result<DiskInfo, Error> {
+    if store.info(id)?.is_some() {
+        return store.add_image(id, &Staged::create(directory)?.path);
+    }
     check_size(length)?;
-    let upload = directory.stage()?;
+    let upload = Staged::create(directory)?;
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut qcow2_size = None;
     for offset in (0..length).step_by(CHUNK_BYTES) {
@@ -77,8 +90,9 @@ pub(crate) fn stage(directory: &Directory, source: &mut dyn Read, length: u64) -
         Some(size) => (qcow2::convert(directory, &upload, size)?, size),
         None => (upload, length),
     };
+    raw.file.set_len(size)?;
     raw.file.sync_all()?;
-    Ok((raw, size.next_multiple_of(SECTOR_SIZE)))
+    store.add_image(id, &raw.path)
 }
 
 /// Returns the virtual size of a qcow2 image, and nothing for a raw one.

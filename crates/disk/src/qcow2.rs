@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
-use crate::directory::{Directory, Staged};
+use crate::local::directory::Staged;
 use crate::{Error, ImageError};
 
 pub(crate) const MAGIC: &[u8] = b"QFI\xfb";
@@ -45,10 +45,10 @@ pub(crate) fn vet_header(header: &[u8]) -> Result<u64, ImageError> {
     }
 }
 
-pub(crate) fn convert(directory: &Directory, upload: &Staged, size: u64) -> Result<Staged, Error> {
+pub(crate) fn convert(directory: &Path, upload: &Staged, size: u64) -> Result<Staged, Error> {
     const ONLY_LEAKS: i32 = 3;
     let time_limit = BASE_TIME_LIMIT + Duration::from_secs(upload.file.metadata()?.len() / SLOWEST_RATE);
-    let raw = directory.stage()?;
+    let raw = Staged::create(directory)?;
     raw.file.set_len(size)?;
     let (from, to) = (name(upload), name(&raw));
     // Bare names, so that qemu-img's messages cannot quote a host path.

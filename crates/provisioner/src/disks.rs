@@ -8,6 +8,7 @@ use rackshare_api::provisioning::{DiskOrder, Report};
 use rackshare_disk::{DiskInfo, Error, Store};
 use std::collections::{HashMap, HashSet};
 use std::mem::{Discriminant, discriminant};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,9 @@ use uuid::Uuid;
 const MAX_JOBS: usize = 32;
 
 pub(crate) struct Disks {
-    pub(crate) store: Arc<Store>,
+    pub(crate) store: Arc<dyn Store>,
+    /// For uploads under way.
+    pub(crate) scratch: PathBuf,
     outbox: Outbox,
     turns: Turns,
     jobs: Semaphore,
@@ -34,9 +37,9 @@ pub(crate) struct UploadClaim {
 }
 
 impl Disks {
-    pub(crate) fn new(store: Arc<Store>, outbox: Outbox, stop: CancellationToken) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>, scratch: PathBuf, outbox: Outbox, stop: CancellationToken) -> Self {
         let (turns, under_way, uploads) = Default::default();
-        Self { store, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, stop }
+        Self { store, scratch, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, stop }
     }
 
     /// Queues the order now. The future carries it out; there is none if it is already under way.
@@ -102,7 +105,7 @@ impl Disks {
     pub(crate) async fn open<T: Send + 'static>(
         &self,
         disk: Uuid,
-        open: fn(&Store, Uuid) -> Result<T, Error>,
+        open: fn(&dyn Store, Uuid) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let turn = self.turns.queue(&[disk]);
         turn.wait().await;
@@ -114,9 +117,9 @@ impl Disks {
         self.turns.all_done().await;
     }
 
-    async fn run<T: Send + 'static>(&self, job: impl FnOnce(&Store) -> T + Send + 'static) -> T {
+    async fn run<T: Send + 'static>(&self, job: impl FnOnce(&dyn Store) -> T + Send + 'static) -> T {
         let _permit = self.jobs.acquire().await;
         let store = self.store.clone();
-        blocking(move || job(&store)).await
+        blocking(move || job(&*store)).await
     }
 }

@@ -10,7 +10,7 @@ use crate::ssh::Doors;
 use crate::targets::volume_target;
 use crate::{Locked, blocking};
 use rackshare_api::provisioning::{Export, ExportOrder, Holder, Host, Report};
-use rackshare_disk::{Store, Volume};
+use rackshare_disk::Disk;
 use rackshare_iscsi::{Portal, TargetError};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -125,7 +125,7 @@ struct Keeper {
 
 struct Open {
     export: Export,
-    volume: Volume,
+    volume: Arc<dyn Disk>,
     service: Service,
 }
 
@@ -217,7 +217,7 @@ impl Keeper {
 
     async fn start(&mut self, export: &Export) -> Result<Open, ExportError> {
         let exports = &*self.exports;
-        let volume = exports.disks.open(export.volume, Store::open_volume).await?;
+        let volume = exports.disks.open(export.volume, |store, id| store.open_writer(id, 0)).await?;
         let service = match &export.holder {
             Holder::Portal => {
                 exports.portal.add_target(volume_target(export, volume.clone()))?;

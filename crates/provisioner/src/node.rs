@@ -6,7 +6,7 @@ use crate::progress::Progress;
 use crate::ssh::Doors;
 use crate::targets::{SeedDisk, volume_target};
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Milestone, VOLUME_LUN};
-use rackshare_disk::Volume;
+use rackshare_disk::Disk;
 use rackshare_iscsi::{Lun, TargetError};
 use rackshare_netboot::{self as netboot, Mac, SanBoot, Seed};
 use std::net::Ipv4Addr;
@@ -41,7 +41,7 @@ impl Node {
     pub(crate) fn serve(
         export: &Export,
         host: &Host,
-        volume: Volume,
+        volume: Arc<dyn Disk>,
         leg: Arc<Leg>,
         doors: &Doors,
         outbox: &Outbox,

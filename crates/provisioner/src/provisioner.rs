@@ -11,7 +11,7 @@ use crate::streams::Streams;
 use crate::{Config, GatewayConfig, GatewayConfigError};
 use rackshare_api::provisioning::{DiskOrder, Hello, Work};
 use rackshare_api::{Client, ClientError};
-use rackshare_disk::Store;
+use rackshare_disk::{LocalStore, Store};
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{LoaderError, Loaders};
 use std::convert::Infallible;
@@ -36,7 +36,8 @@ pub enum Error {
 }
 
 pub struct Provisioner {
-    store: Arc<Store>,
+    store: Arc<dyn Store>,
+    scratch: PathBuf,
     legs: Option<Arc<Legs>>,
     gateway: Option<GatewayConfig>,
     portal: TcpListener,
@@ -51,7 +52,8 @@ impl Provisioner {
             gateway.check()?;
         }
         let directory = data_dir.join("disks");
-        let store = Store::open(&directory).map_err(|cause| Error::Store { directory, cause })?;
+        let scratch = directory.join("staging");
+        let store = LocalStore::open(&directory).map_err(|cause| Error::Store { directory, cause })?;
         let legs = match config.leg {
             Some(leg) => {
                 let loaders = Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?;
@@ -69,14 +71,14 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self { store: Arc::new(store), legs, gateway: config.gateway, portal, hello })
+        Ok(Self { store: Arc::new(store), scratch, legs, gateway: config.gateway, portal, hello })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
     pub async fn run(self, client: Client, stop: CancellationToken) -> Result<(), Error> {
         let portal = Portal::new(self.portal).map_err(Error::Portal)?;
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
-        let disks = Arc::new(Disks::new(self.store, outbox.clone(), stop.clone()));
+        let disks = Arc::new(Disks::new(self.store, self.scratch, outbox.clone(), stop.clone()));
         let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
         let gateway =
             self.gateway.zip(self.legs.clone()).map(|(config, legs)| Gateway::start(config, legs, &tasks, &stop));

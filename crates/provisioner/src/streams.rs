@@ -6,7 +6,7 @@ use crate::retry::SITE_PATIENCE;
 use crate::ssh::{Doors, TunnelError};
 use rackshare_api::provisioning::{StreamJob, StreamOrder, StreamReply};
 use rackshare_api::{Client, Stream};
-use rackshare_disk::Store;
+use rackshare_disk::import_image;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -108,8 +108,9 @@ impl Streams {
         // The store reads on a thread of its own, and sees the end of the pipe if this future gives up.
         let (mut pipe, source) = tokio::io::duplex(CHUNK_BYTES);
         let (store, source) = (self.disks.store.clone(), SyncIoBridge::new(source));
+        let scratch = self.disks.scratch.clone();
         let import = blocking(move || {
-            let result = store.import_image(image, source, bytes);
+            let result = import_image(&*store, &scratch, image, source, bytes);
             // In this order, so that whoever waits for the claim can open the store again.
             drop((store, claim));
             result
@@ -128,7 +129,7 @@ impl Streams {
 
     async fn download(&self, mut stream: Stream, image: Uuid) -> io::Result<()> {
         let Ok(_permit) = self.transfers.try_acquire() else { return finish(&mut stream, Err(Refusal::Busy)).await };
-        let image = match self.disks.open(image, Store::open_image).await {
+        let image = match self.disks.open(image, |store, id| store.open_reader(id)).await {
             Ok(image) => image,
             Err(error) => return finish(&mut stream, Err(error.into())).await,
         };

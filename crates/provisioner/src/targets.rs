@@ -2,14 +2,14 @@
 
 use crate::Locked;
 use rackshare_api::provisioning::{Export, VOLUME_LUN};
-use rackshare_disk::Volume;
+use rackshare_disk::Disk;
 use rackshare_iscsi::{BlockDevice, Lun, Target};
 use rackshare_netboot::SEED_BYTES;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 /// The volume alone, for any initiator that has the secret.
-pub(crate) fn volume_target(export: &Export, volume: Volume) -> Target {
+pub(crate) fn volume_target(export: &Export, volume: Arc<dyn Disk>) -> Target {
     Target {
         name: export.target_iqn.clone(),
         chap_user: export.chap_user.clone(),
@@ -21,7 +21,7 @@ pub(crate) fn volume_target(export: &Export, volume: Volume) -> Target {
     }
 }
 
-struct VolumeDisk(Volume);
+struct VolumeDisk(Arc<dyn Disk>);
 
 impl BlockDevice for VolumeDisk {
     fn size(&self) -> u64 {

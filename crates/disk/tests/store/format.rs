@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rackshare_disk::{Error, Store};
+use rackshare_disk::{Error, LocalStore, Store};
 use uuid::Uuid;
 
 use crate::support::*;
@@ -31,14 +31,14 @@ fn format_1_still_opens() {
     write("layers/#b0", &[&[b'b'; 40_960], &[0b0000_0010, 0b0000_0010], &[0; 4094]]);
     write("layers/#c0", &[&[b'c'; 40_960], &[0b0001_0001], &[0; 4095]]);
 
-    let store = Store::open(&directory).unwrap();
+    let store = LocalStore::open(&directory).unwrap();
     assert_eq!(store.id(), Uuid::from_u128(0xff));
     assert_eq!(read_image(&store, IMAGE), [b'a'; 8704]);
     let mut expected = [&[b'a'; 4096][..], &[b'b'; 4096], &[b'a'; 512], &[0; 28_160], &[b'b'; 3584]].concat();
     assert!(read_image(&store, SNAPSHOT) == expected);
     expected[..4096].fill(b'c');
     expected[16_384..20_480].fill(b'c');
-    assert!(read(&store.open_volume(VOLUME).unwrap(), 0, 40_448) == expected);
+    assert!(read(&store.open_writer(VOLUME, 0).unwrap(), 0, 40_448) == expected);
 }
 
 #[test]
@@ -47,6 +47,6 @@ fn a_later_format_is_left_untouched() {
     drop(store);
     fs::write(directory.path().join("store.json"), format!(r#"{{"format":2,"id":"{OTHER}","more":1}}"#)).unwrap();
     fs::write(directory.path().join("staging/theirs"), "").unwrap();
-    assert!(matches!(Store::open(&directory), Err(Error::UnknownFormat(2))));
+    assert!(matches!(LocalStore::open(&directory), Err(Error::UnknownFormat(2))));
     assert_eq!(files(&directory, "staging").len(), 1);
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use rackshare_disk::{Error, Store};
+use rackshare_disk::{Error, LocalStore, Store};
 
 use crate::support::*;
 
@@ -30,16 +30,16 @@ fn fill(mount_point: &Path) {
     const SIZE: usize = 1 << 20;
     rustix::mount::mount("tmpfs", mount_point, "tmpfs", rustix::mount::MountFlags::empty(), c"size=2m").unwrap();
     let (root, ballast) = (mount_point.join("store"), mount_point.join("ballast"));
-    let store = Store::open(&root).unwrap();
+    let store = LocalStore::open(&root).unwrap();
     let mut expected = pattern(SIZE);
     populate(&store, &expected);
     fs::write(&ballast, vec![1; SIZE / 2]).unwrap();
 
-    assert!(matches!(store.import_image(OTHER, &expected[..], SIZE as u64), Err(Error::Full)));
+    assert!(matches!(import(&store, OTHER, &expected[..], SIZE as u64), Err(Error::Full)));
     let qcow2 = crate::import::to_qcow2(&expected, &["-c"]);
-    assert!(matches!(store.import_image(OTHER, &qcow2[..], qcow2.len() as u64), Err(Error::Full)));
+    assert!(matches!(import(&store, OTHER, &qcow2[..], qcow2.len() as u64), Err(Error::Full)));
 
-    let volume = store.open_volume(VOLUME).unwrap();
+    let volume = store.open_writer(VOLUME, 0).unwrap();
     let error = (100..SIZE)
         .step_by(4096)
         .find_map(|offset| volume.write_at(&[0; 512], offset as u64).map(|()| expected[offset..][..512].fill(0)).err());
@@ -47,11 +47,11 @@ fn fill(mount_point: &Path) {
     volume.flush().unwrap();
     assert!(matches!(store.snapshot_volume(SNAPSHOT, VOLUME), Err(Error::Full)));
     assert!(matches!(store.clone_volume(OTHER, IMAGE, None), Err(Error::Full)));
-    assert_eq!((files(&root, "staging").len(), files(&root, "layers").len(), store.list().len()), (0, 2, 2));
+    assert_eq!((files(&root, "staging").len(), files(&root, "layers").len(), store.list().unwrap().len()), (0, 2, 2));
     drop((volume, store));
 
-    let store = Store::open(&root).unwrap();
-    assert!(read(&store.open_volume(VOLUME).unwrap(), 0, SIZE) == expected);
+    let store = LocalStore::open(&root).unwrap();
+    assert!(read(&store.open_writer(VOLUME, 0).unwrap(), 0, SIZE) == expected);
     store.delete(IMAGE).unwrap();
     fs::remove_file(ballast).unwrap();
     store.snapshot_volume(SNAPSHOT, VOLUME).unwrap();

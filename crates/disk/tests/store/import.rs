@@ -23,7 +23,7 @@ fn assert_imports_as_sparse_disk(upload: &[u8]) {
     let (directory, store) = empty_store();
     let mut expected = sparse_disk();
     expected.resize(expected.len().next_multiple_of(512), 0);
-    assert_eq!(store.import_image(IMAGE, upload, upload.len() as u64).unwrap().size, expected.len() as u64);
+    assert_eq!(import(&store, IMAGE, upload, upload.len() as u64).unwrap().size, expected.len() as u64);
     assert!(read_image(&store, IMAGE) == expected);
     assert!(space_used(&directory) < 1 << 20);
     assert!(files(&directory, "staging").is_empty());
@@ -31,7 +31,7 @@ fn assert_imports_as_sparse_disk(upload: &[u8]) {
 
 fn assert_refused(upload: &[u8], length: u64, expected: &str) {
     let (directory, store) = empty_store();
-    let message = store.import_image(IMAGE, upload, length).unwrap_err().to_string();
+    let message = import(&store, IMAGE, upload, length).unwrap_err().to_string();
     assert!(message.contains(expected) && !message.contains(directory.path().to_str().unwrap()), "{message}");
     assert!(["staging", "layers", "disks"].iter().all(|name| files(&directory, name).is_empty()));
 }

@@ -1,21 +1,21 @@
 //! Random operations, compared with plain byte arrays.
 
-use rackshare_disk::{Store, Volume};
+use rackshare_disk::{Disk as Handle, LocalStore, Store};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
-use crate::support::{empty_store, files, pattern, read, read_image};
+use crate::support::{empty_store, files, import, pattern, read, read_image};
 
 struct Disk {
     id: Uuid,
     bytes: Vec<u8>,
     /// Nothing for an image.
-    handle: Option<Volume>,
+    handle: Option<std::sync::Arc<dyn Handle>>,
 }
 
 impl Disk {
-    fn check(&self, store: &Store, seed: u64) {
+    fn check(&self, store: &LocalStore, seed: u64) {
         let actual = match &self.handle {
             Some(volume) => read(volume, 0, self.bytes.len()),
             None => read_image(store, self.id),
@@ -32,7 +32,7 @@ fn run(seed: u64) {
         let id = Uuid::from_u128(step);
         if disks.is_empty() {
             let bytes = pattern(512 * random.random_range(1..200));
-            store.import_image(id, &bytes[..], bytes.len() as u64).unwrap();
+            import(&store, id, &bytes[..], bytes.len() as u64).unwrap();
             disks.push(Disk { id, bytes, handle: None });
             continue;
         }
@@ -47,9 +47,9 @@ fn run(seed: u64) {
             (0, _) => {
                 disks.iter().flat_map(|disk| &disk.handle).for_each(|volume| volume.close().unwrap());
                 drop(store);
-                store = Store::open(&directory).unwrap();
+                store = LocalStore::open(&directory).unwrap();
                 for disk in &mut disks {
-                    disk.handle = disk.handle.take().map(|_| store.open_volume(disk.id).unwrap());
+                    disk.handle = disk.handle.take().map(|_| store.open_writer(disk.id, 0).unwrap());
                     disk.check(&store, seed);
                 }
             }
@@ -63,7 +63,7 @@ fn run(seed: u64) {
                 let mut bytes = disk.bytes.clone();
                 bytes.resize(bytes.len() + 512 * random.random_range(0..12), 0);
                 store.clone_volume(id, disk.id, Some(bytes.len() as u64)).unwrap();
-                disks.push(Disk { id, bytes, handle: Some(store.open_volume(id).unwrap()) });
+                disks.push(Disk { id, bytes, handle: Some(store.open_writer(id, 0).unwrap()) });
             }
             (4..=15, Some(volume)) => {
                 let data = &mut disk.bytes[offset..][..length];

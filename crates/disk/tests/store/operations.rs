@@ -2,7 +2,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{io, thread};
 
-use rackshare_disk::{Error, MAX_DISK_SIZE, Store};
+use rackshare_disk::{Error, LocalStore, MAX_DISK_SIZE, Store};
 use uuid::Uuid;
 
 use crate::support::*;
@@ -16,22 +16,22 @@ fn a_store_is_private_locked_and_keeps_its_id() {
         assert_eq!(mode(&path), if path.is_dir() { 0o700 } else { 0o600 }, "{path:?}");
     }
 
-    let (id, volume) = (store.id(), store.open_volume(VOLUME).unwrap());
+    let (id, volume) = (store.id(), store.open_writer(VOLUME, 0).unwrap());
     drop(store);
-    assert!(matches!(Store::open(&directory), Err(Error::Locked)), "a volume can still write");
+    assert!(matches!(LocalStore::open(&directory), Err(Error::Locked)), "a volume can still write");
     volume.close().unwrap();
-    assert_eq!(Store::open(&directory).unwrap().id(), id);
+    assert_eq!(LocalStore::open(&directory).unwrap().id(), id);
     assert_ne!(empty_store().1.id(), id);
 }
 
 #[test]
 fn repeated_orders_change_nothing() {
     let (directory, store) = store_with(&pattern(8192));
-    let volume = store.open_volume(VOLUME).unwrap();
+    let volume = store.open_writer(VOLUME, 0).unwrap();
     store.snapshot_volume(SNAPSHOT, VOLUME).unwrap();
     volume.write_at(b"later", 0).unwrap();
 
-    assert_eq!(store.import_image(IMAGE, io::empty(), 8192).unwrap().size, 8192);
+    assert_eq!(import(&store, IMAGE, io::empty(), 8192).unwrap().size, 8192);
     store.snapshot_volume(SNAPSHOT, VOLUME).unwrap();
     for _ in 0..2 {
         store.delete(IMAGE).unwrap();
@@ -39,7 +39,7 @@ fn repeated_orders_change_nothing() {
     }
     assert_eq!(read(&volume, 0, 5), b"later");
     assert_eq!(read_image(&store, SNAPSHOT), pattern(8192));
-    assert_eq!((store.list().len(), files(&directory, "layers").len()), (2, 3));
+    assert_eq!((store.list().unwrap().len(), files(&directory, "layers").len()), (2, 3));
 }
 
 #[test]
@@ -52,8 +52,8 @@ fn wrong_orders_are_refused() {
     assert!(matches!(store.clone_volume(OTHER, IMAGE, Some(512)), Err(Error::TooSmall { .. })));
     assert!(matches!(store.clone_volume(OTHER, IMAGE, Some(u64::MAX)), Err(Error::TooLarge(_))));
     assert!(matches!(store.snapshot_volume(OTHER, IMAGE), Err(Error::NoSuchVolume(IMAGE))));
-    assert!(matches!(store.open_volume(IMAGE), Err(Error::NoSuchVolume(IMAGE))));
-    let volume = store.open_volume(VOLUME).unwrap();
+    assert!(matches!(store.open_writer(IMAGE, 0), Err(Error::NoSuchVolume(IMAGE))));
+    let volume = store.open_writer(VOLUME, 0).unwrap();
     for offset in [8192, u64::MAX] {
         assert!(matches!(volume.write_at(&[1], offset), Err(Error::OutOfRange { .. })));
         assert!(matches!(volume.read_at(&mut [1], offset), Err(Error::OutOfRange { .. })));
@@ -64,13 +64,13 @@ fn wrong_orders_are_refused() {
 #[test]
 fn there_is_one_writer_and_closing_fences_it() {
     let (_directory, store) = store_with(&pattern(8192));
-    let first = store.open_volume(VOLUME).unwrap();
+    let first = store.open_writer(VOLUME, 0).unwrap();
     let copy = first.clone();
-    assert!(matches!(store.open_volume(VOLUME), Err(Error::InUse(VOLUME))));
+    assert!(matches!(store.open_writer(VOLUME, 0), Err(Error::InUse(VOLUME))));
     first.close().unwrap();
     store.snapshot_volume(SNAPSHOT, VOLUME).unwrap();
 
-    let second = store.open_volume(VOLUME).unwrap();
+    let second = store.open_writer(VOLUME, 0).unwrap();
     assert!(matches!(copy.write_at(b"stale", 0), Err(Error::Closed)));
     copy.close().unwrap();
     second.write_at(b"fresh", 0).unwrap();
@@ -78,14 +78,14 @@ fn there_is_one_writer_and_closing_fences_it() {
     assert!(matches!(second.write_at(b"stale", 0), Err(Error::Closed)));
 
     store.clone_volume(VOLUME, IMAGE, Some(16_384)).unwrap();
-    assert_eq!(read(&store.open_volume(VOLUME).unwrap(), 0, 16_384), [pattern(8192), vec![0; 8192]].concat());
+    assert_eq!(read(&store.open_writer(VOLUME, 0).unwrap(), 0, 16_384), [pattern(8192), vec![0; 8192]].concat());
 }
 
 #[test]
 fn clones_and_snapshots_of_the_largest_disk_copy_nothing() {
     let (directory, store) = store_with(&pattern(1 << 20));
     store.clone_volume(OTHER, IMAGE, Some(MAX_DISK_SIZE)).unwrap();
-    let volume = store.open_volume(OTHER).unwrap();
+    let volume = store.open_writer(OTHER, 0).unwrap();
     // The first straddles two pages of the map.
     let offsets = [(128 << 20) - 5000, MAX_DISK_SIZE - 10_000];
     for offset in offsets {
@@ -101,7 +101,7 @@ fn clones_and_snapshots_of_the_largest_disk_copy_nothing() {
 #[test]
 fn a_long_chain_keeps_every_write() {
     let (_directory, store) = store_with(&vec![0; 100 * 4096]);
-    let volume = store.open_volume(VOLUME).unwrap();
+    let volume = store.open_writer(VOLUME, 0).unwrap();
     let data = pattern(100 * 3000);
     for (index, piece) in data.chunks(3000).enumerate() {
         volume.write_at(piece, index as u64 * 3000).unwrap();
@@ -114,7 +114,7 @@ fn a_long_chain_keeps_every_write() {
 fn writers_that_share_a_block_keep_each_others_sectors() {
     const SIZE: usize = 2 << 20;
     let (_directory, store) = store_with(&vec![1; SIZE]);
-    let volume = &store.open_volume(VOLUME).unwrap();
+    let volume = &store.open_writer(VOLUME, 0).unwrap();
     thread::scope(|scope| {
         for sector in 0..8 {
             scope.spawn(move || {
@@ -129,7 +129,7 @@ fn writers_that_share_a_block_keep_each_others_sectors() {
 fn a_snapshot_under_writes_holds_one_moment() {
     const SLOTS: u64 = 16;
     let (_directory, store) = store_with(&vec![0; 16 * 4096]);
-    let volume = store.open_volume(VOLUME).unwrap();
+    let volume = store.open_writer(VOLUME, 0).unwrap();
     let (written, stop) = (AtomicU64::new(0), AtomicBool::new(false));
     let snapshots: Vec<_> = thread::scope(|scope| {
         scope.spawn(|| {

@@ -131,11 +131,13 @@ impl Directory {
         File::open(self.root.join(shelf.name()))?.sync_all()
     }
 
+    pub(crate) fn space(&self) -> io::Result<crate::Space> {
+        let stats = rustix::fs::fstatvfs(&self.lock)?;
+        Ok(crate::Space { total: stats.f_blocks * stats.f_frsize, free: stats.f_bavail * stats.f_frsize })
+    }
+
     pub(crate) fn stage(&self) -> io::Result<Staged> {
-        // Opened here because the errors of `tempfile`'s own files quote the path.
-        let path = self.root.join(STAGING).join(Uuid::new_v4().to_string());
-        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        Ok(Staged { file, path: TempPath::try_from_path(path)? })
+        Staged::create(&self.root.join(STAGING))
     }
 
     pub(crate) fn stage_json(&self, value: &impl Serialize) -> io::Result<Staged> {
@@ -153,6 +155,13 @@ impl Drop for Directory {
 }
 
 impl Staged {
+    pub(crate) fn create(directory: &Path) -> io::Result<Self> {
+        // Opened here because the errors of `tempfile`'s own files quote the path.
+        let path = directory.join(Uuid::new_v4().to_string());
+        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+        Ok(Self { file, path: TempPath::try_from_path(path)? })
+    }
+
     /// Syncs the file and renames it. The caller syncs the directory.
     pub(crate) fn place(self, destination: &Path) -> io::Result<File> {
         self.file.sync_all()?;

@@ -7,25 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::directory::{Directory, Shelf};
-use crate::layer::LayerSpec;
-use crate::locks::Unpoison;
-use crate::{Error, MAX_DISK_SIZE, MAX_LAYERS};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DiskKind {
-    Image,
-    Volume,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DiskInfo {
-    pub id: Uuid,
-    pub kind: DiskKind,
-    /// In bytes, as a guest sees it.
-    pub size: u64,
-}
+use super::directory::{Directory, Shelf};
+use super::layer::LayerSpec;
+use super::locks::Unpoison;
+use crate::{DiskInfo, DiskKind, Error, MAX_DISK_SIZE, MAX_LAYERS};
 
 /// The content of `disks/UUID`. It lists the whole chain, so that no disk depends on another's record.
 #[derive(Clone, Serialize, Deserialize)]

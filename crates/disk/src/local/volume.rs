@@ -1,22 +1,22 @@
-use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, RwLock, Weak};
 
 use uuid::Uuid;
 
-use crate::Error;
-use crate::directory::Directory;
-use crate::locks::Unpoison;
-use crate::top::Top;
+use super::directory::Directory;
+use super::locks::Unpoison;
+use super::top::Top;
+use crate::{Disk, Error};
 
 /// An open volume. Clones of the handle are the same writer, and may be used from many threads at once.
 ///
 /// Dropping the last one without [`close`](Self::close) is like cutting the power: unflushed writes may be lost.
 #[derive(Clone)]
-pub struct Volume(Arc<Inner>);
+pub(crate) struct Volume(Arc<Inner>);
 
 struct Inner {
     id: Uuid,
-    size: u64,
+    size: AtomicU64,
     /// I/O shares this lock. Closing and snapshotting take it alone, and so wait for I/O in flight.
     open: RwLock<Option<Open>>,
 }
@@ -38,40 +38,11 @@ impl WeakVolume {
 
 impl Volume {
     pub(crate) fn new(id: Uuid, size: u64, top: Top, directory: Arc<Directory>) -> Self {
-        Self(Arc::new(Inner { id, size, open: RwLock::new(Some(Open { top, _lock: directory })) }))
+        Self(Arc::new(Inner { id, size: size.into(), open: RwLock::new(Some(Open { top, _lock: directory })) }))
     }
 
-    pub fn id(&self) -> Uuid {
+    pub(crate) fn id(&self) -> Uuid {
         self.0.id
-    }
-
-    /// In bytes.
-    pub fn size(&self) -> u64 {
-        self.0.size
-    }
-
-    /// Fills the whole buffer. Neither offset nor length need be aligned.
-    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Error> {
-        Error::check_range(offset, buffer.len(), self.size())?;
-        self.with_top(|top| Ok(top.read_at(buffer, offset)?))
-    }
-
-    /// Writes all the data. It is durable after the next [`flush`](Self::flush).
-    pub fn write_at(&self, data: &[u8], offset: u64) -> Result<(), Error> {
-        Error::check_range(offset, data.len(), self.size())?;
-        self.with_top(|top| Ok(top.write_at(data, offset)?))
-    }
-
-    /// Makes durable every write that returned before this call.
-    pub fn flush(&self) -> Result<(), Error> {
-        self.with_top(Top::flush)
-    }
-
-    /// Waits for I/O in flight, flushes, and closes every clone of the handle. No write lands afterwards, even if the
-    /// flush fails. Closing twice is fine.
-    pub fn close(&self) -> Result<(), Error> {
-        let mut open = self.0.open.write().unpoison();
-        open.take().map_or(Ok(()), |open| open.top.flush())
     }
 
     /// Closes a volume whose content is no longer wanted.
@@ -94,7 +65,9 @@ impl Volume {
         let mut open = self.0.open.write().unpoison();
         let top = &mut open.as_mut().ok_or(Error::Closed)?.top;
         top.flush()?;
-        switch(top)
+        let result = switch(top)?;
+        self.0.size.store(top.size(), Ordering::Release);
+        Ok(result)
     }
 
     fn with_top(&self, action: impl FnOnce(&Top) -> Result<(), Error>) -> Result<(), Error> {
@@ -102,8 +75,45 @@ impl Volume {
     }
 }
 
-impl fmt::Debug for Volume {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Volume({})", self.id())
+impl Disk for Volume {
+    fn size(&self) -> u64 {
+        self.0.size.load(Ordering::Acquire)
+    }
+
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Error> {
+        Error::check_range(offset, buffer.len() as u64, self.size())?;
+        self.with_top(|top| Ok(top.read_at(buffer, offset)?))
+    }
+
+    fn write_at(&self, data: &[u8], offset: u64) -> Result<(), Error> {
+        Error::check_range(offset, data.len() as u64, self.size())?;
+        self.with_top(|top| Ok(top.write_at(data, offset)?))
+    }
+
+    fn zero(&self, offset: u64, length: u64) -> Result<(), Error> {
+        const CHUNK: usize = 1 << 20;
+        Error::check_range(offset, length, self.size())?;
+        let zeros = vec![0; CHUNK];
+        (0..length).step_by(CHUNK).try_for_each(|done| {
+            self.write_at(&zeros[..usize::try_from(length - done).unwrap_or(CHUNK).min(CHUNK)], offset + done)
+        })
+    }
+
+    fn extent(&self, offset: u64) -> Result<(bool, u64), Error> {
+        Error::check_range(offset, 1, self.size())?;
+        Ok((true, self.size() - offset))
+    }
+
+    fn flush(&self) -> Result<(), Error> {
+        self.with_top(Top::flush)
+    }
+
+    fn close(&self) -> Result<(), Error> {
+        let mut open = self.0.open.write().unpoison();
+        open.take().map_or(Ok(()), |open| open.top.flush())
     }
 }

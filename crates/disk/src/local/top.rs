@@ -10,10 +10,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::layer::{BLOCK, BLOCK_BYTES, Layer, LayerSpec, MapPage, PAGE_WORDS, bytes_before, locate};
+use super::locks::Unpoison;
+use super::view::View;
 use crate::Error;
-use crate::layer::{BLOCK, BLOCK_BYTES, Layer, LayerSpec, MapPage, PAGE_WORDS, bytes_before, locate};
-use crate::locks::Unpoison;
-use crate::view::View;
 
 type LivePage = [AtomicU64; PAGE_WORDS];
 
@@ -32,6 +32,10 @@ impl Top {
     pub(crate) fn new(layer: Layer, below: Arc<View>) -> Self {
         let pages = (0..layer.spec.pages()).map(|_| OnceLock::new()).collect();
         Self { layer, below, pages, unsaved: Mutex::default(), sync_failed: Mutex::default() }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.layer.spec.size
     }
 
     pub(crate) fn chain(&self) -> Vec<LayerSpec> {

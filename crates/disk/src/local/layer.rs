@@ -18,8 +18,8 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::directory::{Directory, Shelf, Staged};
 use crate::Error;
-use crate::directory::{Directory, Shelf, Staged};
 
 pub(crate) const BLOCK_BYTES: usize = 4096;
 pub(crate) const BLOCK: u64 = BLOCK_BYTES as u64;
@@ -83,8 +83,7 @@ pub(crate) struct Layer {
 
 impl Layer {
     /// Makes a staged file into a durable layer.
-    pub(crate) fn create(directory: &Directory, staged: Staged, size: u64, role: Role) -> io::Result<Self> {
-        let spec = LayerSpec { id: Uuid::new_v4(), size };
+    pub(crate) fn create(directory: &Directory, staged: Staged, spec: LayerSpec, role: Role) -> io::Result<Self> {
         staged.file.set_len(spec.file_length(role))?;
         let file = staged.place(&directory.path(Shelf::Layers, spec.id))?;
         directory.sync(Shelf::Layers)?;

@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use uuid::Uuid;
 
+use super::directory::Directory;
+use super::layer::{BLOCK, Layer, LayerSpec, PAGE_BLOCKS, PAGE_WORDS, Role, bytes_before, locate};
+use super::locks::Unpoison;
 use crate::Error;
-use crate::directory::Directory;
-use crate::layer::{BLOCK, Layer, LayerSpec, PAGE_BLOCKS, PAGE_WORDS, Role, bytes_before, locate};
-use crate::locks::Unpoison;
 
 /// Blocks of one page that come from one layer.
 struct Run {
@@ -99,9 +99,9 @@ pub(crate) struct Views {
 }
 
 impl Views {
-    pub(crate) fn open(&self, directory: &Directory, chain: &[LayerSpec]) -> Result<Arc<View>, Error> {
+    pub(crate) fn open(&self, directory: &Directory, chain: &[LayerSpec], is_frozen: bool) -> Result<Arc<View>, Error> {
         let last = chain.last().expect("a record lists at least one frozen layer");
-        self.views.get_or_open(last.id, || {
+        self.views.get_or_open(if is_frozen { last.id } else { Uuid::new_v4() }, || {
             let layers = chain.iter().enumerate().map(|(index, spec)| {
                 let role = if index == 0 { Role::Base } else { Role::Frozen };
                 self.layers.get_or_open(spec.id, || Layer::open(directory, *spec, role))
