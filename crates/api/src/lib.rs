@@ -3,6 +3,7 @@
 
 mod calendar;
 mod client;
+pub mod content;
 pub mod provisioning;
 mod routes;
 pub mod special;

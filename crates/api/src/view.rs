@@ -257,6 +257,8 @@ views! {
         pub user: String,
         /// The image of a volume, or the volume of a snapshot, while that exists.
         pub source: Option<String>,
+        /// Of the file that an image was imported from, in hexadecimal.
+        pub sha256: Option<String>,
         /// The node that has a volume.
         pub node: Option<String>,
         /// Whether a node or a client of the portal can still write a volume.

@@ -299,6 +299,7 @@ impl View for Disk {
             ("public", listed(self.public.then_some("yes"))),
             ("user", self.user.clone()),
             ("source", listed(&self.source)),
+            ("sha256", listed(&self.sha256)),
             ("in use by", listed(self.node.as_deref().or(self.in_use.then_some("an export")))),
             ("created", time(self.created)),
             ("id", self.id.to_string()),

@@ -7,6 +7,8 @@ mod console;
 mod enrolment;
 mod faults;
 mod image;
+mod image_export;
+mod image_import;
 mod inventory;
 mod lease;
 mod login;

@@ -36,6 +36,12 @@ pub struct Disk {
     /// The account that gets the SSH keys.
     pub user: Name,
     pub created: Timestamp,
+    /// Of the file that an image was imported from, in hexadecimal.
+    #[serde(default)]
+    pub sha256: Option<String>,
+    /// When an unfinished upload was last worked on.
+    #[serde(default)]
+    pub upload_touched: Option<Timestamp>,
 }
 record!(Disk, DiskId, "disk", |disk| (!disk.is_gone()).then_some(&disk.name));
 

@@ -115,6 +115,8 @@ impl Txn<'_> {
             public: request.public,
             user,
             created: self.this_second(),
+            sha256: None,
+            upload_touched: None,
         }))
     }
 
@@ -174,6 +176,8 @@ impl Txn<'_> {
             public: false,
             user: source.user.clone(),
             created: self.this_second(),
+            sha256: None,
+            upload_touched: None,
         })
     }
 

@@ -4,6 +4,7 @@ mod access;
 mod blazar;
 mod calendar;
 mod call;
+mod content;
 mod disks;
 mod inventory;
 mod leases;
@@ -40,6 +41,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         maintenance::routes,
         policies::routes,
         resources::routes,
+        content::routes,
         disks::routes,
         inventory::routes,
         leases::routes,

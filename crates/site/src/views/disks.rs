@@ -20,6 +20,7 @@ pub(crate) fn disk(state: &State, actor: &Actor, disk: &Disk) -> view::Disk {
         public: disk.public,
         user: disk.user.to_string(),
         source: disk.source.and_then(|source| disk_name(state, actor, source)),
+        sha256: disk.sha256.clone(),
         node: export.and_then(|export| export.seat()).map(|seat| seat.node_name.to_string()),
         in_use: export.is_some(),
         created: disk.created,
