@@ -92,7 +92,8 @@ pub(crate) async fn run(engine: Engine) {
     let hooks = Arc::new(Hooks { engine: engine.clone(), turns: Semaphore::new(AT_ONCE), kinds });
     let news = |before: &State, state: &State| {
         let changes = state.resources.changed_since(&before.resources);
-        let stepped = changes.filter_map(|(old, new)| new.filter(|new| old.is_none_or(|old| old.generation != new.generation)));
+        let stepped =
+            changes.filter_map(|(old, new)| new.filter(|new| old.is_none_or(|old| old.generation != new.generation)));
         stepped.filter(|resource| needs_hook(resource)).map(|resource| resource.id).collect()
     };
     errands::run(engine, news, |id, nudge| hooks.clone().settle(id, nudge)).await;

@@ -15,10 +15,13 @@ pub struct WebhookConfig {
     pub deny: Vec<IpNet>,
 }
 
-/// The addresses that no setting opens.
+/// What is the site's own.
 #[derive(Default)]
 pub(super) struct Closed {
+    /// No setting opens these.
     addresses: BTreeSet<IpAddr>,
+    /// The subnets that this machine is on. They count as private, whatever their addresses.
+    subnets: Vec<IpNet>,
     /// A device's name has no known address, so any private one may be its.
     pub(super) is_incomplete: bool,
 }
@@ -29,8 +32,11 @@ impl Closed {
     }
 
     /// Loopback is left to the settings.
-    pub(super) fn add_own(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
-        self.addresses.extend(addresses.into_iter().filter(|address| !address.is_loopback()));
+    pub(super) fn add_own(&mut self, interfaces: impl IntoIterator<Item = IpNet>) {
+        for interface in interfaces.into_iter().filter(|interface| !interface.addr().is_loopback()) {
+            self.addresses.insert(interface.addr());
+            self.subnets.push(interface);
+        }
     }
 }
 
@@ -45,8 +51,8 @@ impl WebhookConfig {
         }
         let mut allowing = self.allow.iter().filter(|range| range.contains(&address) && !closed.is_incomplete);
         match Reach::of(address) {
-            Reach::Global => true,
-            Reach::Private => allowing.next().is_some(),
+            Reach::Global if !closed.subnets.iter().any(|subnet| subnet.contains(&address)) => true,
+            Reach::Global | Reach::Private => allowing.next().is_some(),
             // Loopback has to be meant: 0.0.0.0/0 does not open it.
             Reach::Unroutable => allowing.any(|range| range.network().is_loopback() && range.broadcast().is_loopback()),
         }
@@ -100,10 +106,18 @@ mod tests {
     }
 
     #[test]
+    fn the_machines_own_subnets_are_private_even_with_global_addresses() {
+        let mut closed = Closed::default();
+        closed.add_own(each("11.0.0.6/24 2a00::6/64"));
+        check("", "", &closed, "11.0.1.7 2a00:1::7", "11.0.0.7 ::ffff:11.0.0.7 64:ff9b::11.0.0.7 2a00::7");
+        check("11.0.0.0/29", "", &closed, "11.0.0.7", "11.0.0.6 11.0.0.8");
+    }
+
+    #[test]
     fn nothing_opens_a_device_or_this_machine() {
         let mut closed = Closed::default();
         closed.add_devices(each("10.0.0.5 ::ffff:11.0.0.5 2a00::5 127.0.0.5"));
-        closed.add_own(each("127.0.0.1 10.0.0.6 11.0.0.6"));
+        closed.add_own(each("127.0.0.1/8 10.0.0.6/24 11.0.0.6/32"));
         let refused = "10.0.0.5 11.0.0.5 64:ff9b::11.0.0.5 2a00::5 127.0.0.5 10.0.0.6 11.0.0.6 ::ffff:11.0.0.6";
         check("10.0.0.0/8 10.0.0.5/32 127.0.0.0/8", "", &closed, "10.0.0.7 11.0.0.7 127.0.0.1", refused);
         closed.is_incomplete = true;

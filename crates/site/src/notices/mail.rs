@@ -131,7 +131,9 @@ fn explain(error: AnyError) -> Undelivered {
     match error.downcast_ref::<lettre::transport::smtp::Error>().and_then(|error| error.status()) {
         Some(code) => {
             tracing::warn!("the mail server refused a message with {code}");
-            Undelivered::because(format_args!("the mail server answered {code}; check the address, or tell an operator"))
+            Undelivered::because(format_args!(
+                "the mail server answered {code}; check the address, or tell an operator"
+            ))
         }
         None => {
             tracing::warn!("e-mail cannot be sent: {error}");

@@ -5,6 +5,8 @@ use super::guard::Closed;
 use crate::engine::Engine;
 use crate::provisioning;
 use futures_util::{StreamExt, stream};
+use if_addrs::{IfAddr, Interface};
+use ipnet::IpNet;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -35,6 +37,15 @@ async fn look_up(host: &str) -> Vec<IpAddr> {
     found.into_iter().flatten().map(|found| found.ip().to_canonical()).collect()
 }
 
+/// With the interface's own address in it.
+fn subnet(interface: &Interface) -> IpNet {
+    let prefix_len = match &interface.addr {
+        IfAddr::V4(address) => address.prefixlen,
+        IfAddr::V6(address) => address.prefixlen,
+    };
+    IpNet::new_assert(interface.ip(), prefix_len)
+}
+
 struct Device {
     asked: Instant,
     addresses: Vec<IpAddr>,
@@ -58,7 +69,7 @@ impl Resolver {
             return Err(Unreachable::Unknown);
         }
         let mut closed = self.devices().await;
-        closed.add_own(if_addrs::get_if_addrs().map_err(Unreachable::Interfaces)?.iter().map(if_addrs::Interface::ip));
+        closed.add_own(if_addrs::get_if_addrs().map_err(Unreachable::Interfaces)?.iter().map(subnet));
         addresses.retain(|address| self.engine.world.config.webhooks.permits(*address, &closed));
         if addresses.is_empty() { Err(Unreachable::Closed) } else { Ok(addresses) }
     }

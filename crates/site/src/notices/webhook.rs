@@ -119,7 +119,8 @@ impl Webhooks {
         if status.is_success() {
             return Ok(());
         }
-        let cure = if status.is_redirection() { "; redirects are not followed, so subscribe the final URL" } else { "" };
+        let cure =
+            if status.is_redirection() { "; redirects are not followed, so subscribe the final URL" } else { "" };
         let asked = answer.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         Err(Undelivered {
             reason: format!("the webhook answered {}{cure}", status.as_u16()),
