@@ -1,7 +1,8 @@
 //! Booking, and waiting for the hardware.
 
 use crate::common::Site;
-use crate::{Background, site_on_a_fixed_port, text};
+use crate::common::session::Session;
+use crate::{site_on_a_fixed_port, text};
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -93,8 +94,8 @@ fn a_wait_outlasts_a_restart_but_not_its_lease() {
     site.add_nodes(2);
     let physics = site.project("physics");
     let [mut started, mut cancelled] = ["a", "b"].map(|name| {
-        let waiting =
-            Background::start(physics.command(&format!("lease create {name} --nodes 1 --start +1h --for 1h --wait")));
+        let mut waiting =
+            Session::start(&mut physics.command(&format!("lease create {name} --nodes 1 --start +1h --for 1h --wait")));
         waiting.await_text("starts at");
         waiting
     });
@@ -103,7 +104,7 @@ fn a_wait_outlasts_a_restart_but_not_its_lease() {
     site.start_again();
     physics.ok("lease update a --start now");
     physics.ok("lease end b");
-    assert_eq!((started.await_exit(), cancelled.await_exit()), (Some(0), Some(1)));
+    assert_eq!((started.await_exit(60), cancelled.await_exit(60)), (Some(0), Some(1)));
     cancelled.await_text("has ended");
     site.assert_sound();
 }

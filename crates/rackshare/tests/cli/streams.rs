@@ -1,7 +1,8 @@
 //! The console and SSH. No system runs on a simulated node, so a real login is for the lab's tests.
 
+use crate::common::session::Session;
 use crate::common::{Site, User};
-use crate::{Background, site_on_a_fixed_port, text};
+use crate::{site_on_a_fixed_port, text};
 use rustix::process::Signal;
 use std::os::unix::fs::PermissionsExt;
 
@@ -17,10 +18,9 @@ fn a_console_outlasts_its_input_and_a_restart_but_not_its_lease() {
     let mut site = site_on_a_fixed_port("");
     site.add_nodes(1);
     let physics = holder_of_n1(&site);
-    physics.write("keys", "knock knock\n");
-    let mut command = physics.command("node console n1");
-    command.stdin(std::fs::File::open(physics.home.join("keys")).unwrap());
-    let mut console = Background::start(command);
+    let mut console = Session::start(&mut physics.command("node console n1"));
+    console.press("knock knock\n");
+    console.close_input();
     console.await_text("knock knock");
     assert!(physics.ok("node console n1 --log").contains("knock knock"));
 
@@ -28,7 +28,7 @@ fn a_console_outlasts_its_input_and_a_restart_but_not_its_lease() {
     site.start_again();
     console.await_text("reconnected");
     physics.ok("lease end a");
-    assert_eq!(console.await_exit(), Some(1));
+    assert_eq!(console.await_exit(60), Some(1));
     console.await_text("not in one of your leases");
 }
 

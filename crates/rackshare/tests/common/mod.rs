@@ -3,6 +3,8 @@
 // Each test program uses a part of this.
 #![allow(dead_code)]
 
+pub(crate) mod session;
+
 use rackshare_api::{Client, Secret, Trust};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;

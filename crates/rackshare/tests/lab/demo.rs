@@ -1,8 +1,9 @@
 //! `rackshare demo`, to its end and cut short.
 
 use crate::common::RACKSHARE;
+use crate::common::session::Session;
 use crate::processes::{assert_leaves_nothing, pid};
-use crate::rig::{PATIENCE_S, Session, take_turn};
+use crate::rig::{PATIENCE_S, take_turn};
 use rustix::process::{Signal, kill_process, kill_process_group};
 use std::os::unix::process::CommandExt;
 use std::process::Command;

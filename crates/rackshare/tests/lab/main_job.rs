@@ -1,8 +1,9 @@
 //! Two projects lease, boot, stay apart and give back. It is one test, because each part needs the same slow boots.
 
+use crate::common::session::Session;
 use crate::common::{RACKSHARE, eventually};
 use crate::processes::{assert_leaves_nothing, descendants};
-use crate::rig::{Guest, Lab, PATIENCE_S, Session};
+use crate::rig::{Guest, Lab, PATIENCE_S};
 use rustix::process::Signal;
 use std::process::Command;
 use std::time::Duration;

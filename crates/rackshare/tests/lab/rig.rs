@@ -1,11 +1,10 @@
 //! A lab for one test, and the ways into its machines.
 
+use crate::common::session::Session;
 use crate::common::{RACKSHARE, Site, User, eventually};
-use std::io::Write;
 use std::ops::{Deref, DerefMut};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use tempfile::NamedTempFile;
 
 /// For anything that an emulated machine does on a busy host.
 pub(crate) const PATIENCE_S: u64 = 300;
@@ -66,56 +65,6 @@ impl Lab {
     pub(crate) fn assert_untroubled(&self) {
         assert_eq!(self.count_events("node.boot-retry"), 0);
         assert_eq!(self.json("doctor"), serde_json::json!({"findings": [], "warnings": []}));
-    }
-}
-
-/// A running command with a keyboard, whose output and errors share a screen.
-pub(crate) struct Session {
-    child: Child,
-    screen: NamedTempFile,
-}
-
-impl Session {
-    pub(crate) fn start(command: &mut Command) -> Self {
-        let screen = NamedTempFile::new().unwrap();
-        let file = || screen.as_file().try_clone().unwrap();
-        Self { child: command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn().unwrap(), screen }
-    }
-
-    pub(crate) fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub(crate) fn press(&mut self, keys: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
-    }
-
-    pub(crate) fn screen(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.screen.path()).unwrap()).trim().into()
-    }
-
-    #[track_caller]
-    pub(crate) fn await_text(&mut self, text: &str) {
-        eventually(&format!("it prints {text:?}"), PATIENCE_S, || {
-            let ended = self.child.try_wait().unwrap().is_some();
-            let screen = self.screen();
-            assert!(screen.contains(text) || !ended, "it ended without {text:?}: {screen}");
-            screen.contains(text).then_some(())
-        });
-    }
-
-    /// All that it printed, as an error unless it succeeded.
-    #[track_caller]
-    pub(crate) fn outcome(&mut self, limit_s: u64) -> Result<String, String> {
-        let status = eventually("the command ends", limit_s, || self.child.try_wait().unwrap());
-        if status.success() { Ok(self.screen()) } else { Err(self.screen()) }
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
     }
 }
 
