@@ -124,6 +124,11 @@ impl Lease {
     pub(crate) fn span(&self) -> Span {
         Span { start: self.start.as_second(), end: self.end.as_second() + i64::from(self.turnaround_s) }
     }
+
+    /// Without the turnaround.
+    pub(crate) fn own_time(&self) -> Span {
+        Span { start: self.start.as_second(), end: self.end.as_second() }
+    }
 }
 
 impl Maintenance {
@@ -151,7 +156,7 @@ impl State {
     /// A window that takes the node from the lease, now or later.
     pub fn maintenance_during(&self, lease: &Lease, node: NodeId) -> Option<&Arc<Maintenance>> {
         self.maintenance_of(node)
-            .filter(|window| window.span().overlaps(lease.span()))
+            .filter(|window| window.span().overlaps(lease.own_time()))
             .min_by_key(|window| window.start)
     }
 }

@@ -224,7 +224,9 @@ impl<'a> Planner<'a> {
             match track.during(span) {
                 _ if track.reserved || track.closure(span).is_some() => {}
                 [] => {
-                    let booked: i64 = track.claims.iter().map(|claim| claim.span.end - claim.span.start).sum();
+                    // Only nodes wear. VLANs are packed, since a network with no end needs one that nobody has booked.
+                    let worn_by = track.claims.iter().filter(|_| track.node.is_some());
+                    let booked: i64 = worn_by.map(|claim| claim.span.end - claim.span.start).sum();
                     let waits = track.busy && span.start <= self.now;
                     idle.push((
                         !preferred.contains(&track.id),

@@ -4,8 +4,8 @@ use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
 use crate::calendar::{Part, Plan};
 use crate::model::{
-    Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, Network, NetworkKind, Pool,
-    Role, Same, Unit,
+    Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, NetworkKind, Pool, Role,
+    Same, Unit,
 };
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NewLease, NodeGroup, ResourcePart, VlanPart};
@@ -53,7 +53,14 @@ impl Txn<'_> {
         if start < now - LATE_START {
             refuse!(Invalid, "the start, {start}, is in the past; it is {now}");
         }
-        Ok(start.max(now))
+        self.require_near("start", start.max(now))
+    }
+
+    fn require_near(&self, what: &str, time: Timestamp) -> Result<Timestamp> {
+        if time > self.now + SignedDuration::from_hours(HORIZON_YEARS * 8766) {
+            refuse!(Invalid, "the {what}, {time}, is more than {HORIZON_YEARS} years away");
+        }
+        Ok(time)
     }
 
     pub(super) fn end_time(&self, start: Timestamp, end: Timestamp) -> Result<Timestamp> {
@@ -64,10 +71,7 @@ impl Txn<'_> {
         if end <= self.now {
             refuse!(Invalid, "the end, {end}, is in the past; `rackshare lease end` ends a lease now");
         }
-        if end > self.now + SignedDuration::from_hours(HORIZON_YEARS * 8766) {
-            refuse!(Invalid, "the end, {end}, is more than {HORIZON_YEARS} years away");
-        }
-        Ok(end)
+        self.require_near("end", end)
     }
 
     pub fn create_lease(&mut self, actor: &Actor, request: &NewLease) -> Result<Arc<Lease>> {
@@ -123,7 +127,8 @@ impl Txn<'_> {
 
     /// With `earliest`, the lease is moved to the first time at which it fits.
     fn fit(&self, lease: &mut Lease, parts: &mut [Part], earliest: bool) -> Result<Plan> {
-        self.check_terms(lease, None)?;
+        let allowed = |lease: &Lease| self.check_terms(lease, None).and_then(|()| self.require_lasting_networks(lease));
+        allowed(lease)?;
         let quota = self.apply_quotas(lease, parts);
         if let Some(plan) = Plan::without_search(self, parts, lease.span()).filter(|_| quota.is_ok()) {
             return Ok(plan);
@@ -144,7 +149,7 @@ impl Txn<'_> {
             });
         };
         (lease.start, lease.end) = (instant(start), instant(start + lease.end.as_second() - span.start));
-        match self.end_time(lease.start, lease.end).and_then(|_| self.check_terms(lease, None)) {
+        match self.end_time(lease.start, lease.end).and_then(|_| allowed(lease)) {
             Ok(()) if earliest => Ok(plan),
             Ok(()) => {
                 let message =
@@ -298,7 +303,7 @@ impl Txn<'_> {
         wanted(part.count, part.max, &part.names)
     }
 
-    /// One of the lease's own, or one that will last.
+    /// One of the lease's own, or one that exists.
     fn booked_network(&self, actor: &Actor, lease: &Lease, reference: &str) -> Result<crate::NetworkId> {
         if let Some((id, _)) =
             lease.extras.iter().filter_map(|extra| extra.network.as_ref()).find(|(_, name)| name.as_str() == reference)
@@ -306,20 +311,10 @@ impl Txn<'_> {
             return Ok(*id);
         }
         let network = self.find_network(actor, reference)?;
-        match *network {
-            Network { kind: NetworkKind::Boot, .. } => {
-                refuse!(Invalid, "every node joins the boot network by itself; leave it out")
-            }
-            Network { lease: Some(other), .. } if self.leases[other].end < lease.end => {
-                refuse!(
-                    Conflict,
-                    "the network {} ends at {}, before this lease would",
-                    network.name,
-                    self.leases[other].end
-                )
-            }
-            _ => Ok(network.id),
+        if network.kind == NetworkKind::Boot {
+            refuse!(Invalid, "every node joins the boot network by itself; leave it out");
         }
+        Ok(network.id)
     }
 
     /// Refuses a volume that another lease will be running from during this one.

@@ -37,6 +37,14 @@ impl Txn<'_> {
         lease.end = self.end_time(lease.start, update.end.unwrap_or(lease.end))?;
         let growth = self.resize(&mut lease, update)?;
         self.check_terms(&lease, Some(&before))?;
+        if growth.is_some() {
+            // Further nodes are booked now, on today's terms.
+            self.check_lead_time(&lease)?;
+            self.check_duration(&lease, self.this_second().max(lease.start))?;
+        }
+        if before.end < lease.end {
+            self.require_lasting_networks(&lease)?;
+        }
         if growth.is_some() || lease.start < before.start || before.end < lease.end {
             self.replan(&mut lease, &before, growth)?;
         }
@@ -44,7 +52,7 @@ impl Txn<'_> {
             let mut volumes = self.volumes_of(&lease).filter_map(|volume| self.disks.get(volume));
             volumes.try_for_each(|volume| self.require_no_other_writer(&lease, volume))?;
         }
-        if lease.end != before.end {
+        if (lease.start, lease.end) != (before.start, before.end) {
             self.arm_reminder(&mut lease);
         }
         let detail = format!("{} nodes from {} to {}", lease.nodes().count(), lease.start, lease.end);
@@ -158,7 +166,9 @@ impl Txn<'_> {
 
     fn replan(&mut self, lease: &mut Lease, before: &Lease, growth: Option<(usize, Wanted)>) -> Result<()> {
         let pending = lease.phase == LeasePhase::Pending;
-        let mut parts = parts_keeping(lease, if pending { 0 } else { before.span().end });
+        // Maintenance may lie in the turnaround, which an extension makes the lease's own time.
+        let had_until = if before.end < lease.end { before.own_time().end } else { before.span().end };
+        let mut parts = parts_keeping(lease, if pending { 0 } else { had_until });
         let mut kits: Vec<Vec<Option<Box<Kit>>>> = vec![Vec::new(); lease.groups.len()];
         if pending {
             // Whatever it did not name is chosen afresh, the same again if that can be.

@@ -85,9 +85,7 @@ impl Txn<'_> {
         self.edit_cleaning(node, |cleaning| cleaning.quarantine = Some(reason.clone()));
         if cleaning.quarantine.is_none() {
             self.log_for_holder(node, "node.quarantine", reason);
-            if let Some(lease) = self.waiting_lease(node) {
-                self.heal_soon(lease.id);
-            }
+            self.node_quarantined(node);
         }
     }
 

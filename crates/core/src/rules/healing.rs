@@ -2,10 +2,13 @@
 //! with it.
 
 use super::placement::parts_keeping;
+use crate::filter::lookup;
 use crate::index::Due;
-use crate::model::{Bound, Choice, Kit, Lease, LeaseEvent, LeasePhase, Link, Machine, NetworkKind, NodeState, Phase};
+use crate::model::{
+    Bound, Choice, Kit, Lease, LeaseEvent, LeasePhase, Link, Machine, NetworkKind, Node, NodeState, Phase,
+};
 use crate::refusal::{Result, refuse};
-use crate::{Actor, LeaseId, NodeId, State, Txn};
+use crate::{Actor, Filter, LeaseId, NodeId, State, Txn};
 use jiff::SignedDuration;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,8 +16,8 @@ use std::sync::Arc;
 const RETRY: SignedDuration = SignedDuration::from_secs(60);
 /// Others wait for their own alarm, so that no command holds the writer for long.
 const HEALED_AT_ONCE: usize = 4;
-/// How many leases a new maintenance window heals before it answers, and the time between the turns of the others.
-const HEALED_FOR_A_WINDOW: usize = 128;
+/// How many leases an operator's command heals before it answers, and the time between the turns of the others.
+pub(super) const HEALED_FOR_AN_OPERATOR: usize = 128;
 const TURN: SignedDuration = SignedDuration::from_millis(20);
 const MOST_SHUNNED: usize = 32;
 /// With this many nodes under suspicion, or a tenth of all, the fault is more likely the site's own.
@@ -30,7 +33,7 @@ impl State {
     pub fn is_lost_to(&self, lease: &Lease, node: NodeId) -> bool {
         let machine = &self.machines[node];
         match lease.phase {
-            LeasePhase::Pending => !machine.is_managed() || self.maintenance_during(lease, node).is_some(),
+            LeasePhase::Pending => !machine.is_bookable() || self.maintenance_during(lease, node).is_some(),
             LeasePhase::Active if machine.holder() == Some(lease.id) => {
                 is_cut_off(machine) || (machine.suspect.is_some() && machine.boot_failure.is_some())
             }
@@ -39,6 +42,21 @@ impl State {
             }
             LeasePhase::Ended => false,
         }
+    }
+
+    /// A pending lease's nodes that the inventory now describes as other than it asked for.
+    pub fn mismatched<'a>(&self, lease: &'a Lease) -> Vec<&'a Bound> {
+        let mut nodes = Vec::new();
+        for group in lease.groups.iter().filter(|_| lease.phase == LeasePhase::Pending) {
+            let Choice::Filter { filter } = &group.choice else { continue };
+            let filter = Filter::new(filter.as_deref(), self);
+            let suits = |node: &Node| {
+                filter.as_ref().is_ok_and(|filter| filter.matches(node, self))
+                    && group.same.iter().all(|same| lookup(node, &same.property) == same.value.as_ref())
+            };
+            nodes.extend(group.nodes.iter().filter(|place| !suits(&self.nodes[place.id])));
+        }
+        nodes
     }
 
     pub fn healing_is_paused(&self) -> bool {
@@ -51,10 +69,8 @@ impl Txn<'_> {
     pub(crate) fn heal(&mut self, id: LeaseId) {
         let lease = self.leases[id].clone();
         let by_filter = lease.groups.iter().filter(|group| group.choice != Choice::Name).flat_map(|group| &group.nodes);
-        let lost: BTreeSet<_> = by_filter
-            .map(|node| node.id)
-            .filter(|node| self.now < lease.end && self.is_lost_to(&lease, *node))
-            .collect();
+        let lost = by_filter.filter(|node| self.is_lost_to(&lease, node.id)).chain(self.mismatched(&lease));
+        let lost: BTreeSet<_> = lost.map(|node| node.id).filter(|_| self.now < lease.end).collect();
         // While the site catches up, leases that are over are still on the calendar.
         let mut overdue = self.index.due.iter().take_while(|(at, _)| *at <= self.now);
         if !lost.is_empty() && overdue.any(|(_, due)| matches!(due, Due::LeaseEnd(_))) {
@@ -66,15 +82,46 @@ impl Txn<'_> {
     }
 
     /// The soonest to start come first.
-    pub(super) fn heal_in_turn(&mut self, leases: impl Iterator<Item = LeaseId>) {
+    pub(super) fn heal_in_turn(&mut self, leases: impl Iterator<Item = LeaseId>, at_once: usize) {
         let leases: BTreeSet<_> = leases.collect();
         let mut leases = Vec::from_iter(leases);
         leases.sort_by_cached_key(|id| self.leases[*id].start);
         let (mut leases, mut turn) = (leases.into_iter(), self.now);
-        leases.by_ref().take(HEALED_FOR_A_WINDOW).for_each(|id| self.heal(id));
+        leases.by_ref().take(at_once).for_each(|id| self.heal(id));
         for id in leases {
             turn += TURN;
             self.edit(id, |lease: &mut Lease| lease.alarms.heal = Some(turn));
+        }
+    }
+
+    /// Pending leases move now, while others have not yet booked the spares.
+    pub(super) fn node_quarantined(&mut self, node: NodeId) {
+        let pending = self.claims_after(node, self.now).filter(|lease| lease.phase == LeasePhase::Pending);
+        let (named, movable): (Vec<_>, Vec<_>) = pending.cloned().partition(|lease| lease.has_named(node));
+        self.heal_in_turn(movable.iter().map(|lease| lease.id), 0);
+        let detail = format!("{} is quarantined, and may not be back by the start", self.nodes[node].name);
+        named.iter().for_each(|lease| self.announce(lease, LeaseEvent::Degraded, &detail));
+        if let Some(lease) = self.waiting_lease(node) {
+            self.heal_soon(lease.id);
+        }
+    }
+
+    /// Pending leases leave those that they no longer match, and other leases may have spares now.
+    pub(super) fn nodes_changed(&mut self, nodes: &BTreeSet<NodeId>) {
+        let claims = nodes.iter().flat_map(|node| self.claims_after(*node, self.now));
+        let leases: BTreeSet<_> = claims.map(|lease| lease.id).collect();
+        let misfits = |txn: &Self, id: &LeaseId| -> Vec<_> {
+            let places = txn.mismatched(&txn.leases[*id]).into_iter();
+            places.filter(|place| nodes.contains(&place.id)).map(|place| place.name.clone()).collect()
+        };
+        let harmed: Vec<_> = leases.into_iter().filter(|id| !misfits(self, id).is_empty()).collect();
+        self.heal_waiting();
+        self.heal_in_turn(harmed.iter().copied(), HEALED_FOR_AN_OPERATOR);
+        for id in harmed {
+            if let names @ [_, ..] = misfits(self, &id).as_slice() {
+                let detail = format!("what it asked for no longer describes {}", super::some_of(names));
+                self.announce(&self.leases[id].clone(), LeaseEvent::Degraded, &detail);
+            }
         }
     }
 
@@ -157,16 +204,6 @@ impl Txn<'_> {
         self.announce(&lease, LeaseEvent::Degraded, why);
     }
 
-    /// Whether a spare took over. The lease is not given that node again.
-    fn swap_out(&mut self, id: LeaseId, node: NodeId) -> bool {
-        let lease = self.leases[id].clone();
-        let swapped = lease.shunned.len() < MOST_SHUNNED && self.replace(&lease, &[node].into()) > 0;
-        if swapped {
-            self.edit(id, |lease: &mut Lease| lease.shunned.push(node));
-        }
-        swapped
-    }
-
     /// A held node's hardware has failed to start it. Its holder keeps it until there is a spare; either way it is
     /// set aside after the lease, unless it boots before then.
     pub(super) fn node_failed(&mut self, node: NodeId, reason: String) {
@@ -197,7 +234,7 @@ impl Txn<'_> {
         }
     }
 
-    /// For a holder who finds a node bad. Its volume boots on the new one.
+    /// For a holder who finds a node bad. Its volume boots on the new one, and the lease is not given the old again.
     pub fn replace_node(&mut self, actor: &Actor, reference: &str, node: &str) -> Result<Arc<Lease>> {
         let lease = self.changeable_lease(actor, reference)?;
         let node = self.node_of(&lease, node)?;
@@ -208,14 +245,20 @@ impl Txn<'_> {
                 "{name} was chosen by name, so nothing says which node would do instead; lease another, and boot the volume there"
             );
         }
+        if lease.shunned.len() >= MOST_SHUNNED {
+            refuse!(
+                Conflict,
+                "a lease can have {MOST_SHUNNED} nodes replaced; release {name}, or create another lease"
+            );
+        }
         self.log(Some(lease.project), "lease.replace", &lease.name, &name);
-        if !self.swap_out(lease.id, node) {
+        if self.replace(&lease, &[node].into()) == 0 {
             refuse!(
                 DoesNotFit,
                 "no node that matches is free until {} to take the place of {name}; try again later",
                 lease.end
             );
         }
-        Ok(self.leases[lease.id].clone())
+        Ok(self.edit(lease.id, |lease: &mut Lease| lease.shunned.push(node)))
     }
 }

@@ -145,6 +145,8 @@ impl Txn<'_> {
             let message = format!("nothing was imported, because of {} problem(s)", problems.len());
             return Err(Refusal { problems, ..Refusal::new(Ground::Invalid, message) });
         }
+        let changed = imported.iter().filter(|(_, done)| !done.changed.is_empty());
+        self.nodes_changed(&changed.map(|(_, done)| done.node.id).collect());
         Ok(imported.into_iter().map(|(_, done)| done).collect())
     }
 

@@ -1,5 +1,6 @@
 //! Maintenance windows. They come before leases, which are moved, healed or left to wait.
 
+use super::healing::HEALED_FOR_AN_OPERATOR;
 use super::placement::instant;
 use super::some_of;
 use crate::calendar::Span;
@@ -52,7 +53,8 @@ impl Txn<'_> {
                     other.id
                 );
             }
-            let overlapping = self.claims_after(node.id, self.now).filter(|lease| lease.span().overlaps(window.span()));
+            let overlapping =
+                self.claims_after(node.id, self.now).filter(|lease| lease.own_time().overlaps(window.span()));
             touched.extend(overlapping.map(|lease| (lease.id, node.clone())));
             self.log(None, "maintenance.create", &node.name, format!("{}: {}", during(window.span()), window.reason));
             windows.push(self.put(window));
@@ -60,7 +62,7 @@ impl Txn<'_> {
         if start <= self.now {
             self.close_nodes(&windows.iter().map(|window| window.id).collect::<Vec<_>>());
         }
-        self.heal_in_turn(touched.iter().map(|(lease, _)| *lease));
+        self.heal_in_turn(touched.iter().map(|(lease, _)| *lease), HEALED_FOR_AN_OPERATOR);
         let (mut affected, mut warnings) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (lease, node) in touched {
             let lease = self.leases[lease].clone();

@@ -1,7 +1,7 @@
 //! Networks, their VLANs, sharing them, and attaching nodes.
 
 use super::some_of;
-use crate::model::{Attachment, Lease, Link, Network, NetworkKind, Node, Role};
+use crate::model::{Attachment, Bound, Lease, LeasePhase, Link, Network, NetworkKind, Node, Role};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{Attach, NewNetwork};
 use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn};
@@ -14,6 +14,26 @@ impl State {
 
     fn holder_project(&self, node: NodeId) -> Option<ProjectId> {
         self.machines[node].lease.map(|lease| self.leases[lease].project)
+    }
+
+    /// Refuses a lease that would outlast another lease's network that it was booked with, and has not left since.
+    pub(super) fn require_lasting_networks(&self, lease: &Lease) -> Result<()> {
+        for network in lease.links.iter().filter_map(|link| self.networks.get(link.network)) {
+            let Some(other) = network.lease.filter(|other| *other != lease.id) else { continue };
+            let has_left = |place: &Bound| {
+                let machine = &self.machines[place.id];
+                machine.holder() == Some(lease.id) && machine.attachments.iter().all(|link| link.network != network.id)
+            };
+            let (end, started) = (self.leases[other].end, lease.phase == LeasePhase::Active);
+            if end < lease.end && !(started && lease.nodes().all(has_left)) {
+                refuse!(
+                    Conflict,
+                    "the network {} ends at {end}, before this lease would; extend its lease first, or do without it",
+                    network.name
+                );
+            }
+        }
+        Ok(())
     }
 
     fn runs_from_volume(&self, node: NodeId) -> bool {

@@ -88,10 +88,8 @@ impl Txn<'_> {
                 lease.project_name
             );
         }
-        let too_far =
-            |most: &SignedDuration| lease.start > now + *most && before.is_none_or(|before| before.start < lease.start);
-        if let Some(most) = self.time_limit(project, Limit::MaxLeadTime).filter(too_far) {
-            refuse!(Policy, "a lease may start at most {most:#} ahead (max_lead_time), which is {}", now + most);
+        if before.is_none_or(|before| before.start < lease.start) {
+            self.check_lead_time(lease)?;
         }
         let length = |lease: &Lease| lease.end.duration_since(lease.start);
         if before.is_some_and(|before| length(lease) <= length(before)) {
@@ -111,7 +109,20 @@ impl Txn<'_> {
             }
             counted_from = now;
         }
-        match self.time_limit(project, Limit::MaxDuration) {
+        self.check_duration(lease, counted_from)
+    }
+
+    pub(super) fn check_lead_time(&self, lease: &Lease) -> Result<()> {
+        let now = self.this_second();
+        if let Some(most) = self.time_limit(lease.project, Limit::MaxLeadTime).filter(|most| lease.start > now + *most)
+        {
+            refuse!(Policy, "a lease may start at most {most:#} ahead (max_lead_time), which is {}", now + most);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_duration(&self, lease: &Lease, counted_from: jiff::Timestamp) -> Result<()> {
+        match self.time_limit(lease.project, Limit::MaxDuration) {
             Some(most) if lease.end > counted_from + most => {
                 refuse!(
                     Policy,
@@ -125,10 +136,9 @@ impl Txn<'_> {
 
     fn others(&self, lease: &Lease, quota: Limit) -> impl Iterator<Item = (Span, usize)> {
         let own = lease.id;
-        let times = |other: &Lease| Span { start: other.start.as_second(), end: other.end.as_second() };
         self.open_leases(lease.project)
             .filter(move |other| other.id != own)
-            .map(move |other| (times(other), held(other, quota)))
+            .map(move |other| (other.own_time(), held(other, quota)))
     }
 
     /// The lease's own time from now on. A turnaround counts against no quota.

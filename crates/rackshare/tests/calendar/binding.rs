@@ -89,3 +89,33 @@ fn wear_is_spread() {
     assert_eq!(used, ["n1", "n2", "n3"]);
     site.assert_sound();
 }
+
+#[test]
+fn leases_at_different_times_share_a_vlan_and_leave_the_rest_to_networks_with_no_end() {
+    let site = Site::with_alike(1);
+    site.ok("switch update sw1 --vlans 100-102");
+    site.add_image();
+    let physics = site.project("physics");
+    (0..3).for_each(|n| _ = physics.book(&format!("l{n} --vlan data {}", during(n, n + 1))));
+    physics.ok("network create standing");
+    physics.book("run --nodes 1 --image base --for 1h --wait");
+    site.assert_sound();
+}
+
+#[test]
+fn a_pending_lease_leaves_a_node_that_no_longer_is_what_it_asked_for() {
+    let site = Site::with_fleet("model", &["a", "a", "a", "b"]);
+    let physics = site.project("physics");
+    assert_eq!(physics.book(&format!("run --nodes 2 --same model --filter model!='c' {}", during(0, 2))), ["n1", "n2"]);
+    site.ok("node update n1 --set model=b");
+    assert_eq!(physics.nodes_of("run"), ["n3", "n2"]);
+
+    site.ok("node update n2 --set model=c");
+    assert_eq!(physics.lease("run")["state"], "degraded");
+    assert!(physics.ok("lease show run").contains("n2 no longer matches"));
+    assert_eq!(physics.trail("run").last().unwrap(), "lease.degraded");
+    site.ok("node update n4 --set model=a");
+    assert_eq!(physics.nodes_of("run"), ["n3", "n4"]);
+    assert_eq!(physics.lease("run")["state"], "pending");
+    site.assert_sound();
+}

@@ -101,3 +101,22 @@ fn a_lease_that_lacks_its_nodes_still_gets_its_snapshots() {
     }
     site.assert_sound();
 }
+
+#[test]
+fn a_lease_cannot_come_to_outlast_another_leases_network_that_it_uses() {
+    let site = Site::with_alike(2);
+    let physics = site.project("physics");
+    physics.book(&format!("lan --vlan data --end {} --wait", hour(2)));
+    physics.book(&format!("run --node n1 --network data --end {} --wait", hour(1)));
+    physics.book(&format!("next --node n2 --network data {}", during(0, 1)));
+    let cause = format!("the network data ends at {}", hour(2));
+    physics.refused("lease update run --extend 2h", &cause);
+    physics.refused(&format!("lease update next {}", during(3, 4)), &cause);
+    physics.refused("lease create late --node n1 --network data --start earliest --for 2h", &cause);
+    physics.ok("lease update run --extend 1h");
+    physics.ok("network detach data n1");
+    physics.ok("lease update run --extend 1h");
+    physics.ok("lease update lan --extend 2h");
+    physics.ok(&format!("lease update next {}", during(3, 4)));
+    site.assert_sound();
+}

@@ -226,3 +226,47 @@ fn a_degraded_lease_heals_after_the_site_was_killed() {
     assert_equipped(&site, &physics, "n2");
     site.assert_sound();
 }
+
+#[test]
+fn pending_leases_leave_a_quarantined_node_before_others_book_the_spare() {
+    let site = Site::with_fleet("cpus", &["8", "16"]);
+    site.add_image();
+    let (physics, rival) = (site.project("physics"), site.project("rival"));
+    assert_eq!(physics.book(&format!("any --nodes 1 {}", during(0, 2))), ["n1"]);
+    physics.book(&format!("named --node n1 {}", during(2, 4)));
+    site.ok("node fault n1 --fail");
+    rival.refused("lease create run --node n1 --image base --for 1h --wait", "n1: its BMC");
+    rival.ok("lease end run");
+    site.await_state("n1", "quarantined");
+    eventually("the lease has moved", 20, || (physics.nodes_of("any") == ["n2"]).then_some(()));
+    rival.refused(&format!("lease create later --nodes 1 {}", during(0, 2)), "0 free");
+    assert_eq!(physics.lease("named")["state"], "degraded");
+    assert_eq!(physics.trail("named").last().unwrap(), "lease.degraded");
+    site.ok("node fault n1");
+    eventually("n1 is set aside", 60, || warnings(&site).contains("n1 is set aside").then_some(()));
+    site.ok("node clean n1");
+    physics.await_lease("named", "pending");
+    site.assert_sound();
+}
+
+#[test]
+fn maintenance_in_a_leases_turnaround_takes_nothing_from_it() {
+    let site = Site::with_alike(1);
+    site.ok("policy set turnaround=1h");
+    site.ok(&format!("lease create run --node n1 {}", during(0, 2)));
+    assert_eq!(site.json(&format!("node maintain n1 --reason fan {}", during(2, 4)))["affected"], json!([]));
+    assert_eq!(site.lease("run")["state"], "pending");
+    site.refused("lease update run --extend 1m", "in maintenance");
+    site.ok(&format!("lease update run --start now --end {}", hour(1)));
+    site.ok("maintenance end n1");
+    site.ok(&format!("node maintain n1 --reason fan --start {} --for 10m", hour(1)));
+    site.refused("lease update run --extend 30m", &format!("the latest possible end is {}", hour(1)));
+    site.assert_sound();
+}
+
+#[test]
+fn maintenance_cannot_start_at_the_end_of_time() {
+    let site = Site::with_alike(1);
+    site.refused("node maintain n1 --reason fan --start 9999-12-30T21:00:00Z", "100 years");
+    assert!(site.ok("calendar --ical").contains("END:VCALENDAR"));
+}

@@ -137,3 +137,16 @@ fn the_reminder_comes_as_long_before_the_end_as_the_policy_says() {
     assert!(instant(&reminder["at"]).duration_since(start).as_secs() >= 2);
     site.assert_sound();
 }
+
+#[test]
+fn a_lease_from_before_a_limit_gets_no_further_nodes_beyond_it() {
+    let site = Site::with_alike(4);
+    let physics = site.project("physics");
+    physics.book("long --nodes 1 --for 300d");
+    physics.book("far --nodes 1 --start +200d --for 1h");
+    site.ok("policy set max_duration=7d max_lead_time=30d");
+    physics.refused("lease update long --nodes 2", "max_duration");
+    physics.refused("lease update far --nodes 2", "max_lead_time");
+    physics.ok("lease update long --nodes 2 --end +6d");
+    site.assert_sound();
+}

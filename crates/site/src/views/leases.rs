@@ -107,7 +107,14 @@ fn warnings(state: &State, lease: &Lease) -> Vec<String> {
             .filter(|window| !window.begun || lease.phase == LeasePhase::Pending)?;
         Some(format!("{} has maintenance from {}: {}", node.name, window.start, window.reason))
     };
-    lease.nodes().filter(|_| lease.phase != LeasePhase::Ended).filter_map(ahead).collect()
+    let mut warnings: Vec<_> = lease.nodes().filter(|_| lease.phase != LeasePhase::Ended).filter_map(ahead).collect();
+    let pending = lease.nodes().filter(|_| lease.phase == LeasePhase::Pending);
+    let quarantined = pending.filter(|node| quarantine(&state.machines[node.id]).is_some());
+    warnings.extend(quarantined.map(|node| format!("{} is quarantined", node.name)));
+    // Only a lease that waits to be healed can have any, which spares the others their filters.
+    let mismatched = lease.alarms.heal.iter().flat_map(|_| state.mismatched(lease));
+    warnings.extend(mismatched.map(|node| format!("{} no longer matches", node.name)));
+    warnings
 }
 
 fn group(group: &Group) -> view::LeaseGroup {
