@@ -30,7 +30,8 @@ pub struct Faults {
     pub fail: bool,
     /// Acknowledge changes without making them.
     pub ignore: bool,
-    /// Never answer a change, and make it late. Readings are answered, and so are misleading.
+    /// Never answer a change, and make it late. Readings are answered, and so are misleading. With `ignore`, the
+    /// change is acknowledged at once, and still made late.
     pub stall: bool,
 }
 
@@ -159,7 +160,7 @@ impl Simulator {
                 tokio::time::sleep(LATE).await;
                 simulator.world().change(changes);
             });
-            return std::future::pending().await;
+            return if faults.ignore { Ok(()) } else { std::future::pending().await };
         }
         if !faults.delay.is_zero() {
             tokio::time::sleep(faults.delay).await;

@@ -8,7 +8,7 @@ use crate::model::{
     Same, Unit,
 };
 use crate::refusal::{Result, quoted, refuse};
-use crate::request::{NewLease, NodeGroup, ResourcePart, VlanPart};
+use crate::request::{NewLease, NodeGroup, NodeSpec, ResourcePart, VlanPart};
 use crate::txn::whole_second;
 use crate::{Actor, Filter, Name, Refusal, Txn, Vlan};
 use jiff::{SignedDuration, Timestamp};
@@ -32,6 +32,8 @@ fn wanted(count: Option<u32>, max: Option<u32>, names: &[String]) -> Result<Want
         (Some(least @ 1..), max, []) if max.is_none_or(|max| max >= least) => {
             Ok((least as usize, max.unwrap_or(least) as usize))
         }
+        (Some(0), _, []) => refuse!(Invalid, "a part of a lease has a count of at least 1; leave it out otherwise"),
+        (Some(least), Some(max), []) => refuse!(Invalid, "the most, {max}, is below the least, {least}"),
         _ => refuse!(
             Invalid,
             "each part of a lease has either names, or a count of at least 1 and perhaps a greater max"
@@ -228,6 +230,12 @@ impl Txn<'_> {
             refuse!(Invalid, "nodes that are named take no filter, and no property to be the same in");
         }
         Filter::new(group.filter.as_deref(), self)?;
+        if let Some(own) = group.same.as_ref().filter(|property| NodeSpec::is_built_in(property)) {
+            refuse!(
+                Invalid,
+                "nodes can be the same in a property of the inventory, like model, but not in their {own}"
+            );
+        }
         group.same.iter().try_for_each(|property| self.require_property(property))?;
         let nodes = group.names.iter().map(|name| self.named_node(lease, name)).collect::<Result<_>>()?;
         lease.groups.push(Group {

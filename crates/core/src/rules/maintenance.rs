@@ -27,7 +27,8 @@ impl Txn<'_> {
         actor: &Actor,
         request: &NewMaintenance,
     ) -> Result<(Vec<Arc<Maintenance>>, Vec<Affected>)> {
-        let nodes = self.selected(actor, &request.nodes, request.filter.as_deref())?;
+        let (mut nodes, mut seen) = (self.selected(actor, &request.nodes, request.filter.as_deref())?, BTreeSet::new());
+        nodes.retain(|node| seen.insert(node.id));
         if request.reason.trim().is_empty() || request.reason.len() > 500 || request.reason.contains(char::is_control) {
             refuse!(Invalid, "give a reason, on one line of at most 500 bytes; those whom it affects will read it");
         }

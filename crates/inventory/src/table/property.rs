@@ -90,10 +90,9 @@ pub(crate) fn remark_on_text<'a>(nodes: impl Iterator<Item = &'a NodeSpec> + Clo
     let is_dressed_number =
         |text: &str| text.starts_with(char::is_numeric) && text.contains([' ', '\u{a0}', '\u{202f}', '+']);
     for (node, key, value) in properties {
-        if value
-            .as_str()
-            .is_some_and(|text| (numeric.contains(key) && text.parse::<f64>().is_err()) || is_dressed_number(text))
-        {
+        if value.as_str().is_some_and(|text| {
+            (numeric.contains(key) && !text.parse().is_ok_and(f64::is_finite)) || is_dressed_number(text)
+        }) {
             let place = node.source.as_ref().unwrap_or(&node.name);
             remarks.add(place, format!("{key} is kept as text; if it is a number, write just its digits"));
         }

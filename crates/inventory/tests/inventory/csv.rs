@@ -119,6 +119,7 @@ fn text_where_a_number_was_meant_is_remarked_on() {
     let doubts = parse("name,cpus,memory,rack\nn1,4,128 GB,r1\nn2,n/a,64 GB,r2\n").remarks;
     assert_eq!(doubts.len(), 2);
     assert_mentions(&doubts, &["nodes.csv line 3: cpus", "nodes.csv line 2 and nodes.csv line 3: memory"]);
+    assert_mentions(&parse("name,ghz\nn1,2.4\nn2,NaN\n").remarks, &["nodes.csv line 3: ghz"]);
 }
 
 #[test]

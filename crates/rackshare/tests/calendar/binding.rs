@@ -49,6 +49,7 @@ fn nodes_stay_alike_through_moves_growth_and_healing() {
     let (physics, rival) = (site.project("physics"), site.project("rival"));
     physics.refused("lease create five --nodes 5 --same model --for 1h", "the same model");
     physics.refused("lease create typo --nodes 2 --same modle --for 1h", "model");
+    physics.refused("lease create own --nodes 2 --same name --for 1h", "not in their name");
     assert_eq!(physics.book(&format!("run --nodes 3 --same model {}", during(0, 2))), ["n2", "n4", "n5"]);
     rival.book(&format!("a --node n2 {}", during(0, 2)));
     assert_eq!(physics.nodes_of("run"), ["n6", "n4", "n5"]);

@@ -212,7 +212,7 @@ fn a_degraded_lease_heals_after_the_site_was_killed() {
     let mut site = Site::with_alike(2);
     let mut physics = equipped(&site);
     site.ok("policy set max_nodes=2 --project physics");
-    site.ok("node maintain n1 n2 --reason power");
+    site.ok("node maintain n1 n2 n1 --reason power");
     site.await_state("n1", "maintenance");
     let stored = |site: &Site| {
         ["calendar", "maintenance list", "address list", "policy show --project physics"].map(|line| site.json(line))

@@ -30,7 +30,11 @@ fn some_id<T: Owned>(table: &Table<T>, state: &State, project: &str, random: &mu
 fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdRng) -> NewLease {
     let group = match random.random_bool(0.3) {
         true => NodeGroup { names: vec![node], ..NodeGroup::default() },
-        false => NodeGroup { count: Some(random.random_range(1..4)), ..NodeGroup::default() },
+        false => NodeGroup {
+            count: Some(random.random_range(1..4)),
+            filter: random.random_bool(0.2).then(|| "fast".into()),
+            ..NodeGroup::default()
+        },
     };
     let vlan = random.random_bool(0.2).then(|| format!("v{name}"));
     let address = ResourcePart { kind: "address".into(), count: Some(1), ..ResourcePart::default() };
@@ -63,7 +67,7 @@ pub(crate) async fn random(world: &mut World) -> bool {
     let disk = some_id(&state.disks, &state, &project, random);
     let (name, coin) = (format!("x{}", random.random::<u32>()), random.random_bool(0.5));
     let selection = NodeSelection { nodes: vec![node.clone()], ..NodeSelection::default() };
-    let command: Command = match random.random_range(0..50) {
+    let command: Command = match random.random_range(0..53) {
         0..8 => {
             let request = new_lease(name, node, now, random);
             command!(|txn, actor| txn.create_lease(actor, &request))
@@ -129,6 +133,16 @@ pub(crate) async fn random(world: &mut World) -> bool {
                 (format!("203.0.113.{}", u8::from(coin)), AddressMapping { node, ports: vec!["22".into()] });
             command!(|txn, actor| txn.map_address(actor, &address, Some(&mapping)))
         }
+        49 => {
+            let start = now + SignedDuration::from_secs(random.random_range(0..2) * 20);
+            let update = LeaseUpdate { start: Some(start), ..LeaseUpdate::default() };
+            command!(|txn, actor| txn.update_lease(actor, &lease, &update))
+        }
+        50..52 => {
+            let spec =
+                NodeSpec { name: node, properties: [("fast".into(), coin.into())].into(), ..NodeSpec::default() };
+            command!(|txn, actor| txn.import_nodes(actor, &[spec]))
+        }
         _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node)),
         _ => command!(|txn, actor| txn
             .delete_project(actor, &other, true)
@@ -137,19 +151,29 @@ pub(crate) async fn random(world: &mut World) -> bool {
     world.command(Some(project), command).await
 }
 
-/// Chance alone seldom lines this up: a device sits on a change, recovers, and is given the lease's end before the
+/// Chance alone seldom lines this up: a device sits on a change, acknowledged or not, recovers, and is given the lease's end before the
 /// change lands, perhaps by a site that has restarted in between.
 pub(crate) async fn overtake_a_late_action(world: &mut World) {
     let state = world.engine.snapshot();
     let held = state.machines.iter().filter(|machine| machine.holder().is_some() && machine.power.is_off());
     let Some(machine) = held.choose(&mut world.random) else { return };
     let (node, lease) = (&state.nodes[machine.id], machine.holder().unwrap().to_string());
-    let (name, stall) = (node.name.to_string(), Faults { stall: true, ..Faults::default() });
+    let name = node.name.to_string();
+    let stall = Faults { stall: true, ignore: world.random.random_bool(0.4), ..Faults::default() };
     let devices = [Device::Bmc(node.id), Device::Switch(state.switches.find("s1").unwrap().id)];
     devices.into_iter().for_each(|device| world.hardware.set_faults(device, Faults::default()));
-    if world.random.random_bool(0.5) {
-        world.hardware.set_faults(devices[0], stall);
+    if world.random.random_bool(0.6) {
+        // If only the last try is sat on, the site has recorded a failure by the time that the change lands.
+        let last_try = world.random.random_bool(0.4);
+        world
+            .hardware
+            .set_faults(devices[0], if last_try { Faults { fail: true, ..Faults::default() } } else { stall });
         world.command(None, move |txn, actor| txn.set_power(actor, &name, PowerAction::On).map(drop)).await;
+        if last_try {
+            world.watch_for(Duration::from_millis(400)).await;
+            world.hardware.set_faults(devices[0], stall);
+            world.watch_for(Duration::from_millis(2300)).await;
+        }
     } else {
         world.hardware.set_faults(devices[1], stall);
         let attach = move |txn: &mut Txn, actor: &Actor| {

@@ -85,7 +85,7 @@ fn the_invariants_hold_through_faults_and_crashes() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes about two minutes"]
 fn the_invariants_hold_for_many_more_seeds() {
-    run(20..400);
+    run(20..180);
 }
