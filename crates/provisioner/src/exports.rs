@@ -43,6 +43,17 @@ enum ExportError {
 }
 
 impl ExportError {
+    /// What the host's programs and kernel say of its interfaces and switches is for the log alone.
+    fn for_tenants(&self) -> String {
+        match self {
+            Self::Leg(error) if !matches!(error, LegError::Vlan(_) | LegError::Uplink(_)) => {
+                "the provisioner cannot join the node's boot network, and keeps trying; an operator can see why in its log"
+                    .into()
+            }
+            error => error.to_string(),
+        }
+    }
+
     fn is_hand_over(&self) -> bool {
         matches!(
             self,
@@ -175,7 +186,7 @@ impl Keeper {
             };
             let is_expected = error.is_hand_over() && started.elapsed() < HAND_OVER;
             if !is_expected && retry.failed(&error) && order.is_some() {
-                self.exports.outbox.push(Report::ExportFailed { export: self.id, reason: error.to_string() });
+                self.exports.outbox.push(Report::ExportFailed { export: self.id, reason: error.for_tenants() });
             }
             tokio::select! {
                 () = retry.pause() => {}
