@@ -19,6 +19,7 @@ use plan::Claim;
 use rackshare_api::provisioning::Host;
 use router::Router;
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -46,9 +47,17 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn start(config: GatewayConfig, legs: Arc<Legs>, tasks: &TaskTracker, stop: &CancellationToken) -> Self {
-        let ((wanted, orders), (settle, settled)) = (watch::channel(Wanted::default()), watch::channel(0));
-        tasks.spawn(stop.clone().run_until_cancelled_owned(devices::keep_resolved(wanted.clone())));
+    pub(crate) fn start(
+        config: GatewayConfig,
+        legs: Arc<Legs>,
+        data_dir: &Path,
+        tasks: &TaskTracker,
+        stop: &CancellationToken,
+    ) -> Self {
+        let file = data_dir.join("devices.json");
+        let wanted = Wanted { devices: Devices::recall(&file), ..Wanted::default() };
+        let ((wanted, orders), (settle, settled)) = (watch::channel(wanted), watch::channel(0));
+        tasks.spawn(stop.clone().run_until_cancelled_owned(devices::keep_resolved(wanted.clone(), file)));
         tasks.spawn(keep(Router::new(config, legs), orders, settle, stop.clone()));
         Self { wanted, settled }
     }

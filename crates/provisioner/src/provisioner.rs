@@ -40,6 +40,7 @@ pub struct Provisioner {
     scratch: PathBuf,
     legs: Option<Arc<Legs>>,
     gateway: Option<GatewayConfig>,
+    data_dir: PathBuf,
     portal: TcpListener,
     hello: Hello,
 }
@@ -71,7 +72,15 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self { store: Arc::new(store), scratch, legs, gateway: config.gateway, portal, hello })
+        Ok(Self {
+            store: Arc::new(store),
+            scratch,
+            legs,
+            gateway: config.gateway,
+            data_dir: data_dir.into(),
+            portal,
+            hello,
+        })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
@@ -80,8 +89,10 @@ impl Provisioner {
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
         let disks = Arc::new(Disks::new(self.store, self.scratch, outbox.clone(), stop.clone()));
         let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
-        let gateway =
-            self.gateway.zip(self.legs.clone()).map(|(config, legs)| Gateway::start(config, legs, &tasks, &stop));
+        let gateway = self
+            .gateway
+            .zip(self.legs.clone())
+            .map(|(config, legs)| Gateway::start(config, legs, &self.data_dir, &tasks, &stop));
         let exports = Exports::new(
             disks.clone(),
             portal,

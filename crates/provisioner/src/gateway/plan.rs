@@ -1,6 +1,7 @@
 //! Decides who may reach what. A plan holds only numbers, so nothing that the site wrote can reach a script as text.
 
 use super::conntrack::Flow;
+use super::devices::Devices;
 use super::ranges::Ranges;
 use crate::GatewayConfig;
 use crate::legs::BOOT_NETWORK;
@@ -52,21 +53,18 @@ pub(super) struct Mapping {
 }
 
 impl Plan {
-    /// `host` is the provisioner's own addresses. Without `devices`, nothing passes.
-    pub(super) fn new(
-        config: &GatewayConfig,
-        claims: &[&Claim],
-        devices: Option<BTreeSet<Ipv4Addr>>,
-        host: &Ranges,
-    ) -> Self {
+    /// `host` is the provisioner's own addresses. Until the site has listed its devices, nothing passes.
+    pub(super) fn new(config: &GatewayConfig, claims: &[&Claim], devices: &Devices, host: &Ranges) -> Self {
         let mut plan = Self::default();
-        let are_devices_known = devices.is_some();
-        let devices = Ranges::of_networks(devices.unwrap_or_default());
+        let (are_devices_listed, are_all_located) = (devices.is_listed(), devices.are_all_located());
+        let devices = Ranges::of_networks(devices.addresses());
         let own = host.with(&Ranges::of_networks([config.address.addr(), config.next_hop]));
         // No setting opens these.
         let forbidden = Ranges::of_networks(UNROUTABLE_V4.into_iter().chain([BOOT_NETWORK])).with(&devices).with(&own);
-        if are_devices_known {
-            let private = Ranges::of_networks(PRIVATE_V4).without(&Ranges::of_networks(config.allow.iter().copied()));
+        if are_devices_listed {
+            // A device with no known address could be anywhere in a range, but is not a host that was allowed singly.
+            let allowed = config.allow.iter().copied().filter(|range| are_all_located || range.prefix_len() == 32);
+            let private = Ranges::of_networks(PRIVATE_V4).without(&Ranges::of_networks(allowed));
             plan.reachable =
                 forbidden.with(&private).with(&Ranges::of_networks(config.deny.iter().copied())).complement();
             plan.peers = devices.with(&Ranges::of_networks([BOOT_NETWORK])).complement();
@@ -135,9 +133,15 @@ mod tests {
     }
 
     fn plan(settings: &str, claims: &[&Claim]) -> Plan {
+        plan_among("10.0.0.9", settings, claims)
+    }
+
+    fn plan_among(hosts: &str, settings: &str, claims: &[&Claim]) -> Plan {
+        let mut devices = Devices::default();
+        devices.replace(hosts.split(' ').map(String::from).collect());
         let config = format!("uplink.vlan = 20\naddress = '192.0.2.2/24'\nnext_hop = '192.0.2.1'\n{settings}");
         let host = Ranges::of_networks([at("10.0.0.5")]);
-        Plan::new(&toml::from_str(&config).unwrap(), claims, Some([at("10.0.0.9")].into()), &host)
+        Plan::new(&toml::from_str(&config).unwrap(), claims, &devices, &host)
     }
 
     fn claim(number: u8, public: &[&str]) -> Claim {
@@ -159,6 +163,14 @@ mod tests {
                 assert_eq!(plans.each_ref().map(|plan| plan.reachable.contains(at(address))), expected, "{address}");
             }
         }
+    }
+
+    #[test]
+    fn a_device_without_an_address_closes_only_the_allowed_ranges() {
+        let plan = plan_among("11.0.0.9 nowhere", "allow = ['10.1.0.0/16', '10.1.0.8/32']", &[]);
+        let reached = ["11.0.0.1", "10.1.0.8", "10.1.0.9", "11.0.0.9"].map(|to| plan.reachable.contains(at(to)));
+        assert_eq!(reached, [true, true, false, false]);
+        assert!(plan.peers.contains(at("11.0.0.1")) && !plan.peers.contains(at("11.0.0.9")));
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Router {
         };
         let claims: Vec<_> = wanted.nodes.values().map(|(claim, _)| claim).collect();
         let host = blocking(local_addresses).await?;
-        let plan = Arc::new(Plan::new(&self.config, &claims, wanted.devices.addresses(), &host));
+        let plan = Arc::new(Plan::new(&self.config, &claims, &wanted.devices, &host));
         plan.refusals.difference(&old.refusals).for_each(|refusal| tracing::warn!("{refusal}"));
 
         // The sets name each node's link, so what passes never depends on how far the rest has come.
