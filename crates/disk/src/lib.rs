@@ -8,6 +8,8 @@ mod import;
 mod interface;
 mod local;
 mod qcow2;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use error::Error;
 pub use import::{ImageError, import_image};
