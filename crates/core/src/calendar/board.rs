@@ -120,6 +120,8 @@ fn vlan_tracks(state: &State) -> Vec<Track<'_>> {
         let rank = (widest - reach, usize::from(u16::MAX - vlan.0));
         Track {
             open: !state.index.standing_vlans.contains_key(&vlan),
+            // One that is still on a port comes last, since a dead switch can keep it there for long.
+            wear: state.index.vlans.contains_key(&vlan).into(),
             ..Track::new(vlan.unit(), state.index.lanes.get(vlan.unit()), rank)
         }
     };

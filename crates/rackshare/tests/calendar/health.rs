@@ -270,3 +270,15 @@ fn maintenance_cannot_start_at_the_end_of_time() {
     site.refused("node maintain n1 --reason fan --start 9999-12-30T21:00:00Z", "100 years");
     assert!(site.ok("calendar --ical").contains("END:VCALENDAR"));
 }
+
+#[test]
+fn a_vlan_that_a_dead_switch_still_carries_is_not_the_next_leases() {
+    let site = Site::with_alike(1);
+    let (physics, rival) = (site.project("physics"), site.project("rival"));
+    let first = physics.json("lease create run --nodes 1 --vlan data --network data --for 1h --wait");
+    site.ok("switch fault sw1 --fail");
+    physics.ok("lease end run");
+    let next = rival.json("lease create next --vlan data --for 1h");
+    assert_ne!(next["vlans"][0]["vlan"], first["vlans"][0]["vlan"]);
+    assert_eq!(next["settled"], true);
+}
