@@ -2,6 +2,7 @@
 
 use crate::legs::{BOOT_NETWORK, VLAN_IDS};
 use ipnet::Ipv4Net;
+use rackshare_ceph::CephConfig;
 use serde::Deserialize;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -13,6 +14,8 @@ pub struct Config {
     pub leg: Option<LegConfig>,
     /// Without it boot networks have no router, and nothing is forwarded.
     pub gateway: Option<GatewayConfig>,
+    /// Without it disks are local files.
+    pub ceph: Option<CephConfig>,
     /// Where exported volumes are served. The caller binds it.
     pub portal: Option<SocketAddr>,
     /// The `host:port` that users are given for the portal, if not the address that it listens on.
@@ -26,6 +29,7 @@ impl Default for Config {
         Self {
             leg: None,
             gateway: None,
+            ceph: None,
             portal: None,
             portal_advertise: None,
             ipxe_dir: rackshare_netboot::DEFAULT_IPXE_DIR.into(),

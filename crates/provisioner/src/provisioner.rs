@@ -11,12 +11,15 @@ use crate::streams::Streams;
 use crate::{Config, GatewayConfig, GatewayConfigError};
 use rackshare_api::provisioning::{DiskOrder, Hello, Work};
 use rackshare_api::{Client, ClientError};
+use rackshare_ceph::{CephConfig, CephStore};
 use rackshare_disk::{LocalStore, Store};
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{LoaderError, Loaders};
 use std::convert::Infallible;
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::net::TcpListener;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio::time::timeout;
@@ -27,6 +30,8 @@ use tokio_util::task::TaskTracker;
 pub enum Error {
     #[error("cannot open {}: {cause}", directory.display())]
     Store { directory: PathBuf, cause: rackshare_disk::Error },
+    #[error("cannot open the store of the [provisioner.ceph] table: {0}")]
+    Ceph(#[from] rackshare_ceph::OpenError),
     #[error("{0} as `ipxe_dir` in the [provisioner] table of the configuration")]
     Ipxe(LoaderError),
     #[error("cannot serve the iSCSI portal: {0}")]
@@ -45,16 +50,28 @@ pub struct Provisioner {
     hello: Hello,
 }
 
+/// Also gives an empty, private directory for images on their way in.
+fn open_store(data_dir: &Path, ceph: Option<&CephConfig>) -> Result<(Arc<dyn Store>, PathBuf), Error> {
+    let directory = data_dir.join(if ceph.is_some() { "ceph" } else { "disks" });
+    let scratch = directory.join("staging");
+    let failed = |cause| Error::Store { directory: directory.clone(), cause };
+    let Some(ceph) = ceph else { return Ok((Arc::new(LocalStore::open(&directory).map_err(failed)?), scratch)) };
+    let create = || DirBuilder::new().recursive(true).mode(0o700).create(&scratch);
+    create()
+        .and_then(|()| fs::remove_dir_all(&scratch))
+        .and_then(|()| create())
+        .map_err(|cause| failed(cause.into()))?;
+    Ok((Arc::new(CephStore::open(ceph, &directory)?), scratch))
+}
+
 impl Provisioner {
-    /// Opens or creates the disk store in `data_dir/disks`. Blocks, and touches no network interface.
+    /// Opens or creates the disk store. Blocks, and touches no network interface.
     pub fn open(data_dir: &Path, config: Config, portal: TcpListener) -> Result<Self, Error> {
         if let Some(gateway) = &config.gateway {
             config.leg.as_ref().ok_or(GatewayConfigError::NoLeg)?;
             gateway.check()?;
         }
-        let directory = data_dir.join("disks");
-        let scratch = directory.join("staging");
-        let store = LocalStore::open(&directory).map_err(|cause| Error::Store { directory, cause })?;
+        let (store, scratch) = open_store(data_dir, config.ceph.as_ref())?;
         let legs = match config.leg {
             Some(leg) => {
                 let loaders = Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?;
@@ -72,15 +89,7 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self {
-            store: Arc::new(store),
-            scratch,
-            legs,
-            gateway: config.gateway,
-            data_dir: data_dir.into(),
-            portal,
-            hello,
-        })
+        Ok(Self { store, scratch, legs, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
