@@ -33,7 +33,7 @@ pub enum Error {
     TooSmall { size: u64, image_size: u64 },
     #[error("{0} bytes is more than the limit of {limit} TiB for a disk; use a smaller one", limit = MAX_DISK_SIZE >> 40)]
     TooLarge(u64),
-    #[error("the disk is at the limit of {MAX_LAYERS} clones and snapshots in a row; export it and import it again")]
+    #[error("the disk has {MAX_LAYERS} snapshots that are not merged yet; try again later, or free space in the store")]
     TooDeep,
     #[error("{length} bytes at offset {offset} reach past the end of a disk of {size} bytes")]
     OutOfRange { offset: u64, length: u64, size: u64 },

@@ -8,9 +8,9 @@ use std::path::Path;
 use uuid::Uuid;
 
 use crate::local::directory::Staged;
-use crate::local::layer::BLOCK_BYTES;
 use crate::{DiskInfo, Error, MAX_DISK_SIZE, Store, qcow2};
 
+const BLOCK_BYTES: usize = 4096;
 const CHUNK_BYTES: usize = 1 << 20;
 
 const CONVERT: &str = "convert it with `qemu-img convert -O qcow2`";

@@ -22,7 +22,7 @@ pub const SECTOR_SIZE: u64 = 512;
 /// The largest disk, 8 TiB: with its map, a layer still fits in one ext4 file.
 pub const MAX_DISK_SIZE: u64 = 8 << 40;
 
-/// The most layers in a disk's chain. Each clone and each snapshot adds one, and each costs an open file.
+/// The most layers in a disk's chain. [`Store::tidy`] keeps chains far shorter, as long as it has room to work.
 pub const MAX_LAYERS: usize = 1000;
 
 /// Rounds a disk's size up to a sector, and refuses one that is empty or too large.

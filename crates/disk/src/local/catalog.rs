@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::changes;
 use super::directory::{Directory, Shelf};
 use super::layer::LayerSpec;
 use super::locks::Unpoison;
@@ -15,51 +16,71 @@ use crate::{DiskInfo, DiskKind, Error, MAX_DISK_SIZE, MAX_LAYERS};
 /// The content of `disks/UUID`. It lists the whole chain, so that no disk depends on another's record.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Record {
-    pub(crate) kind: DiskKind,
+pub(super) struct Record {
+    pub(super) kind: DiskKind,
     /// The disk that this one was cloned or snapshotted from, which tells a repeated order from a conflicting one.
-    pub(crate) source: Option<Uuid>,
+    pub(super) source: Option<Uuid>,
     /// Oldest first. The last gives the disk its size.
-    pub(crate) layers: Vec<LayerSpec>,
+    pub(super) layers: Vec<LayerSpec>,
+    /// The latest orders to roll back that were carried out, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) rollbacks: Vec<Uuid>,
 }
 
 impl Record {
-    pub(crate) fn info(&self, id: Uuid) -> DiskInfo {
-        DiskInfo { id, kind: self.kind, size: self.layers.last().map_or(0, |layer| layer.size) }
+    pub(super) fn new(kind: DiskKind, source: Option<Uuid>, layers: Vec<LayerSpec>) -> Self {
+        Self { kind, source, layers, rollbacks: Vec::new() }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.layers.last().map_or(0, |layer| layer.size)
+    }
+
+    pub(super) fn info(&self, id: Uuid) -> DiskInfo {
+        DiskInfo { id, kind: self.kind, size: self.size() }
+    }
+
+    /// The layers that nobody will write.
+    pub(super) fn frozen(&self) -> &[LayerSpec] {
+        &self.layers[..self.layers.len() - usize::from(self.kind == DiskKind::Volume)]
     }
 
     fn is_sound(&self) -> bool {
         let fewest = if self.kind == DiskKind::Volume { 2 } else { 1 };
-        (fewest..=MAX_LAYERS).contains(&self.layers.len()) && self.layers.iter().all(|it| it.size <= MAX_DISK_SIZE)
+        (fewest..=MAX_LAYERS).contains(&self.layers.len())
+            && self.layers.iter().all(|layer| (1..=MAX_DISK_SIZE).contains(&layer.size))
+            && self.layers.is_sorted_by_key(|layer| layer.size)
     }
 }
 
 /// Callers hold a disk's id lock while they change its record, so files are written outside the catalog's own lock.
-pub(crate) struct Catalog {
-    directory: Arc<Directory>,
+pub(super) struct Catalog {
+    pub(super) directory: Directory,
     index: Mutex<Index>,
 }
 
 #[derive(Default)]
-struct Index {
-    records: HashMap<Uuid, Record>,
-    /// How many records list each layer.
-    users: HashMap<Uuid, usize>,
+pub(super) struct Index {
+    pub(super) records: HashMap<Uuid, Record>,
+    /// For each layer, how many list it: records, pins, and old records that a power cut could still bring back.
+    pub(super) users: HashMap<Uuid, usize>,
 }
 
 impl Index {
+    fn count(&mut self, layers: &[LayerSpec]) {
+        layers.iter().for_each(|layer| *self.users.entry(layer.id).or_default() += 1);
+    }
+
     /// Returns the record that this one replaces, whose layers are still counted.
     fn insert(&mut self, id: Uuid, record: Record) -> Option<Record> {
-        for layer in &record.layers {
-            *self.users.entry(layer.id).or_default() += 1;
-        }
+        self.count(&record.layers);
         self.records.insert(id, record)
     }
 
     /// Returns the layers that lost their last user.
-    fn release(&mut self, record: Record) -> Vec<Uuid> {
+    fn release(&mut self, layers: &[LayerSpec]) -> Vec<Uuid> {
         let mut unused = Vec::new();
-        for layer in record.layers {
+        for layer in layers {
             match self.users.get_mut(&layer.id) {
                 Some(users) if *users > 1 => *users -= 1,
                 _ => unused.extend(self.users.remove(&layer.id).map(|_| layer.id)),
@@ -69,8 +90,22 @@ impl Index {
     }
 }
 
+/// Keeps layers from being removed or merged into, and the store locked. Dropping it removes those that nothing else
+/// uses, which also clears up after a change that failed.
+pub(super) struct Pin {
+    catalog: Arc<Catalog>,
+    layers: Vec<LayerSpec>,
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // The next opening tries again.
+        _ = self.catalog.release(&self.layers);
+    }
+}
+
 impl Catalog {
-    pub(crate) fn load(directory: Arc<Directory>) -> Result<Self, Error> {
+    pub(super) fn load(directory: Directory) -> Result<Self, Error> {
         let mut index = Index::default();
         for id in directory.list(Shelf::Disks)? {
             // Skipping a bad record would make its layers look unused, and lose them.
@@ -81,27 +116,48 @@ impl Catalog {
         }
         for id in directory.list(Shelf::Layers)? {
             if !index.users.contains_key(&id) {
-                fs::remove_file(directory.path(Shelf::Layers, id))?;
+                directory.remove_layer(id)?;
             }
         }
         Ok(Self { directory, index: Mutex::new(index) })
     }
 
-    fn index(&self) -> MutexGuard<'_, Index> {
+    pub(super) fn index(&self) -> MutexGuard<'_, Index> {
         self.index.lock().unpoison()
     }
 
-    pub(crate) fn get(&self, id: Uuid) -> Option<Record> {
+    pub(super) fn get(&self, id: Uuid) -> Option<Record> {
         self.index().records.get(&id).cloned()
     }
 
-    pub(crate) fn list(&self) -> Vec<DiskInfo> {
-        self.index().records.iter().map(|(id, record)| record.info(*id)).collect()
+    pub(super) fn pin(self: &Arc<Self>, layers: &[LayerSpec]) -> Pin {
+        self.index().count(layers);
+        Pin { catalog: self.clone(), layers: layers.to_vec() }
+    }
+
+    /// Nothing if one of the layers has gone.
+    pub(super) fn pin_listed(self: &Arc<Self>, layers: &[LayerSpec]) -> Option<Pin> {
+        let mut index = self.index();
+        layers.iter().all(|layer| index.users.contains_key(&layer.id)).then(|| {
+            index.count(layers);
+            Pin { catalog: self.clone(), layers: layers.to_vec() }
+        })
+    }
+
+    /// An image's record, whose layers stay as they are even if it is deleted or merged now.
+    pub(super) fn pin_image(self: &Arc<Self>, id: Uuid) -> Result<(Record, Pin), Error> {
+        let mut index = self.index();
+        let record = index.records.get(&id).filter(|record| record.kind == DiskKind::Image).cloned();
+        let record = record.ok_or(Error::NoSuchImage(id))?;
+        index.count(&record.layers);
+        let pin = Pin { catalog: self.clone(), layers: record.layers.clone() };
+        Ok((record, pin))
     }
 
     /// Adds or replaces a record, durably.
-    pub(crate) fn put(&self, id: Uuid, record: Record) -> Result<DiskInfo, Error> {
+    pub(super) fn put(&self, id: Uuid, record: Record) -> Result<DiskInfo, Error> {
         let info = record.info(id);
+        self.directory.upgrade()?;
         self.directory.stage_json(&record)?.place(&self.directory.path(Shelf::Disks, id))?;
         // The index follows what can be seen, even if the sync then fails.
         let replaced = self.index().insert(id, record);
@@ -109,31 +165,20 @@ impl Catalog {
         Ok(info)
     }
 
-    pub(crate) fn remove(&self, id: Uuid) -> Result<(), Error> {
-        if self.get(id).is_some() {
-            fs::remove_file(self.directory.path(Shelf::Disks, id))?;
-        }
+    /// Needs no free space.
+    pub(super) fn remove(&self, id: Uuid) -> Result<(), Error> {
+        changes::remove(&self.directory.path(Shelf::Disks, id))?;
         let removed = self.index().records.remove(&id);
         self.sync_and_release(removed)
     }
 
-    /// Removes a new layer whose record could not be written.
-    pub(crate) fn discard_if_unused(&self, layer: Uuid) {
-        if !self.index().users.contains_key(&layer) {
-            // The caller has a better error to report, and the next opening tries again.
-            let _ = fs::remove_file(self.directory.path(Shelf::Layers, layer));
-        }
-    }
-
     fn sync_and_release(&self, old: Option<Record>) -> Result<(), Error> {
         self.directory.sync(Shelf::Disks)?;
-        let unused = old.map(|record| self.index().release(record)).unwrap_or_default();
-        for layer in unused {
-            match fs::remove_file(self.directory.path(Shelf::Layers, layer)) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error.into()),
-                _ => {}
-            }
-        }
-        Ok(())
+        old.map_or(Ok(()), |record| self.release(&record.layers))
+    }
+
+    fn release(&self, layers: &[LayerSpec]) -> Result<(), Error> {
+        let unused = self.index().release(layers);
+        Ok(unused.into_iter().try_for_each(|layer| self.directory.remove_layer(layer))?)
     }
 }

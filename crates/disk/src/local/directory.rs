@@ -1,30 +1,34 @@
-//! The store's files. This is format 1, which every later version must open.
+//! The store's files. This is format 2; every later version must open it, and format 1.
 //!
 //! ```text
-//! store.json        {"format": 1, "id": UUID}
+//! store.json        {"format": 2, "id": UUID}
 //! disks/UUID        one JSON record for each image or volume (see `catalog`)
 //! layers/UUID       bytes, shared by every record that lists the layer (see `layer`)
+//! layers/UUID.BOOT  the draft of a layer's map, valid until the host restarts (see `top`)
 //! staging/          unfinished files, removed on opening
 //! ```
 //!
-//! A file is written in `staging`, synced, renamed into place, and then its directory is synced. So a file outside
-//! `staging` is always whole. A layer is durable before a record lists it, and a record's removal is durable before
-//! its layers go; a crash in between leaves a layer that nothing lists, which opening removes.
+//! A file is written in `staging`, synced, renamed into place, and then its directory is synced. So a record or a
+//! layer is always whole. A layer is durable before a record lists it, and a record's removal is durable before its
+//! layers go; a crash in between leaves a layer that nothing lists, which opening removes.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 use uuid::Uuid;
 
-use crate::Error;
+use super::changes;
+use crate::{Error, Space};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const HEADER: &str = "store.json";
 const STAGING: &str = "staging";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -34,7 +38,7 @@ struct Header {
 
 /// A subdirectory whose files are named by id.
 #[derive(Clone, Copy)]
-pub(crate) enum Shelf {
+pub(super) enum Shelf {
     Disks,
     Layers,
 }
@@ -49,9 +53,13 @@ impl Shelf {
 }
 
 /// A store's directory, locked for as long as this value lives.
-pub(crate) struct Directory {
+pub(super) struct Directory {
+    pub(super) id: Uuid,
     root: PathBuf,
     lock: File,
+    boot: String,
+    /// Whether the header is there, and names today's format.
+    is_current: AtomicBool,
 }
 
 /// A file in `staging`, removed on drop unless it was placed.
@@ -61,9 +69,10 @@ pub(crate) struct Staged {
 }
 
 impl Directory {
-    /// Returns the directory and the store's id, making both if need be.
-    pub(crate) fn open(root: &Path) -> Result<(Self, Uuid), Error> {
+    /// Makes the store if need be. Opening one that exists needs no free space.
+    pub(super) fn open(root: &Path) -> Result<Self, Error> {
         let root = std::path::absolute(root)?;
+        let boot = fs::read_to_string(BOOT_ID)?.trim().into();
         let mut private = DirBuilder::new();
         private.recursive(true).mode(0o700).create(&root)?;
         let lock = File::open(&root)?;
@@ -71,30 +80,34 @@ impl Directory {
             TryLockError::WouldBlock => Error::Locked,
             TryLockError::Error(error) => error.into(),
         })?;
-        let directory = Self { root, lock };
-        let known_id = directory.read_id()?;
+        let mut directory = Self { id: Uuid::new_v4(), root, lock, boot, is_current: false.into() };
+        let header = directory.read_header()?;
 
         directory.lock.set_permissions(Permissions::from_mode(0o700))?;
         for name in [STAGING, Shelf::Disks.name(), Shelf::Layers.name()] {
             private.create(directory.root.join(name))?;
         }
-        for leftover in fs::read_dir(directory.root.join(STAGING))? {
-            fs::remove_file(leftover?.path())?;
+        directory.remove_leftovers()?;
+        match header {
+            Some(header) => (directory.id, directory.is_current) = (header.id, (header.format == FORMAT).into()),
+            None => {
+                directory.root.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())?;
+                directory.upgrade()?;
+            }
         }
-        let id = known_id.map_or_else(|| directory.write_new_id(), Ok)?;
 
         // A killed process may have left renames that we can see but a power cut would undo.
         directory.sync(Shelf::Layers)?;
         directory.sync(Shelf::Disks)?;
-        directory.lock.sync_all()?;
-        Ok((directory, id))
+        changes::sync(&directory.lock)?;
+        Ok(directory)
     }
 
-    fn read_id(&self) -> Result<Option<Uuid>, Error> {
+    fn read_header(&self) -> Result<Option<Header>, Error> {
         let damaged = || Error::Damaged(HEADER.into());
         match fs::read(self.root.join(HEADER)) {
             Ok(text) => match serde_json::from_slice(&text).map_err(|_| damaged())? {
-                Header { format: FORMAT, id } => Ok(Some(id)),
+                header @ Header { format: 1..=FORMAT, .. } => Ok(Some(header)),
                 Header { format, .. } => Err(Error::UnknownFormat(format)),
             },
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -105,21 +118,52 @@ impl Directory {
         }
     }
 
-    fn write_new_id(&self) -> io::Result<Uuid> {
-        if let Some(parent) = self.root.parent() {
-            File::open(parent)?.sync_all()?;
+    /// Marks the store as today's format. Every older store is also a valid one of that.
+    pub(super) fn upgrade(&self) -> io::Result<()> {
+        if !self.is_current.load(Ordering::Acquire) {
+            self.stage_json(&Header { format: FORMAT, id: self.id })?.place(&self.root.join(HEADER))?;
+            changes::sync(&self.lock)?;
+            self.is_current.store(true, Ordering::Release);
         }
-        let id = Uuid::new_v4();
-        self.stage_json(&Header { format: FORMAT, id })?.place(&self.root.join(HEADER))?;
-        Ok(id)
+        Ok(())
     }
 
-    pub(crate) fn path(&self, shelf: Shelf, id: Uuid) -> PathBuf {
+    fn remove_leftovers(&self) -> io::Result<()> {
+        for entry in fs::read_dir(self.root.join(STAGING))? {
+            changes::remove(&entry?.path())?;
+        }
+        for entry in fs::read_dir(self.root.join(Shelf::Layers.name()))? {
+            let entry = entry?;
+            if let Some((layer, boot)) = entry.file_name().to_string_lossy().split_once('.')
+                && [layer, boot].iter().all(|id| Uuid::try_parse(id).is_ok())
+                && boot != self.boot
+            {
+                changes::remove(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn path(&self, shelf: Shelf, id: Uuid) -> PathBuf {
         self.root.join(shelf.name()).join(id.to_string())
     }
 
-    /// Files with other names are not ours, and are left alone.
-    pub(crate) fn list(&self, shelf: Shelf) -> io::Result<Vec<Uuid>> {
+    pub(super) fn draft_path(&self, layer: Uuid) -> PathBuf {
+        self.path(Shelf::Layers, layer).with_extension(&self.boot)
+    }
+
+    pub(super) fn remove_layer(&self, layer: Uuid) -> io::Result<()> {
+        changes::remove(&self.draft_path(layer))?;
+        changes::remove(&self.path(Shelf::Layers, layer))
+    }
+
+    /// The space that a layer takes, in bytes.
+    pub(super) fn weight(&self, layer: Uuid) -> io::Result<u64> {
+        Ok(self.path(Shelf::Layers, layer).metadata()?.blocks() * 512)
+    }
+
+    /// Files with other names are left alone.
+    pub(super) fn list(&self, shelf: Shelf) -> io::Result<Vec<Uuid>> {
         let mut ids = Vec::new();
         for entry in fs::read_dir(self.root.join(shelf.name()))? {
             ids.extend(entry?.file_name().to_str().and_then(|name| Uuid::try_parse(name).ok()));
@@ -127,22 +171,22 @@ impl Directory {
         Ok(ids)
     }
 
-    pub(crate) fn sync(&self, shelf: Shelf) -> io::Result<()> {
-        File::open(self.root.join(shelf.name()))?.sync_all()
+    pub(super) fn sync(&self, shelf: Shelf) -> io::Result<()> {
+        changes::sync(&File::open(self.root.join(shelf.name()))?)
     }
 
-    pub(crate) fn space(&self) -> io::Result<crate::Space> {
+    pub(super) fn space(&self) -> io::Result<Space> {
         let stats = rustix::fs::fstatvfs(&self.lock)?;
-        Ok(crate::Space { total: stats.f_blocks * stats.f_frsize, free: stats.f_bavail * stats.f_frsize })
+        Ok(Space { total: stats.f_blocks * stats.f_frsize, free: stats.f_bavail * stats.f_frsize })
     }
 
-    pub(crate) fn stage(&self) -> io::Result<Staged> {
+    pub(super) fn stage(&self) -> io::Result<Staged> {
         Staged::create(&self.root.join(STAGING))
     }
 
-    pub(crate) fn stage_json(&self, value: &impl Serialize) -> io::Result<Staged> {
-        let mut staged = self.stage()?;
-        staged.file.write_all(&serde_json::to_vec(value)?)?;
+    pub(super) fn stage_json(&self, value: &impl Serialize) -> io::Result<Staged> {
+        let staged = self.stage()?;
+        changes::write(&staged.file, &serde_json::to_vec(value)?, 0)?;
         Ok(staged)
     }
 }
@@ -158,14 +202,14 @@ impl Staged {
     pub(crate) fn create(directory: &Path) -> io::Result<Self> {
         // Opened here because the errors of `tempfile`'s own files quote the path.
         let path = directory.join(Uuid::new_v4().to_string());
-        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-        Ok(Self { file, path: TempPath::try_from_path(path)? })
+        Ok(Self { file: changes::create(&path)?, path: TempPath::try_from_path(path)? })
     }
 
     /// Syncs the file and renames it. The caller syncs the directory.
-    pub(crate) fn place(self, destination: &Path) -> io::Result<File> {
-        self.file.sync_all()?;
-        self.path.persist(destination).map_err(|failure| failure.error)?;
-        Ok(self.file)
+    pub(super) fn place(mut self, destination: &Path) -> io::Result<()> {
+        changes::sync(&self.file)?;
+        changes::rename(&self.path, destination)?;
+        self.path.disable_cleanup(true);
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One file of a chain, in format 1.
+//! One file of a chain.
 //!
 //! ```text
 //! | data: the disk's bytes at their own offsets, padded to 4 KiB | map: a bit for each 4 KiB block, padded to 4 KiB |
@@ -11,56 +11,40 @@
 //! A bit only ever goes from 0 to 1, and is written only after its block was synced. So any mix of old and new bits,
 //! which is all that a torn map write can leave, is a valid map. There is no journal to replay.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
+use rustix::fs::{Mode, OFlags, SeekFrom, seek};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::changes;
 use super::directory::{Directory, Shelf, Staged};
+use super::map::{BLOCK, EMPTY, MapPage, PAGE_BYTES, locate, read_page};
 use crate::Error;
 
-pub(crate) const BLOCK_BYTES: usize = 4096;
-pub(crate) const BLOCK: u64 = BLOCK_BYTES as u64;
-
-/// Maps are read and written in pages of 4 KiB, each of which covers 128 MiB.
-const PAGE_BYTES: usize = 4096;
-pub(crate) const PAGE_WORDS: usize = PAGE_BYTES / 8;
-pub(crate) const PAGE_BLOCKS: usize = PAGE_BYTES * 8;
-
-pub(crate) type MapPage = [u64; PAGE_WORDS];
-
-/// The map page that covers a block, and the block's place in it.
-#[expect(clippy::cast_possible_truncation, reason = "the largest disk has 2^31 blocks")]
-pub(crate) fn locate(block: u64) -> (usize, usize) {
-    (block as usize / PAGE_BLOCKS, block as usize % PAGE_BLOCKS)
-}
-
-/// How many of `wanted` bytes from `offset` lie before `end_block`.
-pub(crate) fn bytes_before(end_block: u64, offset: u64, wanted: usize) -> usize {
-    usize::try_from(end_block * BLOCK - offset).map_or(wanted, |available| available.min(wanted))
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct LayerSpec {
-    pub(crate) id: Uuid,
+pub(super) struct LayerSpec {
+    pub(super) id: Uuid,
     /// In bytes. Never less than the size of the layer below.
-    pub(crate) size: u64,
+    pub(super) size: u64,
 }
 
 impl LayerSpec {
-    pub(crate) fn blocks(self) -> u64 {
-        self.size.div_ceil(BLOCK)
+    /// Where the padded data ends.
+    pub(super) fn end(self) -> u64 {
+        self.size.next_multiple_of(BLOCK)
     }
 
-    pub(crate) fn pages(self) -> usize {
-        locate(self.blocks().next_multiple_of(PAGE_BLOCKS as u64)).0
+    pub(super) fn pages(self) -> usize {
+        locate(self.size - 1).0 + 1
     }
 
     fn page_offset(self, page: usize) -> u64 {
-        self.blocks() * BLOCK + (page * PAGE_BYTES) as u64
+        self.end() + (page * PAGE_BYTES) as u64
     }
 
     fn file_length(self, role: Role) -> u64 {
@@ -69,53 +53,75 @@ impl LayerSpec {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(super) enum Role {
     /// First in its chain, without a map.
     Base,
     Frozen,
     Writable,
 }
 
-pub(crate) struct Layer {
-    pub(crate) spec: LayerSpec,
-    pub(crate) file: File,
+pub(super) struct Layer {
+    pub(super) spec: LayerSpec,
+    pub(super) file: Arc<File>,
 }
 
 impl Layer {
     /// Makes a staged file into a durable layer.
-    pub(crate) fn create(directory: &Directory, staged: Staged, spec: LayerSpec, role: Role) -> io::Result<Self> {
-        staged.file.set_len(spec.file_length(role))?;
-        let file = staged.place(&directory.path(Shelf::Layers, spec.id))?;
-        directory.sync(Shelf::Layers)?;
-        Ok(Self { spec, file })
+    pub(super) fn create(directory: &Directory, staged: Staged, spec: LayerSpec, role: Role) -> io::Result<()> {
+        changes::set_length(&staged.file, spec.file_length(role))?;
+        staged.place(&directory.path(Shelf::Layers, spec.id))?;
+        directory.sync(Shelf::Layers)
     }
 
-    pub(crate) fn open(directory: &Directory, spec: LayerSpec, role: Role) -> Result<Self, Error> {
+    pub(super) fn open(directory: &Directory, spec: LayerSpec, role: Role) -> Result<Self, Error> {
         let damaged = || Error::Damaged(format!("layer {}", spec.id));
-        let path = directory.path(Shelf::Layers, spec.id);
-        let file = match OpenOptions::new().read(true).write(role == Role::Writable).open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged()),
-            opened => opened?,
+        // Updating the access time would make a cached read wait for the file system's journal.
+        let flags =
+            OFlags::CLOEXEC | OFlags::NOATIME | if role == Role::Writable { OFlags::RDWR } else { OFlags::RDONLY };
+        let file = match rustix::fs::open(directory.path(Shelf::Layers, spec.id), flags, Mode::empty()) {
+            Err(Errno::NOENT) => return Err(damaged()),
+            opened => File::from(opened.map_err(io::Error::from)?),
         };
         if file.metadata()?.len() != spec.file_length(role) {
             return Err(damaged());
         }
-        if role == Role::Writable {
-            // A killed writer may have left map bits that we can see, and so would never save again.
-            file.sync_data()?;
-        }
-        Ok(Self { spec, file })
+        Ok(Self { spec, file: Arc::new(file) })
     }
 
-    pub(crate) fn read_map(&self, page: usize) -> io::Result<MapPage> {
-        let mut bytes = [[0; 8]; PAGE_WORDS];
-        if page < self.spec.pages() {
-            self.file.read_exact_at(bytes.as_flattened_mut(), self.spec.page_offset(page))?;
-        }
-        Ok(bytes.map(u64::from_le_bytes))
+    pub(super) fn read_map(&self, page: usize) -> io::Result<MapPage> {
+        if page < self.spec.pages() { read_page(&self.file, self.spec.page_offset(page)) } else { Ok(EMPTY) }
     }
 
-    pub(crate) fn write_map(&self, page: usize, words: &MapPage) -> io::Result<()> {
-        self.file.write_all_at(words.map(u64::to_le_bytes).as_flattened(), self.spec.page_offset(page))
+    pub(super) fn write_map(&self, page: usize, words: &MapPage) -> io::Result<()> {
+        changes::write(&self.file, words.map(u64::to_le_bytes).as_flattened(), self.spec.page_offset(page))
+    }
+
+    /// The first page of the map, from `page` on, that may have a bit set.
+    pub(super) fn next_map_page(&self, page: usize) -> io::Result<Option<usize>> {
+        next_page(&self.file, self.spec.end(), page)
+    }
+
+    /// Whether the file has data at `offset`, and where that stops being so, but no later than `limit`.
+    pub(super) fn extent(&self, offset: u64, limit: u64) -> io::Result<(bool, u64)> {
+        match next_data(&self.file, offset)? {
+            // A hole may be punched between the two calls.
+            Some(data) if data == offset => {
+                Ok((true, seek(&self.file, SeekFrom::Hole(offset))?.clamp(offset + 1, limit)))
+            }
+            data => Ok((false, data.map_or(limit, |data| data.min(limit)))),
+        }
+    }
+}
+
+/// Skips the holes in a map that starts at `start` and runs to the end of its file.
+pub(super) fn next_page(file: &File, start: u64, page: usize) -> io::Result<Option<usize>> {
+    let data = next_data(file, start + (page * PAGE_BYTES) as u64)?;
+    Ok(data.and_then(|data| usize::try_from(data - start).ok()).map(|bytes| bytes / PAGE_BYTES))
+}
+
+fn next_data(file: &File, offset: u64) -> io::Result<Option<u64>> {
+    match seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => Ok(None),
+        found => Ok(Some(found?)),
     }
 }

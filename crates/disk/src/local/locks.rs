@@ -6,7 +6,7 @@ use std::sync::{Condvar, LockResult, Mutex, PoisonError};
 use uuid::Uuid;
 
 /// Nothing here leaves shared state half-changed across a call that can panic, so a poisoned lock is still good.
-pub(crate) trait Unpoison<T> {
+pub(super) trait Unpoison<T> {
     fn unpoison(self) -> T;
 }
 
@@ -17,19 +17,19 @@ impl<T> Unpoison<T> for LockResult<T> {
 }
 
 #[derive(Default)]
-pub(crate) struct IdLocks {
+pub(super) struct IdLocks {
     held: Mutex<HashSet<Uuid>>,
     released: Condvar,
 }
 
-pub(crate) struct IdGuard<'a> {
+pub(super) struct IdGuard<'a> {
     locks: &'a IdLocks,
     ids: Vec<Uuid>,
 }
 
 impl IdLocks {
     /// Takes all the ids at once, so that two callers cannot deadlock.
-    pub(crate) fn lock(&self, ids: &[Uuid]) -> IdGuard<'_> {
+    pub(super) fn lock(&self, ids: &[Uuid]) -> IdGuard<'_> {
         let held = self.held.lock().unpoison();
         let mut held = self.released.wait_while(held, |held| ids.iter().any(|id| held.contains(id))).unpoison();
         held.extend(ids);

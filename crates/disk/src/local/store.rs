@@ -1,54 +1,38 @@
 use std::collections::HashMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
+use tempfile::TempPath;
 use uuid::Uuid;
 
-use super::catalog::{Catalog, Record};
+use super::catalog::{Catalog, Pin, Record};
+use super::chain::Chain;
 use super::directory::{Directory, Shelf, Staged};
+use super::handle::Handle;
 use super::layer::{Layer, LayerSpec, Role};
 use super::locks::{IdLocks, Unpoison};
-use super::reader::Reader;
+use super::tidy::Tidying;
 use super::top::Top;
 use super::view::Views;
-use super::volume::{Volume, WeakVolume};
 use crate::{Disk, DiskInfo, DiskKind, Error, MAX_LAYERS, Space, Store, checked_size};
 
-/// A directory of images and volumes. Share it between threads in an `Arc`.
-///
-/// Every change is durable when it returns. Repeating one with the same ids changes nothing and gives the same answer.
-pub struct LocalStore {
-    id: Uuid,
-    directory: Arc<Directory>,
-    catalog: Catalog,
-    locks: IdLocks,
-    views: Views,
-    writers: Mutex<HashMap<Uuid, WeakVolume>>,
-}
+/// How many of a volume's rollbacks are recognised when they are repeated.
+const REMEMBERED_ROLLBACKS: usize = 256;
 
-impl LocalStore {
-    /// Opens or creates a store, and removes what a crash left unfinished. The directory stays locked until the store
-    /// is dropped and its volumes are closed.
-    pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
-        let (directory, id) = Directory::open(directory.as_ref())?;
-        let directory = Arc::new(directory);
-        let catalog = Catalog::load(directory.clone())?;
-        Ok(Self {
-            id,
-            directory,
-            catalog,
-            locks: IdLocks::default(),
-            views: Views::default(),
-            writers: Mutex::default(),
-        })
-    }
+/// A directory of images and volumes, for one process at a time.
+pub struct LocalStore {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) locks: IdLocks,
+    pub(super) views: Views,
+    writers: Mutex<HashMap<Uuid, Weak<Handle>>>,
+    tidying: Mutex<Tidying>,
 }
 
 impl Store for LocalStore {
     fn id(&self) -> Uuid {
-        self.id
+        self.directory().id
     }
 
     fn is_shared(&self) -> bool {
@@ -56,24 +40,24 @@ impl Store for LocalStore {
     }
 
     fn info(&self, id: Uuid) -> Result<Option<DiskInfo>, Error> {
-        Ok(self.catalog.get(id).map(|record| record.info(id)))
+        Ok(self.catalog.index().records.get(&id).map(|record| record.info(id)))
     }
 
     fn list(&self) -> Result<Vec<DiskInfo>, Error> {
-        Ok(self.catalog.list())
+        Ok(self.catalog.index().records.iter().map(|(id, record)| record.info(*id)).collect())
     }
 
     fn add_image(&self, id: Uuid, raw: &Path) -> Result<DiskInfo, Error> {
-        let path = tempfile::TempPath::try_from_path(raw)?;
+        let path = TempPath::try_from_path(raw)?;
         let _guard = self.locks.lock(&[id]);
         if let Some(info) = self.already_made(id, DiskKind::Image, None)? {
             return Ok(info);
         }
-        fs::set_permissions(raw, Permissions::from_mode(0o600))?;
-        let file = File::options().read(true).write(true).open(raw)?;
-        let spec = LayerSpec { id: Uuid::new_v4(), size: checked_size(file.metadata()?.len())? };
-        Layer::create(&self.directory, Staged { file, path }, spec, Role::Base)?;
-        self.put_with_layer(id, Record { kind: DiskKind::Image, source: None, layers: Vec::new() }, spec)
+        std::fs::set_permissions(raw, Permissions::from_mode(0o600))?;
+        let file = File::options().write(true).open(raw)?;
+        let size = checked_size(file.metadata()?.len())?;
+        let (base, _pin) = self.make_layer(Staged { file, path }, size, Role::Base)?;
+        self.catalog.put(id, Record::new(DiskKind::Image, None, vec![base]))
     }
 
     fn blank_volume(&self, id: Uuid, size: u64) -> Result<DiskInfo, Error> {
@@ -82,160 +66,189 @@ impl Store for LocalStore {
         if let Some(info) = self.already_made(id, DiskKind::Volume, None)? {
             return if size <= info.size { Ok(info) } else { Err(Error::Conflict(id)) };
         }
-        let base = LayerSpec { id: Uuid::new_v4(), size };
-        Layer::create(&self.directory, self.directory.stage()?, base, Role::Base)?;
-        let top = self.new_top(&[base], Uuid::new_v4(), size)?;
-        self.put_with_layer(id, Record { kind: DiskKind::Volume, source: None, layers: vec![base] }, top.spec)
-    }
-
-    fn resize_volume(&self, id: Uuid, size: u64) -> Result<DiskInfo, Error> {
-        let size = checked_size(size)?;
-        let _guard = self.locks.lock(&[id]);
-        let record = self.record(id, DiskKind::Volume)?;
-        let info = record.info(id);
-        if size < info.size {
-            return Err(Error::TooSmall { size, image_size: info.size });
-        }
-        if size > info.size {
-            self.advance(id, &record, size)?;
-        }
-        Ok(DiskInfo { size, ..info })
-    }
-
-    fn roll_back(&self, id: Uuid, image: Uuid, order: Uuid) -> Result<DiskInfo, Error> {
-        let _guard = self.locks.lock(&[id, image]);
-        let record = self.record(id, DiskKind::Volume)?;
-        if record.layers.iter().any(|layer| layer.id == order) {
-            return Ok(record.info(id));
-        }
-        if self.writer(id).is_some_and(|writer| writer.is_open()) {
-            return Err(Error::InUse(id));
-        }
-        let parent = self.record(image, DiskKind::Image)?;
-        let top = self.new_top(&parent.layers, order, record.info(id).size.max(parent.info(image).size))?;
-        self.put_with_layer(id, Record { layers: parent.layers, ..record }, top.spec)
-    }
-
-    fn space(&self) -> Result<Space, Error> {
-        Ok(self.directory.space()?)
-    }
-
-    fn tidy(&self) -> Result<bool, Error> {
-        Ok(false)
+        let (base, _pin) = self.make_layer(self.directory().stage()?, crate::SECTOR_SIZE, Role::Base)?;
+        self.put_with_top(id, Record::new(DiskKind::Volume, None, vec![base]), size)
     }
 
     fn clone_volume(&self, id: Uuid, image: Uuid, size: Option<u64>) -> Result<DiskInfo, Error> {
         let size = size.map(checked_size).transpose()?;
-        let _guard = self.locks.lock(&[id, image]);
+        // Not the image's lock, so that its clones are made side by side.
+        let _guard = self.locks.lock(&[id]);
         if let Some(info) = self.already_made(id, DiskKind::Volume, Some(image))? {
+            // It may have grown since.
             return if size.is_none_or(|size| size <= info.size) { Ok(info) } else { Err(Error::Conflict(id)) };
         }
-        let parent = self.record(image, DiskKind::Image)?;
-        let image_size = parent.info(image).size;
-        let size = size.unwrap_or(image_size);
+        let (parent, _pin) = self.catalog.pin_image(image)?;
+        let (image_size, size) = (parent.size(), size.unwrap_or(parent.size()));
         if size < image_size {
             return Err(Error::TooSmall { size, image_size });
         }
-        let top = self.new_top(&parent.layers, Uuid::new_v4(), size)?;
-        self.put_with_layer(id, Record { kind: DiskKind::Volume, source: Some(image), layers: parent.layers }, top.spec)
+        self.put_with_top(id, Record::new(DiskKind::Volume, Some(image), parent.layers), size)
     }
 
-    /// Makes the image `id` from a volume, copying no data. If the volume is open, the image has every write that
-    /// returned before this call, and none that started after it returned.
+    /// The image also has the unflushed writes that returned before this call, which waits until they are saved.
     fn snapshot_volume(&self, id: Uuid, volume: Uuid) -> Result<DiskInfo, Error> {
         let _guard = self.locks.lock(&[id, volume]);
         if let Some(info) = self.already_made(id, DiskKind::Image, Some(volume))? {
             return Ok(info);
         }
-        let record = self.record(volume, DiskKind::Volume)?;
-        let layers = self.advance(volume, &record, record.info(volume).size)?;
+        let record = self.volume(volume)?;
+        self.move_on(volume, &record, record.size())?;
         // The volume moved on first, so no image ever lists a layer that can still change.
-        self.catalog.put(id, Record { kind: DiskKind::Image, source: Some(volume), layers })
+        self.catalog.put(id, Record::new(DiskKind::Image, Some(volume), record.layers))
     }
 
-    /// Deletes an image or a volume, if there is one; an open volume is closed first. Clones and snapshots of it keep
-    /// working, and its space is freed when the last of them goes.
+    fn resize_volume(&self, id: Uuid, size: u64) -> Result<DiskInfo, Error> {
+        let size = checked_size(size)?;
+        let _guard = self.locks.lock(&[id]);
+        let record = self.volume(id)?;
+        match record.size() {
+            image_size if size < image_size => return Err(Error::TooSmall { size, image_size }),
+            same if size == same => self.directory().sync(Shelf::Disks)?,
+            _ => self.move_on(id, &record, size)?,
+        }
+        Ok(DiskInfo { size, ..record.info(id) })
+    }
+
+    fn roll_back(&self, id: Uuid, image: Uuid, order: Uuid) -> Result<DiskInfo, Error> {
+        let _guard = self.locks.lock(&[id]);
+        let mut record = self.volume(id)?;
+        if record.rollbacks.contains(&order) {
+            self.directory().sync(Shelf::Disks)?;
+            return Ok(record.info(id));
+        }
+        if self.writer(id).is_some() {
+            return Err(Error::InUse(id));
+        }
+        let (parent, _pin) = self.catalog.pin_image(image)?;
+        let size = record.size().max(parent.size());
+        record.rollbacks.push(order);
+        record.rollbacks.drain(..record.rollbacks.len().saturating_sub(REMEMBERED_ROLLBACKS));
+        self.put_with_top(id, Record { layers: parent.layers, ..record }, size)
+    }
+
     fn delete(&self, id: Uuid) -> Result<(), Error> {
         let _guard = self.locks.lock(&[id]);
-        if let Some(writer) = self.writer(id) {
-            writer.abandon();
-        }
+        self.writer(id).inspect(|writer| writer.abandon());
         self.writers.lock().unpoison().remove(&id);
         self.catalog.remove(id)
     }
 
+    /// The reader goes on working if its disk is deleted.
     fn open_reader(&self, id: Uuid) -> Result<Arc<dyn Disk>, Error> {
         let _guard = self.locks.lock(&[id]);
         let record = self.catalog.get(id).ok_or(Error::NoSuchImage(id))?;
-        Ok(Arc::new(Reader {
-            view: self.views.open(&self.directory, &record.layers, record.kind == DiskKind::Image)?,
-            size: record.info(id).size,
-        }))
+        let view = match record.kind {
+            DiskKind::Image => self.views.open(self.directory(), &record.layers)?,
+            DiskKind::Volume => {
+                match self.writer(id).map(|writer| writer.flush()) {
+                    None | Some(Err(Error::Closed)) => self.recover(id, &record.layers)?,
+                    Some(flushed) => flushed?,
+                }
+                Arc::new(self.views.open_unshared(self.directory(), &record.layers)?)
+            }
+        };
+        Ok(Arc::new(Handle::new(Chain { view, tops: Vec::new() }, record.size(), self.catalog.pin(&record.layers))))
     }
 
-    /// Fails with [`Error::InUse`] until the previous handle is closed, or all its clones are dropped.
     fn open_writer(&self, id: Uuid, _epoch: u64) -> Result<Arc<dyn Disk>, Error> {
         let _guard = self.locks.lock(&[id]);
-        if self.writer(id).is_some_and(|writer| writer.is_open()) {
+        if self.writer(id).is_some() {
             return Err(Error::InUse(id));
         }
-        let volume = self.load_volume(id, &self.record(id, DiskKind::Volume)?)?;
-        self.writers.lock().unpoison().insert(id, volume.downgrade());
-        Ok(Arc::new(volume))
+        let record = self.volume(id)?;
+        // A flush is worth nothing unless the record that lists its layer is durable.
+        self.directory().sync(Shelf::Disks)?;
+        self.recover(id, record.frozen())?;
+        let view = self.views.open(self.directory(), record.frozen())?;
+        let top = Top::open(self.directory(), record.layers[record.frozen().len()])?;
+        let writer = Handle::new(Chain { view, tops: vec![Arc::new(top)] }, record.size(), self.catalog.pin(&[]));
+        let writer = Arc::new(writer);
+        self.writers.lock().unpoison().insert(id, Arc::downgrade(&writer));
+        Ok(writer)
+    }
+
+    fn space(&self) -> Result<Space, Error> {
+        Ok(self.directory().space()?)
+    }
+
+    fn tidy(&self) -> Result<bool, Error> {
+        self.tidying.lock().unpoison().step(self)
     }
 }
 
 impl LocalStore {
-    fn advance(&self, id: Uuid, record: &Record, size: u64) -> Result<Vec<LayerSpec>, Error> {
-        match self.writer(id).map(|writer| self.freeze(&writer, record, size)) {
-            None | Some(Err(Error::Closed)) => self.freeze(&self.load_volume(id, record)?, record, size),
-            Some(frozen) => frozen,
+    /// Opens or creates a store, and removes what a crash left unfinished. The directory stays locked until the store
+    /// is dropped and its disks are closed.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
+        let catalog = Arc::new(Catalog::load(Directory::open(directory.as_ref())?)?);
+        let (locks, views, writers, tidying) = Default::default();
+        Ok(Self { catalog, locks, views, writers, tidying })
+    }
+
+    pub(super) fn directory(&self) -> &Directory {
+        &self.catalog.directory
+    }
+
+    pub(super) fn volume(&self, id: Uuid) -> Result<Record, Error> {
+        self.catalog.get(id).filter(|record| record.kind == DiskKind::Volume).ok_or(Error::NoSuchVolume(id))
+    }
+
+    pub(super) fn writer(&self, id: Uuid) -> Option<Arc<Handle>> {
+        let writer = self.writers.lock().unpoison().get(&id).and_then(Weak::upgrade);
+        writer.filter(|writer| writer.is_open())
+    }
+
+    /// Saves what an earlier writer left in these layers. The volume has no open writer.
+    fn recover(&self, volume: Uuid, layers: &[LayerSpec]) -> Result<(), Error> {
+        // Asking waits for one that is closing.
+        self.writer(volume);
+        layers.iter().skip(1).try_for_each(|layer| Top::recover(self.directory(), *layer))
+    }
+
+    /// Gives a volume a new last layer, and saves those below. The caller holds its lock.
+    pub(super) fn move_on(&self, id: Uuid, record: &Record, size: u64) -> Result<(), Error> {
+        let (next, _pin) = self.new_top(record, size)?;
+        let writer = self.writer(id);
+        let top = writer.as_ref().map(|_| Top::open(self.directory(), next)).transpose()?;
+        // The writer goes on in the old layer meanwhile, which is right whether or not an empty one lies on it.
+        let layers = [&record.layers[..], &[next]].concat();
+        if let Err(error) = self.catalog.put(id, Record { layers, ..record.clone() }) {
+            if self.volume(id)?.layers.contains(&next) {
+                // A power cut could leave either record, so there is no layer that is safe to write.
+                writer.inspect(|writer| _ = writer.close());
+            }
+            return Err(error);
+        }
+        match writer.as_ref().zip(top).map(|(writer, top)| (writer, writer.move_on(top))) {
+            None | Some((_, Err(Error::Closed))) => self.recover(id, &record.layers),
+            Some((writer, moved)) => {
+                moved?;
+                writer.rebase(self.views.open(self.directory(), &record.layers)?);
+                Ok(())
+            }
         }
     }
 
-    fn writer(&self, id: Uuid) -> Option<Volume> {
-        self.writers.lock().unpoison().get(&id).and_then(WeakVolume::upgrade)
+    fn put_with_top(&self, id: Uuid, mut record: Record, size: u64) -> Result<DiskInfo, Error> {
+        let (top, _pin) = self.new_top(&record, size)?;
+        record.layers.push(top);
+        self.catalog.put(id, record)
     }
 
-    fn load_volume(&self, id: Uuid, record: &Record) -> Result<Volume, Error> {
-        let (top, below) = record.layers.split_last().expect("a record lists at least one layer");
-        let layer = Layer::open(&self.directory, *top, Role::Writable)?;
-        let below = self.views.open(&self.directory, below, true)?;
-        Ok(Volume::new(id, top.size, Top::new(layer, below), self.directory.clone()))
-    }
-
-    /// Moves a volume on to a new layer, and returns the chain that it left behind.
-    fn freeze(&self, volume: &Volume, record: &Record, size: u64) -> Result<Vec<LayerSpec>, Error> {
-        let next = self.new_top(&record.layers, Uuid::new_v4(), size)?;
-        let next_spec = next.spec;
-        let frozen = volume.pause(|top| {
-            let layers = top.chain();
-            let below = self.views.open(&self.directory, &layers, true)?;
-            // If this fails we go on writing the old layer, which is right whether or not an empty one lies on it.
-            self.put_with_layer(volume.id(), Record { layers: layers.clone(), ..*record }, next_spec)?;
-            *top = Top::new(next, below);
-            Ok(layers)
-        });
-        frozen.inspect_err(|_| self.catalog.discard_if_unused(next_spec.id))
-    }
-
-    fn new_top(&self, below: &[LayerSpec], id: Uuid, size: u64) -> Result<Layer, Error> {
-        if below.len() >= MAX_LAYERS {
+    fn new_top(&self, below: &Record, size: u64) -> Result<(LayerSpec, Pin), Error> {
+        if below.layers.len() >= MAX_LAYERS {
             return Err(Error::TooDeep);
         }
-        Ok(Layer::create(&self.directory, self.directory.stage()?, LayerSpec { id, size }, Role::Writable)?)
+        self.make_layer(self.directory().stage()?, size, Role::Writable)
     }
 
-    fn put_with_layer(&self, id: Uuid, mut record: Record, new: LayerSpec) -> Result<DiskInfo, Error> {
-        record.layers.push(new);
-        self.catalog.put(id, record).inspect_err(|_| self.catalog.discard_if_unused(new.id))
-    }
-
-    fn record(&self, id: Uuid, kind: DiskKind) -> Result<Record, Error> {
-        self.catalog.get(id).filter(|record| record.kind == kind).ok_or(match kind {
-            DiskKind::Image => Error::NoSuchImage(id),
-            DiskKind::Volume => Error::NoSuchVolume(id),
-        })
+    /// The layer goes with its pin, unless a record lists it by then.
+    pub(super) fn make_layer(&self, staged: Staged, size: u64, role: Role) -> Result<(LayerSpec, Pin), Error> {
+        let spec = LayerSpec { id: Uuid::new_v4(), size };
+        let pin = self.catalog.pin(&[spec]);
+        Layer::create(self.directory(), staged, spec, role)?;
+        Ok((spec, pin))
     }
 
     fn already_made(&self, id: Uuid, kind: DiskKind, source: Option<Uuid>) -> Result<Option<DiskInfo>, Error> {
@@ -244,7 +257,7 @@ impl LocalStore {
             return Err(Error::Conflict(id));
         }
         // The first attempt may have failed at its last step.
-        self.directory.sync(Shelf::Disks)?;
+        self.directory().sync(Shelf::Disks)?;
         Ok(Some(record.info(id)))
     }
 }

@@ -1,156 +1,190 @@
-//! A volume's writable layer.
+//! The map of a layer that is being written.
 //!
-//! A write goes to the file and sets map bits in memory. A flush copies the changed map pages, syncs the data, writes
-//! those copies and syncs again. After a crash, a block whose bit was not saved shows the layer below, as it did
-//! before the write.
+//! A flush copies the changed map pages, syncs the data, writes those copies and syncs again. After a power cut, a
+//! block whose bit was not saved shows the layer below, as it did before the write.
+//!
+//! A guest outlives this process, and does not repeat a write that was acknowledged. So new bits go at once to a
+//! draft: a second map in a file that is never synced. Like the data, it stays in the page cache when the process
+//! dies. Its name holds the kernel's boot id, so it is believed only for as long as that cache has lasted.
 
-use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 
-use super::layer::{BLOCK, BLOCK_BYTES, Layer, LayerSpec, MapPage, PAGE_WORDS, bytes_before, locate};
+use rustix::fs::{Advice, fadvise};
+
+use super::changes;
+use super::directory::Directory;
+use super::layer::{Layer, LayerSpec, Role, next_page};
 use super::locks::Unpoison;
-use super::view::View;
+use super::map::{EMPTY, MapPage, PAGE_BLOCKS, PAGE_BYTES, PAGE_WORDS, locate, offset_of, read_page, run};
+use super::view::{Wait, load};
 use crate::Error;
 
-type LivePage = [AtomicU64; PAGE_WORDS];
+struct LivePage {
+    /// Whether the file system has set space aside for this page.
+    is_claimed: AtomicBool,
+    is_unsaved: AtomicBool,
+    words: [AtomicU64; PAGE_WORDS],
+}
 
-pub(crate) struct Top {
-    layer: Layer,
-    below: Arc<View>,
+/// Lookups and flushes may run at any time, but callers let only one thread change it at once.
+pub(super) struct Top {
+    pub(super) layer: Layer,
+    draft: File,
+    draft_path: PathBuf,
     /// Loaded on first use, and read without a lock.
     pages: Vec<OnceLock<Box<LivePage>>>,
-    /// Pages with unsaved bits. Held while blocks are taken over, so that two writes cannot both copy one up.
-    unsaved: Mutex<BTreeSet<usize>>,
-    /// Whether a sync has failed. Held during a flush, so that an older copy of a page cannot land on a newer one.
-    sync_failed: Mutex<bool>,
+    /// So that an older copy of a page cannot land on a newer one.
+    flushing: Mutex<()>,
+    is_syncing: AtomicBool,
+    /// Linux drops the pages that it could not write and reports that once: a second sync would lie.
+    has_lost_writes: AtomicBool,
 }
 
 impl Top {
-    pub(crate) fn new(layer: Layer, below: Arc<View>) -> Self {
-        let pages = (0..layer.spec.pages()).map(|_| OnceLock::new()).collect();
-        Self { layer, below, pages, unsaved: Mutex::default(), sync_failed: Mutex::default() }
-    }
-
-    pub(crate) fn size(&self) -> u64 {
-        self.layer.spec.size
-    }
-
-    pub(crate) fn chain(&self) -> Vec<LayerSpec> {
-        let mut chain = self.below.specs();
-        chain.push(self.layer.spec);
-        chain
-    }
-
-    pub(crate) fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
-        while !buffer.is_empty() {
-            let (held, length) = self.run(offset, buffer.len())?;
-            let (piece, rest) = buffer.split_at_mut(length);
-            if held {
-                self.layer.file.read_exact_at(piece, offset)?;
-            } else {
-                self.below.read_at(piece, offset)?;
+    /// Takes over what the last writer left in the draft.
+    pub(super) fn open(directory: &Directory, spec: LayerSpec) -> Result<Self, Error> {
+        let layer = Layer::open(directory, spec, Role::Writable)?;
+        let draft_path = directory.draft_path(spec.id);
+        let draft = changes::create(&draft_path)?;
+        changes::set_length(&draft, (spec.pages() * PAGE_BYTES) as u64)?;
+        let pages = (0..spec.pages()).map(|_| OnceLock::new()).collect();
+        let (flushing, is_syncing, has_lost_writes) = Default::default();
+        let top = Self { layer, draft, draft_path, pages, flushing, is_syncing, has_lost_writes };
+        let mut next = 0;
+        while let Some(number) = next_page(&top.draft, 0, next)? {
+            let page = top.page(number, Wait::Allowed)?;
+            for (word, drafted) in page.words.iter().zip(read_page(&top.draft, (number * PAGE_BYTES) as u64)?) {
+                word.fetch_or(drafted, Ordering::Relaxed);
             }
-            (buffer, offset) = (rest, offset + length as u64);
+            page.is_claimed.store(true, Ordering::Relaxed);
+            page.is_unsaved.store(true, Ordering::Relaxed);
+            next = number + 1;
+        }
+        Ok(top)
+    }
+
+    /// Saves what a writer that was not closed left of a layer, if one did.
+    pub(super) fn recover(directory: &Directory, spec: LayerSpec) -> Result<(), Error> {
+        if directory.draft_path(spec.id).try_exists()? { Self::open(directory, spec)?.seal() } else { Ok(()) }
+    }
+
+    /// Whether this layer holds the byte at `offset`, and up to where, no later than `limit`, the answer is the same.
+    pub(super) fn holds(&self, offset: u64, limit: u64, wait: Wait) -> io::Result<(bool, u64)> {
+        let (number, places) = places(offset, limit);
+        if number >= self.pages.len() {
+            return Ok((false, limit));
+        }
+        let words = &self.page(number, wait)?.words;
+        let (is_held, end) = run(|index| words[index].load(Ordering::Acquire), places.start, places.end);
+        Ok((is_held, offset_of(number, end).min(limit)))
+    }
+
+    /// Gets ready to hold a range. Claiming the map's space now lets a full disk fail a write and not a later flush.
+    pub(super) fn prepare(&self, bytes: Range<u64>, wait: Wait) -> io::Result<()> {
+        for number in locate(bytes.start).0..=locate(bytes.end - 1).0 {
+            let page = self.page(number, wait)?;
+            if !page.is_claimed.load(Ordering::Relaxed) {
+                if wait == Wait::Never {
+                    return Err(io::ErrorKind::WouldBlock.into());
+                }
+                self.layer.write_map(number, &EMPTY)?;
+                page.is_claimed.store(true, Ordering::Relaxed);
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn write_at(&self, data: &[u8], offset: u64) -> io::Result<()> {
-        if data.is_empty() || self.run(offset, data.len())? == (true, data.len()) {
-            return self.layer.file.write_all_at(data, offset);
-        }
-        let end = offset + data.len() as u64;
-        let (first, last) = (offset / BLOCK, (end - 1) / BLOCK);
-
-        let mut unsaved = self.unsaved.lock().unpoison();
-        for page in locate(first).0..=locate(last).0 {
-            if !unsaved.contains(&page) && self.page(page)?.iter().all(|word| word.load(Ordering::Acquire) == 0) {
-                // Claims the page's space now, so that a full disk fails this write and not a later flush.
-                self.layer.write_map(page, &[0; PAGE_WORDS])?;
+    /// Takes over the blocks of a prepared range, which the file now has.
+    pub(super) fn hold(&self, mut bytes: Range<u64>) -> io::Result<()> {
+        // Small, because it is cleared for every write.
+        const WORDS: usize = 32;
+        while !bytes.is_empty() {
+            let (number, places) = places(bytes.start, bytes.end);
+            let page = self.page(number, Wait::Allowed)?;
+            let (first, end) = (places.start / 64, places.end.min((places.start / 64 + WORDS) * 64));
+            let (words, mut drafted, mut is_new) = (&page.words[first..end.div_ceil(64)], [[0; 8]; WORDS], false);
+            for (index, word) in words.iter().enumerate() {
+                let (start, old) = ((first + index) * 64, word.load(Ordering::Relaxed));
+                let bits =
+                    (u64::MAX << places.start.saturating_sub(start)) & (u64::MAX >> (start + 64).saturating_sub(end));
+                is_new |= bits & !old != 0;
+                drafted[index] = (old | bits).to_le_bytes();
             }
-            unsaved.insert(page);
-        }
-        let ragged_start = !offset.is_multiple_of(BLOCK);
-        if ragged_start {
-            self.copy_up(first)?;
-        }
-        if !end.is_multiple_of(BLOCK) && (last != first || !ragged_start) {
-            self.copy_up(last)?;
-        }
-        self.layer.file.write_all_at(data, offset)?;
-        for block in first..=last {
-            let (word, bit) = self.bit(block)?;
-            word.fetch_or(bit, Ordering::Release);
+            if is_new {
+                let position = (number * PAGE_BYTES + first * 8) as u64;
+                changes::write(&self.draft, drafted[..words.len()].as_flattened(), position)?;
+                words
+                    .iter()
+                    .zip(drafted)
+                    .for_each(|(word, new)| word.store(u64::from_le_bytes(new), Ordering::Release));
+                page.is_unsaved.store(true, Ordering::Release);
+            }
+            bytes.start = offset_of(number, end);
         }
         Ok(())
     }
 
-    pub(crate) fn flush(&self) -> Result<(), Error> {
-        let mut sync_failed = self.sync_failed.lock().unpoison();
-        if *sync_failed {
-            // Linux drops the pages that it could not write and reports that once: a second try would lie.
-            return Err(Error::WritesLost);
-        }
-        let mut sync = || self.layer.file.sync_data().inspect_err(|_| *sync_failed = true);
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.has_lost_writes.load(Ordering::Relaxed) { Err(Error::WritesLost) } else { Ok(()) }
+    }
 
-        let copies = self.take_unsaved()?;
-        sync()?;
+    pub(super) fn is_syncing(&self) -> bool {
+        self.is_syncing.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn flush(&self) -> Result<(), Error> {
+        let _turn = self.flushing.lock().unpoison();
+        self.check()?;
+        let loaded = self.pages.iter().enumerate().filter_map(|(number, cell)| Some((number, cell.get()?)));
+        let unsaved = loaded.filter(|(_, page)| page.is_unsaved.swap(false, Ordering::AcqRel));
+        let copy = |page: &LivePage| -> MapPage { page.words.each_ref().map(|word| word.load(Ordering::Acquire)) };
+        let copies: Vec<_> = unsaved.map(|(number, page)| (number, page, copy(page))).collect();
+        self.sync()?;
         if copies.is_empty() {
             return Ok(());
         }
-        if let Err(error) = copies.iter().try_for_each(|(page, words)| self.layer.write_map(*page, words)) {
-            self.unsaved.lock().unpoison().extend(copies.iter().map(|(page, _)| page));
+        if let Err(error) = copies.iter().try_for_each(|(number, _, words)| self.layer.write_map(*number, words)) {
+            copies.iter().for_each(|(_, page, _)| page.is_unsaved.store(true, Ordering::Release));
             return Err(error.into());
         }
-        Ok(sync()?)
+        self.sync()
     }
 
-    fn take_unsaved(&self) -> io::Result<Vec<(usize, MapPage)>> {
-        let mut unsaved = self.unsaved.lock().unpoison();
-        let copy = |&page: &usize| Ok((page, self.page(page)?.each_ref().map(|word| word.load(Ordering::Acquire))));
-        let copies = unsaved.iter().map(copy).collect::<io::Result<_>>()?;
-        unsaved.clear();
-        Ok(copies)
+    /// The last flush, after which the layer's own map says everything.
+    pub(super) fn seal(&self) -> Result<(), Error> {
+        self.flush()?;
+        Ok(changes::remove(&self.draft_path)?)
     }
 
-    /// Fills a block from below before part of it is written.
-    fn copy_up(&self, block: u64) -> io::Result<()> {
-        if self.holds(block)? {
-            return Ok(());
-        }
-        let mut bytes = [0; BLOCK_BYTES];
-        self.below.read_at(&mut bytes, block * BLOCK)?;
-        self.layer.file.write_all_at(&bytes, block * BLOCK)
+    fn sync(&self) -> Result<(), Error> {
+        self.is_syncing.store(true, Ordering::Relaxed);
+        let result = changes::sync_data(&self.layer.file);
+        self.is_syncing.store(false, Ordering::Relaxed);
+        Ok(result.inspect_err(|_| {
+            self.has_lost_writes.store(true, Ordering::Relaxed);
+            // The next writer must see what the device has, and no bits for data that is gone.
+            _ = fadvise(&self.layer.file, 0, None, Advice::DontNeed);
+            _ = changes::remove(&self.draft_path);
+        })?)
     }
 
-    /// Whether this layer holds the byte at `offset`, and for how many of `length` bytes the answer is the same.
-    fn run(&self, offset: u64, length: usize) -> io::Result<(bool, usize)> {
-        let held = self.holds(offset / BLOCK)?;
-        let mut next = offset / BLOCK + 1;
-        while next * BLOCK < offset + length as u64 && self.holds(next)? == held {
-            next += 1;
-        }
-        Ok((held, bytes_before(next, offset, length)))
+    fn page(&self, number: usize, wait: Wait) -> io::Result<&LivePage> {
+        let read = || {
+            let words = self.layer.read_map(number)?;
+            let is_claimed = (words != EMPTY).into();
+            Ok(Box::new(LivePage { is_claimed, is_unsaved: false.into(), words: words.map(AtomicU64::new) }))
+        };
+        Ok(load(&self.pages[number], wait, read)?)
     }
+}
 
-    fn holds(&self, block: u64) -> io::Result<bool> {
-        let (word, bit) = self.bit(block)?;
-        Ok(word.load(Ordering::Acquire) & bit != 0)
-    }
-
-    fn bit(&self, block: u64) -> io::Result<(&AtomicU64, u64)> {
-        let (page, place) = locate(block);
-        Ok((&self.page(page)?[place / 64], 1 << (place % 64)))
-    }
-
-    fn page(&self, page: usize) -> io::Result<&LivePage> {
-        if let Some(words) = self.pages[page].get() {
-            return Ok(words);
-        }
-        let words = self.layer.read_map(page)?;
-        Ok(self.pages[page].get_or_init(|| Box::new(words.map(AtomicU64::new))))
-    }
+/// The page in which a range of bytes starts, and the places of its blocks in that page.
+fn places(start: u64, end: u64) -> (usize, Range<usize>) {
+    let ((page, first), (last_page, last)) = (locate(start), locate(end - 1));
+    (page, first..if last_page == page { last + 1 } else { PAGE_BLOCKS })
 }

@@ -1,19 +1,34 @@
-//! Reading a chain of layers that no longer change.
+//! Finding blocks in a chain of layers whose content no longer changes.
 //!
 //! The first read in each 128 MiB merges the layers' maps into one list of runs, so later reads cost the same however
 //! long the chain is. All clones of an image share its view, its open files and their page cache.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use uuid::Uuid;
-
 use super::directory::Directory;
-use super::layer::{BLOCK, Layer, LayerSpec, PAGE_BLOCKS, PAGE_WORDS, Role, bytes_before, locate};
+use super::layer::{Layer, LayerSpec, Role};
 use super::locks::Unpoison;
+use super::map::{EMPTY, PAGE_BLOCKS, locate, offset_of, take};
 use crate::Error;
+
+/// Whether a lookup may read a map from its file. If not, it fails with [`io::ErrorKind::WouldBlock`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Allowed,
+    Never,
+}
+
+/// Fills a cell on first use.
+pub(super) fn load<T>(cell: &OnceLock<T>, wait: Wait, read: impl FnOnce() -> io::Result<T>) -> io::Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None if wait == Wait::Never => Err(io::ErrorKind::WouldBlock.into()),
+        None => read().map(|value| cell.get_or_init(|| value)),
+    }
+}
 
 /// Blocks of one page that come from one layer.
 struct Run {
@@ -22,113 +37,96 @@ struct Run {
     layer: u16,
 }
 
-pub(crate) struct View {
+struct Page {
+    runs: Box<[Run]>,
+    /// For a page of many runs, the one at every `STRIDE`th block, so that a lookup touches few cache lines.
+    shortcuts: Box<[u16]>,
+}
+
+const STRIDE: usize = 32;
+
+pub(super) struct View {
     layers: Vec<Arc<Layer>>,
-    pages: Vec<OnceLock<Box<[Run]>>>,
+    pages: Vec<OnceLock<Box<Page>>>,
 }
 
 impl View {
-    pub(crate) fn specs(&self) -> Vec<LayerSpec> {
-        self.layers.iter().map(|layer| layer.spec).collect()
+    /// The layer that holds the byte at `offset`, and where that stops being so. With no layer, the bytes are zeros.
+    pub(super) fn source(&self, offset: u64, wait: Wait) -> io::Result<(Option<&Layer>, u64)> {
+        let (number, place) = locate(offset);
+        let Some(cell) = self.pages.get(number) else { return Ok((None, u64::MAX)) };
+        let page = load(cell, wait, || self.merge_maps(number))?;
+        let first = page.shortcuts.get(place / STRIDE).map_or(0, |first| usize::from(*first));
+        let run = page.runs[first..].iter().find(|run| usize::from(run.end) > place).expect("runs cover their page");
+        let (layer, end) = (&*self.layers[usize::from(run.layer)], offset_of(number, run.end.into()));
+        Ok(if offset < layer.spec.end() { (Some(layer), end.min(layer.spec.end())) } else { (None, end) })
     }
 
-    /// Past the end of the chain are zeros, which is what a larger clone shows there.
-    pub(crate) fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
-        while !buffer.is_empty() {
-            let (layer, end_block) = self.source(offset / BLOCK)?;
-            let length = end_block.map_or(buffer.len(), |end| bytes_before(end, offset, buffer.len()));
-            let (piece, rest) = buffer.split_at_mut(length);
-            match layer {
-                Some(layer) => layer.file.read_exact_at(piece, offset)?,
-                None => piece.fill(0),
-            }
-            (buffer, offset) = (rest, offset + length as u64);
+    #[expect(clippy::cast_possible_truncation, reason = "a page has 2^15 blocks, and a chain fewer layers")]
+    fn merge_maps(&self, page: usize) -> io::Result<Box<Page>> {
+        let (mut held, mut taken) = (Vec::new(), EMPTY);
+        for (number, layer) in self.layers.iter().enumerate().skip(1).rev() {
+            held.extend(take(&mut taken, layer.read_map(page)?).into_iter().map(|places| (places, number as u16)));
         }
-        Ok(())
-    }
-
-    /// The layer that holds a block, if any does, and the block at which that stops being so, if it ever does.
-    fn source(&self, block: u64) -> io::Result<(Option<&Layer>, Option<u64>)> {
-        let (page, place) = locate(block);
-        let Some(cell) = self.pages.get(page) else { return Ok((None, None)) };
-        let runs = match cell.get() {
-            Some(runs) => runs,
-            None => {
-                let runs = self.merge_maps(page)?;
-                cell.get_or_init(|| runs)
-            }
-        };
-        let run = &runs[runs.partition_point(|run| usize::from(run.end) <= place)];
-        let end = block - place as u64 + u64::from(run.end);
-        let layer = &*self.layers[usize::from(run.layer)];
-        let blocks = layer.spec.blocks();
-        Ok(if block < blocks { (Some(layer), Some(end.min(blocks))) } else { (None, Some(end)) })
-    }
-
-    fn merge_maps(&self, page: usize) -> io::Result<Box<[Run]>> {
-        let mut owners = vec![0_u16; PAGE_BLOCKS];
-        let mut taken = [0_u64; PAGE_WORDS];
-        let numbered = (0..u16::MAX).zip(&self.layers);
-        for (number, layer) in numbered.skip(1).rev() {
-            for (index, word) in layer.read_map(page)?.into_iter().enumerate() {
-                let mut fresh = word & !taken[index];
-                taken[index] |= word;
-                while fresh != 0 {
-                    owners[index * 64 + fresh.trailing_zeros() as usize] = number;
-                    fresh &= fresh - 1;
-                }
-            }
+        held.sort_unstable_by_key(|(places, _)| places.start);
+        let (mut runs, mut covered) = (Vec::new(), 0);
+        for (places, layer) in held {
+            runs.extend((covered < places.start).then_some(Run { end: places.start as u16, layer: 0 }));
+            runs.push(Run { end: places.end as u16, layer });
+            covered = places.end;
         }
-        let mut runs: Vec<Run> = Vec::new();
-        for (end, layer) in (1..u16::MAX).zip(owners) {
-            match runs.last_mut() {
-                Some(run) if run.layer == layer => run.end = end,
-                _ => runs.push(Run { end, layer }),
-            }
-        }
-        Ok(runs.into())
+        runs.extend((covered < PAGE_BLOCKS).then_some(Run { end: PAGE_BLOCKS as u16, layer: 0 }));
+        let places = (0..if runs.len() > STRIDE { PAGE_BLOCKS } else { 0 }).step_by(STRIDE);
+        let shortcuts = places.map(|place| runs.partition_point(|run| usize::from(run.end) <= place) as u16).collect();
+        Ok(Box::new(Page { runs: runs.into(), shortcuts }))
     }
 }
 
 /// The views and layers in use, so that each is open once.
 #[derive(Default)]
-pub(crate) struct Views {
-    /// By the chain's last layer, which determines the rest.
-    views: Shared<View>,
-    layers: Shared<Layer>,
+pub(super) struct Views {
+    views: Shared<Vec<LayerSpec>, View>,
+    layers: Shared<LayerSpec, Layer>,
 }
 
 impl Views {
-    pub(crate) fn open(&self, directory: &Directory, chain: &[LayerSpec], is_frozen: bool) -> Result<Arc<View>, Error> {
-        let last = chain.last().expect("a record lists at least one frozen layer");
-        self.views.get_or_open(if is_frozen { last.id } else { Uuid::new_v4() }, || {
-            let layers = chain.iter().enumerate().map(|(index, spec)| {
-                let role = if index == 0 { Role::Base } else { Role::Frozen };
-                self.layers.get_or_open(spec.id, || Layer::open(directory, *spec, role))
-            });
-            let pages = (0..last.pages()).map(|_| OnceLock::new()).collect();
-            Ok(View { layers: layers.collect::<Result<_, _>>()?, pages })
-        })
+    pub(super) fn open(&self, directory: &Directory, chain: &[LayerSpec]) -> Result<Arc<View>, Error> {
+        self.views.get_or_open(chain.to_vec(), || self.open_unshared(directory, chain))
+    }
+
+    /// For a chain that may be written later.
+    pub(super) fn open_unshared(&self, directory: &Directory, chain: &[LayerSpec]) -> Result<View, Error> {
+        let layers = chain.iter().enumerate().map(|(index, spec)| {
+            let role = if index == 0 { Role::Base } else { Role::Frozen };
+            self.layers.get_or_open(*spec, || Layer::open(directory, *spec, role))
+        });
+        let pages = (0..chain.last().map_or(0, |last| last.pages())).map(|_| OnceLock::new()).collect();
+        Ok(View { layers: layers.collect::<Result<_, _>>()?, pages })
+    }
+
+    /// Stops handing out the views that were made before a layer took in another.
+    pub(super) fn forget(&self, layer: LayerSpec) {
+        self.views.0.lock().unpoison().retain(|chain, _| !chain.contains(&layer));
     }
 }
 
-struct Shared<T>(Mutex<HashMap<Uuid, Weak<T>>>);
+struct Shared<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
-impl<T> Default for Shared<T> {
+impl<K, T> Default for Shared<K, T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Shared<T> {
-    fn get_or_open(&self, id: Uuid, open: impl FnOnce() -> Result<T, Error>) -> Result<Arc<T>, Error> {
+impl<K: Eq + Hash, T> Shared<K, T> {
+    fn get_or_open(&self, key: K, open: impl FnOnce() -> Result<T, Error>) -> Result<Arc<T>, Error> {
         let mut entries = self.0.lock().unpoison();
-        if let Some(value) = entries.get(&id).and_then(Weak::upgrade) {
+        if let Some(value) = entries.get(&key).and_then(Weak::upgrade) {
             return Ok(value);
         }
         let value = Arc::new(open()?);
         entries.retain(|_, entry| entry.strong_count() > 0);
-        entries.insert(id, Arc::downgrade(&value));
+        entries.insert(key, Arc::downgrade(&value));
         Ok(value)
     }
 }

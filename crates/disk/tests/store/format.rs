@@ -1,4 +1,4 @@
-//! A store of format 1, spelled out byte by byte. Never change what this test writes: users have such stores.
+//! Stores of each format, spelled out byte by byte. Never change what these tests write: users have such stores.
 
 use std::fs;
 
@@ -33,20 +33,55 @@ fn format_1_still_opens() {
 
     let store = LocalStore::open(&directory).unwrap();
     assert_eq!(store.id(), Uuid::from_u128(0xff));
-    assert_eq!(read_image(&store, IMAGE), [b'a'; 8704]);
+    assert_eq!(content(&store, IMAGE), [b'a'; 8704]);
     let mut expected = [&[b'a'; 4096][..], &[b'b'; 4096], &[b'a'; 512], &[0; 28_160], &[b'b'; 3584]].concat();
-    assert!(read_image(&store, SNAPSHOT) == expected);
+    assert!(content(&store, SNAPSHOT) == expected);
     expected[..4096].fill(b'c');
     expected[16_384..20_480].fill(b'c');
-    assert!(read(&store.open_writer(VOLUME, 0).unwrap(), 0, 40_448) == expected);
+    assert!(read(&*store.open_writer(VOLUME, 0).unwrap(), 0, 40_448) == expected);
+
+    let format = || fs::read_to_string(directory.path().join("store.json")).unwrap()[..11].to_owned();
+    assert_eq!(format(), r#"{"format":1"#);
+    store.delete(SNAPSHOT).unwrap();
+    store.snapshot_volume(OTHER, VOLUME).unwrap();
+    settle(&store);
+    drop(store);
+    let store = LocalStore::open(&directory).unwrap();
+    assert_eq!((format(), store.id(), layers(&directory)), (r#"{"format":2"#.into(), Uuid::from_u128(0xff), 3));
+    assert!(content(&store, VOLUME) == expected && content(&store, OTHER) == expected);
+}
+
+#[test]
+fn format_2_still_opens() {
+    let directory = tempfile::tempdir().unwrap();
+    let name = |text: &str| text.replace('#', "00000000-0000-0000-0000-0000000000");
+    let write = |path: &str, parts: &[&[u8]]| {
+        let path = directory.path().join(name(path));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, parts.concat()).unwrap();
+    };
+    let record = r##"{"kind":"volume","source":null,"rollbacks":["#07"],
+        "layers":[{"id":"#a0","size":512},{"id":"#b0","size":12288}]}"##;
+    write("store.json", &[name(r##"{"format":2,"id":"#ff"}"##).as_bytes()]);
+    write("disks/#02", &[name(record).as_bytes()]);
+    write("layers/#a0", &[&[0; 4096]]);
+    write("layers/#b0", &[&[b'b'; 12_288], &[0b001], &[0; 4095]]);
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    write(&format!("layers/#b0.{}", boot.trim()), &[&[0b010], &[0; 4095]]);
+    write("layers/#b0.#ee", &[&[0b100], &[0; 4095]]);
+
+    let store = LocalStore::open(&directory).unwrap();
+    store.roll_back(VOLUME, IMAGE, Uuid::from_u128(7)).unwrap();
+    assert!(content(&store, VOLUME) == [&[b'b'; 8192][..], &[0; 4096]].concat());
+    assert_eq!(files(&directory, "layers").len(), 2);
 }
 
 #[test]
 fn a_later_format_is_left_untouched() {
     let (directory, store) = store_with(&pattern(512));
     drop(store);
-    fs::write(directory.path().join("store.json"), format!(r#"{{"format":2,"id":"{OTHER}","more":1}}"#)).unwrap();
+    fs::write(directory.path().join("store.json"), format!(r#"{{"format":3,"id":"{OTHER}","more":1}}"#)).unwrap();
     fs::write(directory.path().join("staging/theirs"), "").unwrap();
-    assert!(matches!(LocalStore::open(&directory), Err(Error::UnknownFormat(2))));
+    assert!(matches!(LocalStore::open(&directory), Err(Error::UnknownFormat(3))));
     assert_eq!(files(&directory, "staging").len(), 1);
 }

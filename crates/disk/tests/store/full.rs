@@ -32,12 +32,8 @@ fn fill(mount_point: &Path) {
     let (root, ballast) = (mount_point.join("store"), mount_point.join("ballast"));
     let store = LocalStore::open(&root).unwrap();
     let mut expected = pattern(SIZE);
-    populate(&store, &expected);
+    populate(&store, mount_point, &expected);
     fs::write(&ballast, vec![1; SIZE / 2]).unwrap();
-
-    assert!(matches!(import(&store, OTHER, &expected[..], SIZE as u64), Err(Error::Full)));
-    let qcow2 = crate::import::to_qcow2(&expected, &["-c"]);
-    assert!(matches!(import(&store, OTHER, &qcow2[..], qcow2.len() as u64), Err(Error::Full)));
 
     let volume = store.open_writer(VOLUME, 0).unwrap();
     let error = (100..SIZE)
@@ -47,13 +43,28 @@ fn fill(mount_point: &Path) {
     volume.flush().unwrap();
     assert!(matches!(store.snapshot_volume(SNAPSHOT, VOLUME), Err(Error::Full)));
     assert!(matches!(store.clone_volume(OTHER, IMAGE, None), Err(Error::Full)));
-    assert_eq!((files(&root, "staging").len(), files(&root, "layers").len(), store.list().unwrap().len()), (0, 2, 2));
+    assert_eq!((files(&root, "staging").len(), layers(&root), store.list().unwrap().len()), (0, 2, 2));
+    assert!(matches!(store.resize_volume(VOLUME, 2 << 20), Err(Error::Full)));
     drop((volume, store));
 
     let store = LocalStore::open(&root).unwrap();
-    assert!(read(&store.open_writer(VOLUME, 0).unwrap(), 0, SIZE) == expected);
+    let volume = store.open_writer(VOLUME, 0).unwrap();
+    assert!(read_all(&*volume) == expected);
+    // Discarding makes room.
+    volume.zero(0, 64 << 10).unwrap();
+    expected[..64 << 10].fill(0);
+    store.clone_volume(OTHER, IMAGE, None).unwrap();
+    let other = store.open_writer(OTHER, 0).unwrap();
+    assert!(matches!(other.write_at(&expected, 0), Err(Error::Full)));
+    assert!(read_all(&*other) == pattern(SIZE));
+    _ = fs::write(mount_point.join("the rest"), vec![1; SIZE]);
+    assert_eq!(store.space().unwrap().free, 0);
+    // So does deleting.
+    store.delete(OTHER).unwrap();
     store.delete(IMAGE).unwrap();
+    volume.write_at(b"again", 0).unwrap();
+    expected[..5].copy_from_slice(b"again");
     fs::remove_file(ballast).unwrap();
     store.snapshot_volume(SNAPSHOT, VOLUME).unwrap();
-    assert!(read_image(&store, SNAPSHOT) == expected);
+    assert!(content(&store, SNAPSHOT) == expected);
 }

@@ -24,7 +24,7 @@ fn assert_imports_as_sparse_disk(upload: &[u8]) {
     let mut expected = sparse_disk();
     expected.resize(expected.len().next_multiple_of(512), 0);
     assert_eq!(import(&store, IMAGE, upload, upload.len() as u64).unwrap().size, expected.len() as u64);
-    assert!(read_image(&store, IMAGE) == expected);
+    assert!(content(&store, IMAGE) == expected);
     assert!(space_used(&directory) < 1 << 20);
     assert!(files(&directory, "staging").is_empty());
 }

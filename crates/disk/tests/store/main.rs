@@ -4,6 +4,7 @@ mod crash;
 mod format;
 mod full;
 mod import;
+mod merging;
 mod model;
 mod operations;
 mod support;

@@ -16,7 +16,6 @@ fn disks_behave_like_byte_arrays() {
 }
 
 #[test]
-#[ignore = "the local store does not report holes yet"]
 fn the_store_keeps_the_promises_of_its_interface() {
     let (directory, store) = empty_store();
     testing::behaviour(&store, directory.path());

@@ -2,7 +2,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rackshare_disk::{Disk, LocalStore, Store};
+pub(crate) use rackshare_disk::testing::{add_image, content, data_ranges, pattern, read, read_all, settle};
+use rackshare_disk::{LocalStore, Store};
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -11,11 +12,6 @@ pub(crate) const VOLUME: Uuid = Uuid::from_u128(2);
 pub(crate) const SNAPSHOT: Uuid = Uuid::from_u128(3);
 pub(crate) const OTHER: Uuid = Uuid::from_u128(4);
 
-/// Bytes that are never zero, and differ from block to block.
-pub(crate) fn pattern(length: usize) -> Vec<u8> {
-    (1..=251).cycle().take(length).collect()
-}
-
 pub(crate) fn empty_store() -> (TempDir, LocalStore) {
     let directory = TempDir::new().unwrap();
     let store = LocalStore::open(&directory).unwrap();
@@ -23,30 +19,31 @@ pub(crate) fn empty_store() -> (TempDir, LocalStore) {
 }
 
 /// Makes `IMAGE` from the bytes, and `VOLUME` from that.
-pub(crate) fn populate(store: &LocalStore, bytes: &[u8]) {
-    import(store, IMAGE, bytes, bytes.len() as u64).unwrap();
+pub(crate) fn populate(store: &LocalStore, scratch: &Path, bytes: &[u8]) {
+    add_image(store, scratch, IMAGE, bytes).unwrap();
     store.clone_volume(VOLUME, IMAGE, None).unwrap();
 }
 
 pub(crate) fn store_with(bytes: &[u8]) -> (TempDir, LocalStore) {
     let (directory, store) = empty_store();
-    populate(&store, bytes);
+    populate(&store, directory.path(), bytes);
     (directory, store)
-}
-
-pub(crate) fn read(volume: &std::sync::Arc<dyn Disk>, offset: u64, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0xee; length];
-    volume.read_at(&mut bytes, offset).unwrap();
-    bytes
-}
-
-pub(crate) fn read_image(store: &LocalStore, id: Uuid) -> Vec<u8> {
-    let image = store.open_reader(id).unwrap();
-    read(&image, 0, image.size().try_into().unwrap())
 }
 
 pub(crate) fn files(root: impl AsRef<Path>, subdirectory: &str) -> Vec<PathBuf> {
     fs::read_dir(root.as_ref().join(subdirectory)).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+pub(crate) fn layers(root: impl AsRef<Path>) -> usize {
+    files(root, "layers").iter().filter(|file| file.extension().is_none()).count()
+}
+
+/// Forgets what only the page cache knew about maps, as a restart of the host does.
+pub(crate) fn remove_drafts(root: impl AsRef<Path>) {
+    files(root, "layers")
+        .iter()
+        .filter(|file| file.extension().is_some())
+        .for_each(|file| fs::remove_file(file).unwrap());
 }
 
 pub(crate) fn space_used(root: impl AsRef<Path>) -> u64 {
