@@ -29,6 +29,8 @@ views! {
         pub resources: Vec<LeaseResources>,
         pub image: Option<String>,
         pub volumes: Vec<String>,
+        /// The volumes that every node gets, read-only.
+        pub data: Vec<String>,
         pub networks: Vec<String>,
         pub snapshot: bool,
         pub labels: BTreeMap<String, String>,

@@ -14,7 +14,7 @@ pub mod view;
 pub use client::{Client, ClientError, Follower, Stream, WorkFeed};
 pub use rackshare_core::model::{
     ADDRESS, BootDevice, BootMode, BootStep, DiskKind, DiskState, LeaseEvent, LeaseState, Limit, NetworkKind,
-    NodeState, PowerAction, PowerState, Properties, ResourceStep, Role,
+    NodeState, PowerAction, PowerState, Properties, ResourceStep, Role, Room,
 };
 pub use rackshare_core::{Secret, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, presented_fingerprint};

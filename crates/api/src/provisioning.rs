@@ -16,19 +16,29 @@ use uuid::Uuid;
 /// The site sends an empty [`Work`] this often, so that both sides notice a dead connection.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// A provisioner reports [`Report::Alive`] this often.
+pub const PULSE: Duration = Duration::from_secs(2);
+
 /// The provisioner's address in every boot network. The networks never meet, so they share one subnet.
 pub const BOOT_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const BOOT_PREFIX_LEN: u8 = 16;
 
-/// The LUN of an export's volume. A node's cloud-init seed is the next one.
+/// The LUN of an export's volume. A node's cloud-init seed is the next one, and its data volumes follow.
 pub const VOLUME_LUN: u8 = 0;
 
 /// Opens the feed.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hello {
-    /// Made once for each disk store, so that the site refuses a provisioner that does not hold its disks.
-    pub store: Uuid,
+    /// The same on every run. With a store of its own it is the store's, so that the site refuses a provisioner that
+    /// does not hold its disks.
+    pub id: Uuid,
+    /// The id of a store that it shares with others.
+    pub pool: Option<Uuid>,
+    /// Its host's name.
+    pub name: String,
+    /// Whether it can join boot networks.
+    pub legs: bool,
     /// `host:port` at which exported volumes are served.
     pub portal: String,
     /// Whether it can map public addresses.
@@ -41,7 +51,7 @@ pub struct Hello {
 /// One line of the feed: the orders that are new or changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Work {
-    /// Set on a feed's first line, which lists every export there is. Any other must be closed.
+    /// Set on a feed's first line, which lists every export that this provisioner has. Any other is withdrawn.
     pub complete: bool,
     /// The hosts of the site's BMCs and switches, as names or addresses, which no node may reach. It is the whole
     /// list, sent on the first line and whenever it changes.
@@ -51,9 +61,20 @@ pub struct Work {
     pub streams: Vec<StreamOrder>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "do", rename_all = "snake_case")]
 pub enum DiskOrder {
+    Blank {
+        volume: Uuid,
+        size: u64,
+    },
+    /// Give `volume` the content of `back_to`, or else grow it to `size`. `order` rises with each change.
+    Change {
+        volume: Uuid,
+        order: u64,
+        size: u64,
+        back_to: Option<Uuid>,
+    },
     /// Make `volume` a clone of `image`, grown to `size` bytes if that is given.
     Clone {
         volume: Uuid,
@@ -77,14 +98,25 @@ pub enum ExportOrder {
     /// Done only when no session can write any more, and the leg is gone if this was its last node.
     Close {
         export: Uuid,
+        epoch: u64,
+        /// The volume that it writes, on which any provisioner that had it before must be fenced.
+        fence: Option<Uuid>,
+    },
+    /// Stop serving it, and report nothing: it goes on elsewhere or later.
+    Withdraw {
+        export: Uuid,
     },
 }
 
-/// A volume served over iSCSI to one holder. A volume has one export at a time.
+/// A volume served over iSCSI to one holder. A volume has one that writes, or any number that read.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Export {
     pub id: Uuid,
     pub volume: Uuid,
+    /// Rises whenever the volume is handed over. A provisioner that opens it fences any with a lower one.
+    pub epoch: u64,
+    /// Exports with the same one share a fair part of the provisioner's time.
+    pub tenant: Uuid,
     pub target_iqn: String,
     pub chap_user: String,
     pub chap_secret: String,
@@ -105,11 +137,18 @@ pub enum Holder {
     /// A `sim://` node, which has no wire to serve it on.
     Simulated,
     Node(Host),
+    /// A further LUN of the target that this node boots from, whenever it has one.
+    Bay {
+        node: Uuid,
+        lun: u8,
+        read_only: bool,
+    },
 }
 
 /// A node in a boot network. It is served on that network's leg and nowhere else.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Host {
+    pub node: Uuid,
     /// The node's name, which becomes its host name.
     pub name: String,
     pub vlan: u16,
@@ -154,10 +193,37 @@ pub enum Milestone {
     Ssh,
 }
 
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
 /// A `reason` is shown to the tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Report {
+    /// Its store answers. On a shared store, one that stops saying so loses its exports.
+    Alive {
+        provisioner: Uuid,
+        space: Space,
+    },
+    DiskChanged {
+        disk: Uuid,
+        order: u64,
+        size: u64,
+    },
+    DiskUnchanged {
+        disk: Uuid,
+        order: u64,
+        reason: String,
+    },
+    /// Writes that the holder was told were done are lost, so it is served again only with a higher epoch.
+    ExportInterrupted {
+        export: Uuid,
+        epoch: u64,
+    },
     DiskReady {
         disk: Uuid,
         size: u64,
@@ -171,14 +237,17 @@ pub enum Report {
     },
     ExportOpen {
         export: Uuid,
+        epoch: u64,
     },
     /// The provisioner keeps trying, and may yet report the export open.
     ExportFailed {
         export: Uuid,
+        epoch: u64,
         reason: String,
     },
     ExportClosed {
         export: Uuid,
+        epoch: u64,
     },
     Progress {
         export: Uuid,

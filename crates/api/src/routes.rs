@@ -368,6 +368,36 @@ impl Client {
         self.submit(Method::POST, &["volumes"], request).await
     }
 
+    /// A volume that grows is `changing` until that is done.
+    pub async fn update_volume(&self, volume: &str, update: &VolumeUpdate) -> Result<Disk> {
+        self.submit(Method::PATCH, &["volumes", volume], update).await
+    }
+
+    /// It is `changing` until that is done.
+    pub async fn roll_back_volume(&self, volume: &str, request: &Rollback) -> Result<Disk> {
+        self.submit(Method::POST, &["volumes", volume, "rollback"], request).await
+    }
+
+    pub async fn attach_volume(&self, volume: &str, request: &VolumeAttachment) -> Result<Disk> {
+        self.submit(Method::POST, &["volumes", volume, "attachments"], request).await
+    }
+
+    pub async fn detach_volume(&self, volume: &str, node: &str) -> Result<Disk> {
+        self.call(Method::DELETE, &["volumes", volume, "attachments", node]).await
+    }
+
+    pub async fn share_image(&self, image: &str, project: &str, shared: bool) -> Result<Disk> {
+        self.call(if shared { Method::PUT } else { Method::DELETE }, &["images", image, "shares", project]).await
+    }
+
+    pub async fn storage(&self) -> Result<Storage> {
+        self.call(Method::GET, &["storage"]).await
+    }
+
+    pub async fn forget_provisioner(&self, provisioner: &str) -> Result<()> {
+        self.call(Method::DELETE, &["storage", "provisioners", provisioner]).await
+    }
+
     pub async fn snapshot_volume(&self, volume: &str, request: &NewSnapshot) -> Result<Disk> {
         self.submit(Method::POST, &["volumes", volume, "snapshots"], request).await
     }

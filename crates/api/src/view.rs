@@ -1,6 +1,6 @@
 //! What the API answers. Projects, nodes and the like are given by name.
 
-use crate::{BootDevice, BootMode, BootStep, DiskState, NetworkKind, NodeState, PowerState, Properties, Role};
+use crate::{BootDevice, BootMode, BootStep, DiskState, NetworkKind, NodeState, PowerState, Properties, Role, Room};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -49,6 +49,26 @@ views! {
         /// Whether the last write to the database succeeded.
         pub database: bool,
         pub provisioner: bool,
+        /// The space left for images and volumes.
+        pub storage: Room,
+    }
+
+    pub struct Storage {
+        pub provisioners: Vec<Provisioner>,
+    }
+
+    pub struct Provisioner {
+        pub id: Uuid,
+        pub name: String,
+        pub connected: bool,
+        /// Others have taken its exports.
+        pub lost: bool,
+        /// Whether others can use its store too.
+        pub shared: bool,
+        pub portal: String,
+        pub exports: usize,
+        pub room: Room,
+        pub space: Option<crate::provisioning::Space>,
     }
 
     pub struct Identity {
@@ -259,12 +279,24 @@ views! {
         pub source: Option<String>,
         /// Of the file that an image was imported from, in hexadecimal.
         pub sha256: Option<String>,
-        /// The node that has a volume.
+        /// The projects that an image is shared with. Only its own is told.
+        pub shared_with: Vec<String>,
+        /// The node that runs from a volume.
         pub node: Option<String>,
-        /// Whether a node or a client of the portal can still write a volume.
+        /// The nodes that have it as a further disk.
+        pub attachments: Vec<Attachment>,
+        /// Whether a node or a client of the portal can still reach a volume.
         pub in_use: bool,
         #[schema(value_type = String, format = DateTime)]
         pub created: Timestamp,
+    }
+
+    pub struct Attachment {
+        pub node: String,
+        pub lun: u8,
+        pub read_only: bool,
+        /// It is being attached or detached.
+        pub pending: bool,
     }
 
     pub struct VolumeExport {

@@ -49,6 +49,26 @@ impl View for Health {
             ("version", self.version.clone()),
             ("database", if self.database { "working" } else { "failing" }.into()),
             ("provisioner", if self.provisioner { "connected" } else { "not connected" }.into()),
+            ("storage", self.storage.to_string()),
+        ]
+    }
+}
+
+impl View for rackshare_api::view::Provisioner {
+    const COLUMNS: &[&str] = &["name", "state", "store", "free", "room", "exports", "portal", "id"];
+
+    fn fields(&self) -> Fields {
+        let state = if self.connected { "connected" } else { "not connected" };
+        let free = self.space.map(|space| format!("{} of {}", BinaryBytes(space.free), BinaryBytes(space.total)));
+        vec![
+            ("name", self.name.clone()),
+            ("state", if self.lost { "taken over" } else { state }.into()),
+            ("store", if self.shared { "Ceph" } else { "local files" }.into()),
+            ("free", listed(free)),
+            ("room", self.room.to_string()),
+            ("exports", self.exports.to_string()),
+            ("portal", self.portal.clone()),
+            ("id", self.id.to_string()),
         ]
     }
 }
@@ -286,6 +306,16 @@ impl View for Network {
     }
 }
 
+fn holders(disk: &Disk) -> Vec<String> {
+    const SHOWN: usize = 4;
+    let attached = disk.attachments.iter().take(SHOWN).map(|attachment| {
+        format!("{} (LUN {}{})", attachment.node, attachment.lun, if attachment.read_only { ", read-only" } else { "" })
+    });
+    let more = disk.attachments.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("{more} more"));
+    let nodes: Vec<_> = disk.node.iter().cloned().chain(attached).chain(more).collect();
+    if nodes.is_empty() && disk.in_use { vec!["an export".into()] } else { nodes }
+}
+
 impl View for Disk {
     const COLUMNS: &[&str] = &["name", "project", "state", "size", "public", "source", "in use by", "problem"];
 
@@ -300,7 +330,8 @@ impl View for Disk {
             ("user", self.user.clone()),
             ("source", listed(&self.source)),
             ("sha256", listed(&self.sha256)),
-            ("in use by", listed(self.node.as_deref().or(self.in_use.then_some("an export")))),
+            ("shared with", listed(&self.shared_with)),
+            ("in use by", listed(holders(self))),
             ("created", time(self.created)),
             ("id", self.id.to_string()),
         ]

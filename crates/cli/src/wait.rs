@@ -203,3 +203,23 @@ pub(crate) async fn volume_released(client: &Client, volume: Disk) -> Result<Dis
     let id = volume.id;
     until(volume, || client.follow_disk(DiskKind::Volume, id), |volume| Ok(!volume.in_use)).await
 }
+
+/// Until it has grown or gone back.
+pub(crate) async fn volume_changed(client: &Client, volume: Disk) -> Result<Disk> {
+    let (id, was_changing) = (volume.id, volume.state == DiskState::Changing);
+    let is_done = |volume: &Disk| Ok(volume.state != DiskState::Changing);
+    let volume = until(volume, || client.follow_disk(DiskKind::Volume, id), is_done).await?;
+    unless(&volume.problem.clone().filter(|_| was_changing)).with_context(|| format!("the volume {}", volume.name))?;
+    Ok(volume)
+}
+
+/// Until the provisioner has carried out every attach and detach.
+pub(crate) async fn attachments(client: &Client, volume: Disk) -> Result<Disk> {
+    let id = volume.id;
+    let is_done = |volume: &Disk| {
+        let pending = volume.attachments.iter().any(|attachment| attachment.pending);
+        unless(&volume.problem.clone().filter(|_| pending)).context("the site keeps trying")?;
+        Ok(!pending)
+    };
+    until(volume, || client.follow_disk(DiskKind::Volume, id), is_done).await
+}

@@ -1,8 +1,8 @@
 //! Checks what always holds, from the records alone. `doctor` and the tests call this.
 
-use crate::model::{ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
+use crate::model::{Export, ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
 use crate::{Name, Owned, PortName, State};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Each finding is a sentence. None means that all is well.
 pub fn audit(state: &State) -> Vec<String> {
@@ -85,7 +85,7 @@ fn audit_inventory(state: &State, findings: &mut Vec<String>) {
             .for_each(|mac| claim(format!("the MAC address {mac}"), &node.name));
         node.ports().for_each(|port| claim(port.to_string(), &node.name));
     }
-    for vlan in state.provisioners.iter().filter_map(|provisioner| provisioner.uplink) {
+    for vlan in state.provisioners.iter().filter_map(|provisioner| provisioner.uplink).collect::<BTreeSet<_>>() {
         claim(format!("VLAN {vlan}"), &Name::joined("the gateway's uplink", ""));
     }
     for network in state.networks.iter() {
@@ -130,22 +130,32 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
 }
 
 fn audit_exports(state: &State, findings: &mut Vec<String>) {
+    let (mut posts, mut luns) = (BTreeMap::new(), BTreeSet::new());
     for export in state.exports.iter() {
         let Some(volume) = state.disks.get(export.volume).filter(|volume| volume.project == export.project) else {
             findings.push(format!("the export {} has no volume of its project", export.id));
             continue;
         };
-        if state.exports_of(volume.id).filter(|other| other.state != ExportState::Reserved).count() > 1 {
-            findings.push(format!("the volume {} has two writers", volume.name));
+        let is_open = |export: &Export| export.state != ExportState::Reserved;
+        if export.writes() && is_open(export) && state.exports_of(volume.id).filter(|it| is_open(it)).count() > 1 {
+            findings.push(format!("the volume {} has a writer, and another writer or a reader", volume.name));
+        }
+        if let Some(post) = export.provisioner
+            && (*posts.entry(export.project).or_insert(post) != post
+                || state.provisioners.get(post).is_none_or(|it| it.lost))
+        {
+            findings.push(format!("the volume {} is not at its project's provisioner", volume.name));
+        }
+        let Some(node) = export.node() else { continue };
+        let name = state.nodes.get(node).map_or("a deleted node", |node| node.name.as_str());
+        let lease = state.machines.get(node).and_then(|machine| state.leases.get(machine.lease?));
+        if export.state != ExportState::Closing && lease.is_none_or(|lease| lease.project != export.project) {
+            findings.push(format!("the volume {} is served to {name}, which its project does not hold", volume.name));
+        }
+        if is_open(export) && !luns.insert((node, export.bay().map(|bay| bay.lun))) {
+            findings.push(format!("the volume {} shares its LUN on {name} with another", volume.name));
         }
         let Some(seat) = export.seat() else { continue };
-        let lease = state.machines.get(seat.node).and_then(|machine| state.leases.get(machine.lease?));
-        if export.state != ExportState::Closing && lease.is_none_or(|lease| lease.project != export.project) {
-            findings.push(format!(
-                "the volume {} is served to {}, which its project does not hold",
-                volume.name, seat.node_name
-            ));
-        }
         let intruder = state.networks.iter().find(|net| net.vlan == Some(seat.vlan) && net.project != export.project);
         if let Some(network) = intruder {
             findings.push(format!(

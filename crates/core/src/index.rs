@@ -1,10 +1,10 @@
 //! What is derived from the records, so that a command need not scan them.
 
 use crate::calendar::{FleetCache, Lanes};
-use crate::model::{DiskState, ExportPlace, LeasePhase, Port};
+use crate::model::{ExportState, LeasePhase, Port};
 use crate::table::under;
 use crate::{Digest, DiskId, ExportId, LeaseId, Mac, Name, NetworkId, NodeId, Row, State, TokenId, Vlan};
-use crate::{MaintenanceId, NoticeId, ProjectId, ResourceId, SubscriptionId};
+use crate::{MaintenanceId, NoticeId, ProjectId, ProvisionerId, ResourceId, SubscriptionId};
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -53,9 +53,18 @@ pub(crate) struct Indexes {
     /// How many networks, ports and legs have each VLAN, or may still have it.
     pub(crate) vlans: OrdMap<Vlan, u32>,
     pub(crate) volume_exports: OrdSet<(DiskId, ExportId)>,
+    pub(crate) writers: OrdSet<(DiskId, ExportId)>,
+    /// Exports that wait for their turn.
+    pub(crate) reserved: OrdSet<(DiskId, ExportId)>,
+    /// Exports that a provisioner has.
+    pub(crate) served: OrdSet<(ProjectId, ExportId)>,
+    /// How many of those each provisioner has.
+    pub(crate) posts: OrdMap<ProvisionerId, u32>,
+    /// What counts against each project's storage quota, in bytes.
+    pub(crate) stored: OrdMap<ProjectId, u128>,
     pub(crate) node_exports: OrdSet<(NodeId, ExportId)>,
     pub(crate) hosts: OrdSet<u16>,
-    /// Disks that are being made from another.
+    /// Disks that are being made from another, or rolled back to it.
     pub(crate) offspring: OrdSet<(DiskId, DiskId)>,
 }
 
@@ -157,13 +166,21 @@ impl Indexes {
                 count(&mut self.vlans, network.vlan, present);
                 count(&mut self.standing_vlans, network.vlan.filter(|_| network.lease.is_none()), present);
             }
-            Row::Disk(disk) if disk.state == DiskState::Creating => {
-                mark(&mut self.offspring, disk.source.map(|source| (source, disk.id)), present);
+            Row::Disk(disk) => {
+                mark(&mut self.offspring, disk.needs().map(|source| (source, disk.id)), present);
+                let (before, size) = (self.stored.remove(&disk.project).unwrap_or(0), u128::from(disk.billed_size()));
+                let after = if present { before + size } else { before - size };
+                self.stored.extend((after > 0).then_some((disk.project, after)));
             }
             Row::Export(export) => {
-                mark(&mut self.volume_exports, [(export.volume, export.id)], present);
-                if let ExportPlace::Node(seat) = &export.place {
-                    mark(&mut self.node_exports, [(seat.node, export.id)], present);
+                let of_volume = |is: bool| is.then_some((export.volume, export.id));
+                mark(&mut self.volume_exports, of_volume(true), present);
+                mark(&mut self.writers, of_volume(export.writes()), present);
+                mark(&mut self.reserved, of_volume(export.state == ExportState::Reserved), present);
+                mark(&mut self.served, export.provisioner.map(|_| (export.project, export.id)), present);
+                count(&mut self.posts, export.provisioner, present);
+                mark(&mut self.node_exports, export.node().map(|node| (node, export.id)), present);
+                if let Some(seat) = export.seat() {
                     mark(&mut self.hosts, [seat.host], present);
                     count(&mut self.vlans, [seat.vlan], present);
                 }

@@ -172,6 +172,9 @@ requests! {
         /// One for each of the first nodes to boot.
         #[serde(default)]
         pub volumes: Vec<String>,
+        /// Volumes that every node gets as further disks, read-only.
+        #[serde(default)]
+        pub data: Vec<String>,
         /// Each node joins these when it is handed over. They can be those of `vlans`.
         #[serde(default)]
         pub networks: Vec<NetworkLink>,
@@ -346,6 +349,7 @@ requests! {
 
     #[derive(Default)]
     pub struct ImageUpdate {
+        pub name: Option<String>,
         pub public: Option<bool>,
         pub user: Option<String>,
     }
@@ -354,9 +358,31 @@ requests! {
     pub struct NewVolume {
         pub name: String,
         pub project: Option<String>,
-        pub image: String,
-        /// In bytes, if it is to be larger than the image.
+        /// Without one the volume is blank.
+        pub image: Option<String>,
+        /// In bytes, if it is blank or is to be larger than the image.
         pub size: Option<u64>,
+    }
+
+    #[derive(Default)]
+    pub struct VolumeUpdate {
+        pub name: Option<String>,
+        /// In bytes. A volume can grow while it is in use, and cannot shrink.
+        pub size: Option<u64>,
+    }
+
+    #[derive(Default)]
+    pub struct Rollback {
+        /// A snapshot of the volume, or the image that it was cloned from.
+        pub image: String,
+    }
+
+    #[derive(Default)]
+    pub struct VolumeAttachment {
+        /// More than one only if `read_only`.
+        pub nodes: Vec<String>,
+        #[serde(default)]
+        pub read_only: bool,
     }
 
     #[derive(Default)]

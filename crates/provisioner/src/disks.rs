@@ -4,18 +4,19 @@ use crate::outbox::Outbox;
 use crate::retry::{LOCAL_DELAY, Retry};
 use crate::turns::{Turn, Turns};
 use crate::{Locked, blocking};
-use rackshare_api::provisioning::{DiskOrder, Report};
+use rackshare_api::provisioning::{DiskOrder, PULSE, Report, Space};
 use rackshare_disk::{DiskInfo, Error, Store};
 use std::collections::{HashMap, HashSet};
-use std::mem::{Discriminant, discriminant};
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 /// Further ones wait. Uploads and downloads are counted apart, so that they hold up no clone.
 const MAX_JOBS: usize = 32;
+const TIDY_DELAY: std::time::Duration = std::time::Duration::from_secs(300);
 
 pub(crate) struct Disks {
     pub(crate) store: Arc<dyn Store>,
@@ -25,8 +26,9 @@ pub(crate) struct Disks {
     turns: Turns,
     jobs: Semaphore,
     /// So that an order repeated on each new feed does not queue behind itself.
-    under_way: Mutex<HashSet<(Discriminant<DiskOrder>, Uuid)>>,
+    under_way: Mutex<HashSet<DiskOrder>>,
     uploads: Mutex<HashMap<Uuid, Weak<CancellationToken>>>,
+    untidy: Notify,
     stop: CancellationToken,
 }
 
@@ -38,8 +40,8 @@ pub(crate) struct UploadClaim {
 
 impl Disks {
     pub(crate) fn new(store: Arc<dyn Store>, scratch: PathBuf, outbox: Outbox, stop: CancellationToken) -> Self {
-        let (turns, under_way, uploads) = Default::default();
-        Self { store, scratch, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, stop }
+        let (turns, under_way, uploads, untidy) = Default::default();
+        Self { store, scratch, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, untidy, stop }
     }
 
     /// Queues the order now. The future carries it out; there is none if it is already under way.
@@ -47,10 +49,10 @@ impl Disks {
         let involved = match order {
             DiskOrder::Clone { volume, image, .. } => vec![volume, image],
             DiskOrder::Snapshot { image, volume } => vec![image, volume],
-            DiskOrder::Delete { disk } => vec![disk],
+            DiskOrder::Change { volume, back_to, .. } => back_to.into_iter().chain([volume]).collect(),
+            DiskOrder::Blank { volume: disk, .. } | DiskOrder::Delete { disk } => vec![disk],
         };
-        let key = (discriminant(&order), involved[0]);
-        if !self.under_way.locked().insert(key) {
+        if !self.under_way.locked().insert(order) {
             return None;
         }
         if let DiskOrder::Delete { disk } = order
@@ -64,7 +66,8 @@ impl Disks {
             if let Some(report) = disks.carry_out(order).await {
                 disks.outbox.push(report);
             }
-            disks.under_way.locked().remove(&key);
+            disks.under_way.locked().remove(&order);
+            disks.tidy_soon();
         })
     }
 
@@ -78,6 +81,19 @@ impl Disks {
             return None;
         }
         Some(match order {
+            DiskOrder::Blank { volume, size } => {
+                made(volume, self.run(move |store| store.blank_volume(volume, size)).await)
+            }
+            DiskOrder::Change { volume: disk, order, size, back_to } => {
+                let change = self.run(move |store| match back_to {
+                    Some(image) => store.roll_back(disk, image, Uuid::from_u128(order.into())),
+                    None => store.resize_volume(disk, size),
+                });
+                match change.await {
+                    Ok(info) => Report::DiskChanged { disk, order, size: info.size },
+                    Err(error) => Report::DiskUnchanged { disk, order, reason: error.to_string() },
+                }
+            }
             DiskOrder::Clone { volume, image, size } => {
                 made(volume, self.run(move |store| store.clone_volume(volume, image, size)).await)
             }
@@ -105,11 +121,47 @@ impl Disks {
     pub(crate) async fn open<T: Send + 'static>(
         &self,
         disk: Uuid,
-        open: fn(&dyn Store, Uuid) -> Result<T, Error>,
+        open: impl FnOnce(&dyn Store, Uuid) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let turn = self.turns.queue(&[disk]);
         turn.wait().await;
         self.run(move |store| open(store, disk)).await
+    }
+
+    pub(crate) fn tidy_soon(&self) {
+        self.untidy.notify_one();
+    }
+
+    /// Merges chains in the background, a step at a time, until the stop.
+    pub(crate) async fn keep_tidy(&self) {
+        let mut retry = Retry::new("merge snapshots", TIDY_DELAY);
+        while !self.stop.is_cancelled() {
+            match self.run(|store| store.tidy()).await {
+                Ok(true) => retry.succeeded(),
+                Ok(false) => _ = self.stop.run_until_cancelled(self.untidy.notified()).await,
+                Err(error) => {
+                    retry.failed(&error);
+                    self.stop.run_until_cancelled(retry.pause()).await;
+                }
+            }
+        }
+    }
+
+    /// Tells the site how much space there is. A provisioner whose store does not answer is as good as gone.
+    pub(crate) async fn pulse(&self, provisioner: Uuid) -> Infallible {
+        let mut retry = Retry::new("measure the disk store", LOCAL_DELAY);
+        loop {
+            let store = self.store.clone();
+            match blocking(move || store.space()).await {
+                Ok(space) => {
+                    retry.succeeded();
+                    self.outbox
+                        .push(Report::Alive { provisioner, space: Space { free: space.free, total: space.total } });
+                }
+                Err(error) => _ = retry.failed(&error),
+            }
+            tokio::time::sleep(PULSE).await;
+        }
     }
 
     /// Waits also for uploads whose streams are gone, but whose threads are still clearing up.

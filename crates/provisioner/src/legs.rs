@@ -56,6 +56,7 @@ pub(crate) struct Leg {
     pub(crate) hosts: Hosts,
     pub(crate) portal: Portal,
     _netboot: AbortOnDropHandle<Infallible>,
+    _herald: AbortOnDropHandle<()>,
 }
 
 pub(crate) struct Legs {
@@ -77,7 +78,7 @@ struct Vlan {
 }
 
 impl Legs {
-    pub(crate) fn new(config: LegConfig, store: Uuid, loaders: Loaders, gateway: Option<&GatewayConfig>) -> Self {
+    pub(crate) fn new(config: LegConfig, provisioner: Uuid, loaders: Loaders, gateway: Option<&GatewayConfig>) -> Self {
         let offers = |gateway: &GatewayConfig| Offers {
             router: true,
             dns: !gateway.dns.is_empty(),
@@ -86,7 +87,7 @@ impl Legs {
         let (offers, uplink) = (gateway.map(offers).unwrap_or_default(), gateway.and_then(GatewayConfig::vlan));
         let (swept, vlans) = Default::default();
         Self {
-            wiring: Wiring { config, store },
+            wiring: Wiring { config, provisioner },
             loaders,
             offers,
             uplink,
@@ -161,10 +162,23 @@ impl Legs {
         let (server, portal) = namespace.enter(bind).await.map_err(LegError::Namespace)??;
         let hosts = Hosts::default();
         let netboot = AbortOnDropHandle::new(tokio::spawn(server.run(hosts.clone(), self.loaders.clone())));
-        Ok(Leg { namespace, hosts, portal, _netboot: netboot })
+        let herald = AbortOnDropHandle::new(tokio::spawn(announce(namespace.clone())));
+        Ok(Leg { namespace, hosts, portal, _netboot: netboot, _herald: herald })
     }
 
     fn vlan(&self, vlan: u16) -> Arc<tokio::sync::Mutex<Vlan>> {
         self.vlans.locked().entry(vlan).or_default().clone()
+    }
+}
+
+/// Tells running guests where the boot server is, since it may have been another provisioner. A switch can take a while
+/// to forward on a new port, so it is said several times.
+async fn announce(namespace: Namespace) {
+    for pause_s in [0, 1, 2, 4, 8, 16] {
+        tokio::time::sleep(std::time::Duration::from_secs(pause_s)).await;
+        let said = namespace.enter(|| tools::IP.run_script(&["-batch", "-"], &wiring::announcement()?)).await;
+        if let Err(error) = said.map_err(LegError::Namespace).flatten() {
+            tracing::debug!("cannot announce a leg: {error}");
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! What one node is given on its leg: an address, a boot script, its volume and seed, and a way in for SSH.
 
+use crate::exports::Exports;
 use crate::legs::Leg;
-use crate::outbox::Outbox;
 use crate::progress::Progress;
+use crate::shelves::Shelf;
 use crate::ssh::Doors;
 use crate::targets::{SeedDisk, volume_target};
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Milestone, VOLUME_LUN};
@@ -12,6 +13,7 @@ use rackshare_netboot::{self as netboot, Mac, SanBoot, Seed};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NodeError {
@@ -33,18 +35,18 @@ pub(crate) struct Node {
     pub(crate) progress: Progress,
     mac: Mac,
     pub(crate) leg: Arc<Leg>,
+    shelf: Arc<Shelf>,
     seed: Arc<SeedDisk>,
     _probe: AbortOnDropHandle<()>,
 }
 
 impl Node {
-    pub(crate) fn serve(
+    pub(crate) async fn serve(
         export: &Export,
         host: &Host,
         volume: Arc<dyn Disk>,
         leg: Arc<Leg>,
-        doors: &Doors,
-        outbox: &Outbox,
+        Exports { doors, outbox, shelves, .. }: &Exports,
     ) -> Result<Self, NodeError> {
         let progress = Progress::new(export.id, host.attempt, outbox.clone());
         let seed = Arc::new(SeedDisk::default());
@@ -57,11 +59,12 @@ impl Node {
         target.luns.insert(VOLUME_LUN + 1, Lun { id: export.id, device: seed.clone() });
         target.initiator = Some(host.initiator_iqn.clone());
         target.on_login = Some(Box::new(move |_| logins.reach(Milestone::Disk)));
-        leg.portal.add_target(target).inspect_err(|_| leg.hosts.remove(mac))?;
+        let shelf = shelves.of(host.node);
+        shelf.serve(leg.clone(), target).await.inspect_err(|_| leg.hosts.remove(mac))?;
 
         let door = doors.add(export.id, leg.namespace.clone(), host.address);
         let probe = AbortOnDropHandle::new(tokio::spawn(progress.clone().watch_for_ssh(door)));
-        Ok(Self { progress, mac, leg, seed, _probe: probe })
+        Ok(Self { progress, mac, leg, shelf, seed, _probe: probe })
     }
 
     /// Changes how the node boots, and leaves its sessions alone.
@@ -73,9 +76,9 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) async fn close(self, export: &Export, doors: &Doors) {
+    pub(crate) async fn close(self, export: Uuid, doors: &Doors) {
         self.leg.hosts.remove(self.mac);
-        tokio::join!(doors.remove(export.id), self.leg.portal.remove_target(&export.target_iqn));
+        tokio::join!(doors.remove(export), self.shelf.withdraw());
     }
 }
 

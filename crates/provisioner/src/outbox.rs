@@ -13,7 +13,7 @@ const MAX_BATCH: usize = 200;
 const MAX_WAITING: usize = 50_000;
 
 /// Keeps reports in order. A newer one supersedes a waiting one on the same subject, so an outage of any length holds
-/// one report for each disk and two for each export.
+/// at most two reports for each disk and export.
 #[derive(Clone, Default)]
 pub(crate) struct Outbox(watch::Sender<Queue>);
 
@@ -26,7 +26,9 @@ struct Queue {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Subject {
+    Pulse,
     Disk(Uuid),
+    Change(Uuid),
     Export(Uuid),
     Progress(Uuid),
 }
@@ -37,9 +39,12 @@ impl Subject {
             Report::DiskReady { disk, .. } | Report::DiskFailed { disk, .. } | Report::DiskDeleted { disk } => {
                 Self::Disk(disk)
             }
-            Report::ExportOpen { export } | Report::ExportFailed { export, .. } | Report::ExportClosed { export } => {
-                Self::Export(export)
-            }
+            Report::DiskChanged { disk, .. } | Report::DiskUnchanged { disk, .. } => Self::Change(disk),
+            Report::ExportOpen { export, .. }
+            | Report::ExportFailed { export, .. }
+            | Report::ExportInterrupted { export, .. }
+            | Report::ExportClosed { export, .. } => Self::Export(export),
+            Report::Alive { .. } => Self::Pulse,
             Report::Progress { export, .. } => Self::Progress(export),
         }
     }
@@ -107,15 +112,15 @@ mod tests {
     fn a_report_superseded_in_flight_is_still_followed_by_its_successor() {
         let (export, disk) = (Uuid::from_u128(1), Uuid::from_u128(2));
         let mut queue = Queue::default();
-        queue.push(Report::ExportFailed { export, reason: "not yet".into() });
+        queue.push(Report::ExportFailed { export, epoch: 1, reason: "not yet".into() });
         queue.push(Report::DiskDeleted { disk });
-        queue.push(Report::ExportOpen { export });
+        queue.push(Report::ExportOpen { export, epoch: 1 });
         let (in_flight, reports) = queue.batch();
-        assert_eq!(reports, [Report::DiskDeleted { disk }, Report::ExportOpen { export }]);
+        assert_eq!(reports, [Report::DiskDeleted { disk }, Report::ExportOpen { export, epoch: 1 }]);
 
-        queue.push(Report::ExportClosed { export });
+        queue.push(Report::ExportClosed { export, epoch: 1 });
         queue.forget(&in_flight);
-        assert_eq!(queue.batch().1, [Report::ExportClosed { export }]);
+        assert_eq!(queue.batch().1, [Report::ExportClosed { export, epoch: 1 }]);
         assert_eq!(queue.positions.len(), 1);
     }
 }

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,6 +33,8 @@ pub enum Error {
     Store { directory: PathBuf, cause: rackshare_disk::Error },
     #[error("cannot open the store of the [provisioner.ceph] table: {0}")]
     Ceph(#[from] rackshare_ceph::OpenError),
+    #[error("cannot keep the provisioner's id in {}: {cause}", file.display())]
+    Id { file: PathBuf, cause: io::Error },
     #[error("{0} as `ipxe_dir` in the [provisioner] table of the configuration")]
     Ipxe(LoaderError),
     #[error("cannot serve the iSCSI portal: {0}")]
@@ -72,16 +75,20 @@ impl Provisioner {
             gateway.check()?;
         }
         let (store, scratch) = open_store(data_dir, config.ceph.as_ref())?;
+        let id = if store.is_shared() { own_id(data_dir)? } else { store.id() };
         let legs = match config.leg {
             Some(leg) => {
                 let loaders = Loaders::read(&config.ipxe_dir).map_err(Error::Ipxe)?;
-                Some(Arc::new(Legs::new(leg, store.id(), loaders, config.gateway.as_ref())))
+                Some(Arc::new(Legs::new(leg, id, loaders, config.gateway.as_ref())))
             }
             None => None,
         };
         let listening = portal.local_addr().map_err(Error::Portal)?;
         let hello = Hello {
-            store: store.id(),
+            id,
+            pool: store.is_shared().then(|| store.id()),
+            name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            legs: legs.is_some(),
             portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()),
             gateway: config.gateway.is_some(),
             uplink_vlan: match config.gateway.as_ref().map(|gateway| &gateway.uplink) {
@@ -116,11 +123,14 @@ impl Provisioner {
         if let Some(legs) = self.legs {
             orders.tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
         }
+        let disks = orders.disks.clone();
+        orders.tasks.spawn(async move { disks.keep_tidy().await });
         tokio::select! {
             // Nothing is reported after the stop: what is closed then is still wanted.
             biased;
             () = stop.cancelled() => {}
             never = orders.outbox.deliver(&client) => match never {},
+            never = orders.disks.pulse(self.hello.id) => match never {},
             never = orders.follow(&client, &self.hello) => match never {},
         }
         orders.tasks.close();
@@ -129,6 +139,15 @@ impl Provisioner {
         orders.disks.idle().await;
         Ok(())
     }
+}
+
+/// Tells this provisioner from the others of its pool, on every run.
+fn own_id(data_dir: &Path) -> Result<Uuid, Error> {
+    let file = data_dir.join("provisioner-id");
+    // A link is made whole or not at all, and only once.
+    _ = std::os::unix::fs::symlink(Uuid::new_v4().to_string(), &file);
+    let id = std::fs::read_link(&file).and_then(|id| id.to_string_lossy().parse().map_err(io::Error::other));
+    id.map_err(|cause| Error::Id { file, cause })
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -15,10 +15,14 @@ pub(crate) fn volume_target(export: &Export, volume: Arc<dyn Disk>) -> Target {
         chap_user: export.chap_user.clone(),
         chap_secret: export.chap_secret.clone().into(),
         initiator: None,
-        tenant: export.target_iqn.clone(),
-        luns: [(VOLUME_LUN, Lun { id: export.volume, device: Arc::new(VolumeDisk(volume)) })].into(),
+        tenant: export.tenant.to_string(),
+        luns: [(VOLUME_LUN, volume_lun(export.volume, volume))].into(),
         on_login: None,
     }
+}
+
+pub(crate) fn volume_lun(id: uuid::Uuid, volume: Arc<dyn Disk>) -> Lun {
+    Lun { id, device: Arc::new(VolumeDisk(volume)) }
 }
 
 struct VolumeDisk(Arc<dyn Disk>);
@@ -26,6 +30,10 @@ struct VolumeDisk(Arc<dyn Disk>);
 impl BlockDevice for VolumeDisk {
     fn size(&self) -> u64 {
         self.0.size()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.0.is_read_only()
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {

@@ -19,6 +19,8 @@ pub struct Config {
     pub shutdown_grace: SignedDuration,
     /// How often ports, and the power of leased nodes, are read to find drift.
     pub sweep: SignedDuration,
+    /// How long a provisioner on a shared store may be silent before another takes its exports.
+    pub failover_after: SignedDuration,
     pub tls: TlsConfig,
     pub webhooks: WebhookConfig,
     /// Without it, the site sends no e-mail.
@@ -33,6 +35,7 @@ impl Default for Config {
             boot_timeout: SignedDuration::from_mins(10),
             shutdown_grace: SignedDuration::from_secs(30),
             sweep: SignedDuration::from_mins(5),
+            failover_after: SignedDuration::from_secs(15),
             tls: TlsConfig::default(),
             webhooks: WebhookConfig::default(),
             smtp: None,
@@ -49,6 +52,9 @@ impl Config {
             [("boot_timeout", self.boot_timeout), ("shutdown_grace", self.shutdown_grace), ("sweep", self.sweep)];
         match times.into_iter().find(|(_, time)| !SENSIBLE_TIME.contains(time)) {
             Some((name, _)) => Err(crate::StartError::Setting(format!("{name} must be between 1s and 24h"))),
+            None if self.failover_after < SignedDuration::from_secs(6) => {
+                Err(crate::StartError::Setting("failover_after must be at least 6s".into()))
+            }
             None if self.tls.certificate.is_some() != self.tls.key.is_some() => {
                 Err(crate::StartError::Setting("[tls] needs both certificate and key, or neither".into()))
             }

@@ -4,7 +4,7 @@ use crate::Failure;
 use crate::site::Services;
 use futures_util::future::join_all;
 use rackshare_api::view::Diagnosis;
-use rackshare_core::model::{CleaningStep, ExportState, Phase, Switch};
+use rackshare_core::model::{CleaningStep, ExportState, Phase, Room, Switch};
 use rackshare_core::{State, audit, audit_ports};
 use rackshare_hardware::Ports;
 
@@ -55,6 +55,18 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
         warnings.extend(
             locked.map(|export| format!("the volume {} is locked until it is", state.disks[export.volume].name)),
         );
+    }
+    for provisioner in crate::views::storage(state, &site.link).provisioners {
+        let (name, free) = (&provisioner.name, provisioner.space.map_or(0, |space| space.free >> 20));
+        warnings.extend(match provisioner.room {
+            _ if provisioner.lost => Some(format!(
+                "the provisioner {name} fell silent, and others have its exports; start it, or `rackshare storage forget {name}`"
+            )),
+            _ if !provisioner.connected => site.link.is_connected().then(|| format!("the provisioner {name} is not connected")),
+            Room::Full => Some(format!("the disk store of {name} is full, so guests' writes wait or fail; free some space")),
+            Room::Low => Some(format!("the disk store of {name} has only {free} MiB left")),
+            Room::Enough => None,
+        });
     }
     if state.clock.duration_since(site.engine.now()).as_secs() > 60 {
         warnings.push(format!(

@@ -14,6 +14,7 @@ mod hooks;
 mod http;
 mod icalendar;
 mod keys;
+mod link;
 mod listen;
 mod notices;
 mod provisioning;

@@ -3,8 +3,8 @@
 use crate::consoles::Consoles;
 use crate::engine::{Engine, Surroundings};
 use crate::files::{self, At, write_private};
+use crate::link::Link;
 use crate::notices::Notices;
-use crate::provisioning::Link;
 use crate::{Config, Endpoint, Keys, StartError, hooks, http, listen};
 use rackshare_core::{Credential, Secret};
 use rackshare_hardware::Simulator;

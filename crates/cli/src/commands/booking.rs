@@ -96,6 +96,9 @@ pub(crate) struct Create {
     /// Boot the first node from this volume instead; repeat it for the next
     #[arg(long, group = "disk", value_delimiter = ',', help_heading = HAND_OVER)]
     volume: Vec<String>,
+    /// Give every node this volume as a further disk, read-only; may be repeated
+    #[arg(long, value_name = "VOLUME", requires = "disk", value_delimiter = ',', help_heading = HAND_OVER)]
+    data: Vec<String>,
     /// Put each node on this network, tagged unless it is NAME:native; may be repeated
     #[arg(long, value_name = "NAME[:native]", value_parser = parse_link, help_heading = HAND_OVER)]
     network: Vec<NetworkLink>,
@@ -186,6 +189,7 @@ impl Create {
             user_data: self.seed.user_data()?,
             image: self.image,
             volumes: self.volume,
+            data: self.data,
             networks: self.network,
             snapshot: self.snapshot,
             labels: self.label.into_iter().collect(),

@@ -18,18 +18,21 @@ pub(crate) enum Command {
     Import(Import),
     /// Download an image as a sparse raw file
     Export(Export),
-    /// List your images and the public ones
+    /// List your images, those shared with you and the public ones
     List,
     /// Show an image
     Show {
         /// Its name or id
         image: String,
     },
-    /// Change who may use an image, or its account
+    /// Rename or publish an image, or change its account
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Update {
         /// Its name or id
         image: String,
+        /// A new name
+        #[arg(long, group = "change")]
+        name: Option<String>,
         /// Whether every project may use it (operators)
         #[arg(long, group = "change", num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
         public: Option<bool>,
@@ -37,11 +40,24 @@ pub(crate) enum Command {
         #[arg(long, group = "change")]
         user: Option<String>,
     },
+    /// Let another project clone and export an image
+    Share(Share),
+    /// Stop sharing an image; the project keeps its clones
+    Unshare(Share),
     /// Delete an image; volumes cloned from it keep working
     Delete {
         /// Its name or id
         image: String,
     },
+}
+
+#[derive(clap::Args, Debug)]
+pub(crate) struct Share {
+    /// The image's name or id
+    image: String,
+    /// The other project
+    #[arg(value_name = "PROJECT")]
+    with: String,
 }
 
 impl Command {
@@ -53,9 +69,11 @@ impl Command {
                 out.list(&client.disks(DiskKind::Image).await?, "No images. Add one with `rackshare image import`.")
             }
             Self::Show { image } => out.show(&client.disk(DiskKind::Image, &image).await?),
-            Self::Update { image, public, user } => {
-                out.show(&client.update_image(&image, &ImageUpdate { public, user }).await?)
+            Self::Update { image, name, public, user } => {
+                out.show(&client.update_image(&image, &ImageUpdate { name, public, user }).await?)
             }
+            Self::Share(share) => out.show(&client.share_image(&share.image, &share.with, true).await?),
+            Self::Unshare(share) => out.show(&client.share_image(&share.image, &share.with, false).await?),
             Self::Delete { image } => {
                 client.delete_disk(DiskKind::Image, &image).await?;
                 out.deleted("image", &image)

@@ -19,6 +19,7 @@ mod policy;
 mod project;
 mod resource;
 mod ssh;
+mod storage;
 mod subscription;
 mod switch;
 mod token;
@@ -65,6 +66,9 @@ pub enum Command {
     /// Manage nodes' writable disks, which outlive leases
     #[command(subcommand)]
     Volume(volume::Command),
+    /// Show the provisioners and the space that is left (operators)
+    #[command(subcommand)]
+    Storage(storage::Command),
     /// List and end maintenance windows
     #[command(subcommand)]
     Maintenance(maintenance::Command),
@@ -115,6 +119,7 @@ impl Command {
             Self::Network(command) => command.run(&global.client()?, out).await?,
             Self::Image(command) => command.run(&global.client()?, out).await?,
             Self::Volume(command) => command.run(&global.client()?, out).await?,
+            Self::Storage(command) => command.run(&global.client()?, out).await?,
             Self::Subscription(command) => command.run(&global.client()?, out).await?,
             Self::Project(command) => command.run(&global.client()?, out).await?,
             Self::User(command) => command.run(&global.client()?, out).await?,

@@ -126,6 +126,7 @@ fn meaning(limit: Limit) -> &'static str {
         Limit::MaxAddresses => "public addresses at any one time",
         Limit::MaxVlans => "leased VLANs at any one time",
         Limit::MaxNetworks => "networks of its own that have no end",
+        Limit::MaxStorageGb => "GiB of images and volumes, at their full sizes",
         Limit::MaxNodeHours => "node-hours booked from now on",
         Limit::MaxLeases => "pending and active leases",
         Limit::MaxDuration => "a lease's length",

@@ -1,6 +1,7 @@
 use crate::{DiskId, ExportId, Mac, Name, NodeId, Owned, ProjectId, ProvisionerId, Sealed, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 words! {
     DiskKind { Image = "image", Volume = "volume" }
@@ -12,6 +13,8 @@ words! {
         Uploading = "uploading",
         Creating = "creating",
         Ready = "ready",
+        /// A volume that is being grown or rolled back.
+        Changing = "changing",
         Failed = "failed",
         /// Gone for its owner, but still read by a node that is shutting down or a clone that is being made.
         Discarded = "discarded",
@@ -42,10 +45,42 @@ pub struct Disk {
     /// When an unfinished upload was last worked on.
     #[serde(default)]
     pub upload_touched: Option<Timestamp>,
+    /// The projects that may clone and export an image.
+    #[serde(default)]
+    pub shared_with: BTreeSet<ProjectId>,
+    pub change: Option<DiskChange>,
+    /// The highest that a volume's exports and changes have had.
+    #[serde(default)]
+    pub epoch: u64,
 }
 record!(Disk, DiskId, "disk", |disk| (!disk.is_gone()).then_some(&disk.name));
 
+/// What a volume that is changing will be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskChange {
+    /// Rises with each change, so that neither an order nor a report is taken for a later one.
+    pub order: u64,
+    pub size: u64,
+    /// The image whose content it gets.
+    pub back_to: Option<DiskId>,
+}
+
 impl Disk {
+    /// The disk that is being read to make or change this one.
+    pub(crate) fn needs(&self) -> Option<DiskId> {
+        match self.state {
+            DiskState::Creating => self.source,
+            DiskState::Changing => self.change?.back_to,
+            _ => None,
+        }
+    }
+
+    /// What it counts against its project's quota.
+    pub(crate) fn billed_size(&self) -> u64 {
+        let exists = !self.is_gone() && self.state != DiskState::Failed;
+        if exists { self.change.map_or(self.size, |change| change.size) } else { 0 }
+    }
+
     pub fn is_gone(&self) -> bool {
         matches!(self.state, DiskState::Discarded | DiskState::Deleting)
     }
@@ -56,8 +91,8 @@ impl Owned for Disk {
         self.project
     }
 
-    fn lent_to(&self, _project: ProjectId) -> bool {
-        self.public && self.state == DiskState::Ready
+    fn lent_to(&self, project: ProjectId) -> bool {
+        (self.public || self.shared_with.contains(&project)) && self.state == DiskState::Ready
     }
 }
 
@@ -82,7 +117,7 @@ words! {
     }
 }
 
-/// A volume's one writer. Its CHAP secret is derived from its id, so each export has another.
+/// A volume's one writer, or one of its readers. Its CHAP secret is derived from its id, so each export has another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Export {
     pub id: ExportId,
@@ -94,6 +129,14 @@ pub struct Export {
     /// Its volume is snapshotted once it has closed.
     #[serde(default)]
     pub snapshot: bool,
+    /// None while it is reserved, or the site has no provisioner.
+    pub provisioner: Option<ProvisionerId>,
+    /// Rises whenever it is given to a provisioner, which fences the one before. Reports about another are dropped.
+    #[serde(default)]
+    pub epoch: u64,
+    /// Writes of its node were lost, so it opens again only once that node is off.
+    #[serde(default)]
+    pub interrupted: bool,
 }
 record!(Export, ExportId, "export");
 
@@ -105,8 +148,23 @@ impl Export {
     pub fn seat(&self) -> Option<&Seat> {
         match &self.place {
             ExportPlace::Node(seat) => Some(seat),
-            ExportPlace::Portal => None,
+            _ => None,
         }
+    }
+
+    pub fn bay(&self) -> Option<&Bay> {
+        match &self.place {
+            ExportPlace::Bay(bay) => Some(bay),
+            _ => None,
+        }
+    }
+
+    pub fn node(&self) -> Option<NodeId> {
+        self.seat().map(|seat| seat.node).or(self.bay().map(|bay| bay.node))
+    }
+
+    pub fn writes(&self) -> bool {
+        self.bay().is_none_or(|bay| !bay.read_only)
     }
 }
 
@@ -115,6 +173,7 @@ impl Export {
 pub enum ExportPlace {
     Portal,
     Node(Seat),
+    Bay(Bay),
 }
 
 /// A node's place in its project's boot network.
@@ -135,13 +194,18 @@ pub struct Seat {
     pub public: Vec<(std::net::Ipv4Addr, super::OpenPorts)>,
 }
 
-/// The provisioner that holds this site's disks. Its id is its store's.
+/// A data volume's place on a node, beside the volume that the node runs from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Provisioner {
-    pub id: ProvisionerId,
-    pub portal: String,
-    #[serde(default)]
-    pub gateway: bool,
-    pub uplink: Option<Vlan>,
+pub struct Bay {
+    pub node: NodeId,
+    pub node_name: Name,
+    pub lun: u8,
+    pub read_only: bool,
 }
-record!(Provisioner, ProvisionerId, "provisioner");
+
+/// A data volume that a node is to get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataDisk {
+    pub volume: DiskId,
+    pub read_only: bool,
+}

@@ -1,4 +1,4 @@
-use super::Seed;
+use super::{DataDisk, Seed};
 use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,9 @@ pub struct Lease {
     /// The networks that each node joins when it is handed over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub links: Vec<Link>,
+    /// The volumes that each node gets when it is handed over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Vec<DataDisk>,
     /// Kept free after the end, for cleaning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub turnaround_s: u32,
@@ -119,6 +122,7 @@ pub struct Kit {
     /// Where these are left out, the lease's own hold.
     pub seed: Option<Seed>,
     pub links: Option<Vec<Link>>,
+    pub data: Option<Vec<DataDisk>>,
     pub addresses: Vec<ResourceId>,
 }
 
@@ -169,6 +173,11 @@ impl Lease {
 
     pub(crate) fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Bound> {
         self.groups.iter_mut().flat_map(|group| &mut group.nodes)
+    }
+
+    /// The data volumes that this place's next node gets.
+    pub(crate) fn data_of<'a>(&'a self, place: &'a Bound) -> &'a [DataDisk] {
+        place.kit.as_ref().and_then(|kit| kit.data.as_ref()).unwrap_or(&self.data)
     }
 
     /// Whether it asked for this node by name, so that no other would do.

@@ -62,6 +62,7 @@ mod machine;
 mod network;
 mod notice;
 mod policy;
+mod provisioner;
 mod resource;
 
 pub use access::*;
@@ -72,4 +73,5 @@ pub use machine::*;
 pub use network::*;
 pub use notice::*;
 pub use policy::*;
+pub use provisioner::*;
 pub use resource::*;

@@ -11,6 +11,8 @@ words! {
         MaxVlans = "max_vlans",
         /// Networks that have no end. Each takes a VLAN from everybody.
         MaxNetworks = "max_networks",
+        /// The full sizes of a project's images and volumes, in GiB, however little of them is written.
+        MaxStorageGb = "max_storage_gb",
         /// What a project has booked from now on.
         MaxNodeHours = "max_node_hours",
         /// Pending and active leases.

@@ -99,6 +99,10 @@ impl Txn<'_> {
         let borrowed: Vec<_> =
             self.networks.iter().filter(|net| net.shared_with.contains(&id)).map(|net| net.id).collect();
         borrowed.into_iter().for_each(|network| self.withdraw_share(network, id));
+        let lent: Vec<_> = self.disks.iter().filter(|it| it.shared_with.contains(&id)).map(|it| it.id).collect();
+        for image in lent {
+            self.edit(image, |image: &mut crate::model::Disk| _ = image.shared_with.remove(&id));
+        }
         let members: Vec<_> =
             self.users.iter().filter(|user| user.roles.contains_key(&id)).map(|user| user.id).collect();
         for user in members {

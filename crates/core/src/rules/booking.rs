@@ -101,6 +101,7 @@ impl Txn<'_> {
             created: self.this_second(),
             extras: Vec::new(),
             links: Vec::new(),
+            data: self.booked_data(actor, &request.data)?,
             turnaround_s: self.limit(project.id, crate::model::Limit::Turnaround).unwrap_or(0),
             snapshot: request.snapshot,
             shunned: Vec::new(),
@@ -112,6 +113,7 @@ impl Txn<'_> {
         let plan = self.fit(&mut lease, &mut parts, request.earliest)?;
         self.adopt(&mut lease, plan);
         self.hand_out_volumes(actor, &mut lease, &request.volumes)?;
+        self.check_disks(&lease)?;
         self.arm_reminder(&mut lease);
         let held = lease
             .nodes()
@@ -166,6 +168,9 @@ impl Txn<'_> {
 
     fn lease_boot(&self, actor: &Actor, project: crate::ProjectId, request: &NewLease) -> Result<Option<LeaseBoot>> {
         if request.image.is_none() && request.volumes.is_empty() {
+            if !request.data.is_empty() {
+                refuse!(Invalid, "data volumes go to nodes that boot from the network; name an image or a volume");
+            }
             if !request.ssh_keys.is_empty() || request.user_data.is_some() {
                 refuse!(Invalid, "SSH keys and user data go to an image; name one, or give them to `node boot` later");
             }
@@ -325,10 +330,12 @@ impl Txn<'_> {
         Ok(network.id)
     }
 
-    /// Refuses a volume that another lease will be running from during this one.
+    /// Refuses a volume that another lease will be running from during this one, or reading while this one runs from it.
     pub(super) fn require_no_other_writer(&self, lease: &Lease, volume: &Disk) -> Result<()> {
         let overlaps = |other: &Lease| other.id != lease.id && other.start < lease.end && lease.start < other.end;
-        let uses = |other: &Lease| self.volumes_of(other).any(|used| used == volume.id);
+        let reads = |other: &Lease| other.data.iter().any(|disk| disk.volume == volume.id);
+        let writes_too = !reads(lease);
+        let uses = |other: &Lease| self.volumes_of(other).any(|used| used == volume.id) || (writes_too && reads(other));
         match self.open_leases(lease.project).find(|other| overlaps(other) && uses(other)).map(|other| &**other) {
             None => Ok(()),
             Some(Lease { name, start, end, .. }) => refuse!(

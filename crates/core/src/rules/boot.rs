@@ -62,13 +62,12 @@ impl Txn<'_> {
     }
 
     /// A disk that a lease stored can be gone by the time that a node is handed over.
-    fn booked_disk(&self, id: DiskId, project: ProjectId) -> Result<std::sync::Arc<Disk>> {
+    pub(super) fn booked_disk(&self, id: DiskId, project: ProjectId) -> Result<std::sync::Arc<Disk>> {
         match self.disks.get(id).filter(|disk| !disk.is_gone() && crate::Owned::usable_by(&***disk, project)) {
             Some(disk) => Ok(disk.clone()),
-            None => refuse!(
-                NotFound,
-                "the image or volume that it was to boot is gone; `rackshare node boot` boots another"
-            ),
+            None => {
+                refuse!(NotFound, "an image or volume that it was to have is gone; `rackshare node boot` boots another")
+            }
         }
     }
 
@@ -86,6 +85,7 @@ impl Txn<'_> {
 
     pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
         let image = self.booked_disk(image, lease.project)?;
+        self.require_storage(lease.project, image.size)?;
         let seat = self.seat(node, lease.project, seed)?;
         let name = self.numbered_name::<Disk>(lease.project, &format!("{}-{}", lease.name, seat.node_name));
         let volume = self.derive_disk(name, lease.project, &image, image.size);
@@ -129,7 +129,9 @@ impl Txn<'_> {
 
     fn begin_boot(&mut self, volume: &Disk, seat: Seat) {
         let node = seat.node;
-        self.retire_exports_on(node, ExportState::Draining);
+        // Its data volumes stay.
+        let before = self.exports_on(node).into_iter().filter(|id| self.exports[*id].seat().is_some());
+        before.collect::<Vec<_>>().into_iter().for_each(|id| self.retire_export(id, ExportState::Draining));
         let export = self.reserve_export(volume, ExportPlace::Node(seat));
         self.edit_machine(node, |machine| {
             machine.boot = Some(Boot { export, step: BootStep::Connecting, retried: false });
@@ -152,6 +154,7 @@ impl Txn<'_> {
                 self.retire_export(export, ExportState::Closing);
             }
         }
+        self.exports_on(node).into_iter().for_each(|export| self.open_if_clear(export));
         let Some(boot) = machine.boot else { return };
         let export = self.exports[boot.export].clone();
         let volume = self.disks[export.volume].clone();
@@ -165,8 +168,8 @@ impl Txn<'_> {
                 );
             }
             BootStep::Connecting => {
-                self.open_if_clear(export.id);
-                if export.state == ExportState::Open && machine.wiring.is_confirmed() && machine.power.order.is_none() {
+                let has_disks = self.exports_on(node).into_iter().all(|id| self.exports[id].state == ExportState::Open);
+                if has_disks && machine.wiring.is_confirmed() && machine.power.order.is_none() {
                     self.power_up(node, PowerAction::Cycle);
                 }
             }

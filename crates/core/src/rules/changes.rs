@@ -52,6 +52,9 @@ impl Txn<'_> {
             let mut volumes = self.volumes_of(&lease).filter_map(|volume| self.disks.get(volume));
             volumes.try_for_each(|volume| self.require_no_other_writer(&lease, volume))?;
         }
+        if growth.is_some() || lease.start < before.start || before.end < lease.end {
+            self.check_disks(&lease)?;
+        }
         if (lease.start, lease.end) != (before.start, before.end) {
             self.arm_reminder(&mut lease);
         }

@@ -1,13 +1,11 @@
 //! Images and volumes: their names and states. The provisioner does the work and reports it.
 
-use crate::model::{Disk, DiskKind, DiskState, LeasePhase, Provisioner, Role};
+use crate::model::{Disk, DiskKind, DiskState, LeasePhase, Limit, Role};
 use crate::refusal::{Result, refuse};
-use crate::request::{ImageUpdate, NewImage, NewSnapshot, NewVolume};
+use crate::request::{ImageUpdate, NewImage, NewSnapshot};
 use crate::table::under;
-use crate::{Actor, DiskId, Name, Owned, ProjectId, State, Txn};
+use crate::{Actor, DiskId, Name, ProjectId, State, Txn};
 use std::sync::Arc;
-
-const LARGEST_VOLUME: u64 = 16 << 40;
 
 pub(super) fn require_ready(disk: &Disk) -> Result<()> {
     match (disk.state, &disk.failure) {
@@ -34,7 +32,8 @@ impl State {
     /// A viewer sees that an image exists, but not what is on it.
     pub fn readable_image(&self, actor: &Actor, reference: &str) -> Result<Arc<Disk>> {
         let image = self.find_disk(actor, DiskKind::Image, reference)?;
-        if !image.public {
+        let borrows = image.shared_with.iter().any(|project| actor.role_in(*project) >= Some(Role::Member));
+        if !image.public && !borrows {
             actor.require(image.project, Role::Member)?;
         }
         require_ready(&image)?;
@@ -47,24 +46,49 @@ impl State {
         Ok(image)
     }
 
+    /// How many bytes of images and volumes a project has.
+    pub fn storage_used(&self, project: ProjectId) -> u64 {
+        self.index.stored.get(&project).map_or(0, |bytes| u64::try_from(*bytes).unwrap_or(u64::MAX))
+    }
+
+    /// How many more it may have, if there is a limit.
+    pub fn storage_room(&self, project: ProjectId) -> Option<u64> {
+        Some((u64::from(self.limit(project, Limit::MaxStorageGb)?) << 30).saturating_sub(self.storage_used(project)))
+    }
+
+    pub(super) fn require_storage(&self, project: ProjectId, bytes: u64) -> Result<()> {
+        match self.storage_room(project) {
+            Some(room) if bytes > room => refuse!(
+                Policy,
+                "this takes {} MiB, and {} has {} MiB left of its max_storage_gb; delete images or volumes first",
+                bytes.div_ceil(1 << 20),
+                self.project_name(project),
+                room >> 20
+            ),
+            _ => Ok(()),
+        }
+    }
+
     /// A lease needs its image and volumes until all of its nodes have been handed over.
     pub(super) fn require_unbooked(&self, disk: DiskId) -> Result<()> {
         let image = &self.disks[disk];
         let waits = |lease: &&Arc<crate::model::Lease>| {
             let boots_it = lease.boot.as_ref().is_some_and(|boot| boot.image == Some(disk));
-            let awaits = |node: &crate::model::Bound| match self.awaited_volume(lease, node) {
-                Some(volume) => volume == disk,
-                None => boots_it && self.machines[node.id].holder() != Some(lease.id),
+            let awaits = |node: &crate::model::Bound| {
+                self.machines[node.id].holder() != Some(lease.id)
+                    && (self.awaited_volume(lease, node).map_or(boots_it, |volume| volume == disk)
+                        || lease.data_of(node).iter().any(|data| data.volume == disk))
             };
+            // The owner of a shared image keeps the last word on it.
             lease.phase != LeasePhase::Ended
-                && (boots_it || lease.project == image.project)
+                && ((boots_it && image.public) || lease.project == image.project)
                 && lease.nodes().any(awaits)
         };
         match self.leases.iter().find(waits) {
             Some(lease) if lease.project == image.project => {
                 refuse!(
                     Conflict,
-                    "the lease {} is going to boot {}; end it, or wait until it has",
+                    "the lease {} is going to use {}; end it, or wait until it has",
                     lease.name,
                     image.name
                 )
@@ -81,7 +105,7 @@ impl State {
 
 impl Txn<'_> {
     /// What never came to be gives way, so that a failed command can simply be run again.
-    fn claim_disk_name(&mut self, project: ProjectId, kind: DiskKind, name: &str) -> Result<Name> {
+    pub(super) fn claim_disk_name(&mut self, project: ProjectId, kind: DiskKind, name: &str) -> Result<Name> {
         let stillborn = |disk: &&Arc<Disk>| {
             disk.project == project
                 && disk.kind == kind
@@ -102,30 +126,18 @@ impl Txn<'_> {
         let name = self.claim_disk_name(project, DiskKind::Image, &request.name)?;
         let user = Name::parse(request.user.as_deref().unwrap_or("root"))?;
         self.log(Some(project), "image.import", &name, if request.public { "public" } else { "" });
-        let id = self.fresh();
-        Ok(self.put(Disk {
-            id,
-            name,
-            project,
-            kind: DiskKind::Image,
-            state: DiskState::Uploading,
-            failure: None,
-            source: None,
-            size: 0,
-            public: request.public,
-            user,
-            created: self.this_second(),
-            sha256: None,
-            upload_touched: None,
-        }))
+        let image = self.new_disk(name, project, DiskKind::Image, user);
+        Ok(self.put(Disk { state: DiskState::Uploading, public: request.public, ..image }))
     }
 
     pub fn update_image(&mut self, actor: &Actor, image: &str, update: &ImageUpdate) -> Result<Arc<Disk>> {
-        let mut image = Disk::clone(&*self.own_disk(actor, DiskKind::Image, image, Role::Member)?);
+        let image = self.own_disk(actor, DiskKind::Image, image, Role::Member)?;
         // Other projects rely on a public image.
         if update.public == Some(true) || image.public {
             actor.require_operator()?;
         }
+        update.name.iter().try_for_each(|name| self.rename_disk(image.id, name))?;
+        let mut image = Disk::clone(&self.disks[image.id]);
         image.public = update.public.unwrap_or(image.public);
         image.user = update.user.as_deref().map_or(Ok(image.user), Name::parse)?;
         let detail = format!("{}, user {}", if image.public { "public" } else { "private" }, image.user);
@@ -133,26 +145,35 @@ impl Txn<'_> {
         Ok(self.put(image))
     }
 
-    pub fn create_volume(&mut self, actor: &Actor, request: &NewVolume) -> Result<Arc<Disk>> {
-        let project = self.home(actor, request.project.as_deref(), Role::Member)?.id;
-        let name = self.claim_disk_name(project, DiskKind::Volume, &request.name)?;
-        let image = self.usable_image(actor, project, &request.image)?;
-        let size = request.size.unwrap_or(image.size);
-        if size < image.size || size > LARGEST_VOLUME {
-            refuse!(
-                Invalid,
-                "a volume's size is between its image's, {} bytes, and {} TiB",
-                image.size,
-                LARGEST_VOLUME >> 40
-            );
+    pub(super) fn rename_disk(&mut self, id: DiskId, name: &str) -> Result<()> {
+        let disk = self.disks[id].clone();
+        if disk.name.as_str() != name {
+            let name = self.claim_disk_name(disk.project, disk.kind, name)?;
+            self.log(Some(disk.project), &format!("{}.rename", disk.kind), &name, format!("from {}", disk.name));
+            self.edit(id, |disk: &mut Disk| disk.name = name);
         }
-        Ok(self.derive_disk(name, project, &image, size.next_multiple_of(512)))
+        Ok(())
+    }
+
+    /// Clones that the other project has made stay its own when the share ends.
+    pub fn share_image(&mut self, actor: &Actor, image: &str, project: &str, shared: bool) -> Result<Arc<Disk>> {
+        let image = self.own_disk(actor, DiskKind::Image, image, Role::Admin)?;
+        let other = self.borrower(project, &*image)?;
+        if image.shared_with.contains(&other.id) == shared {
+            return Ok(image);
+        }
+        require_ready(&image)?;
+        self.log_share(if shared { "image.share" } else { "image.unshare" }, &*image, &other);
+        Ok(self.edit(image.id, |image: &mut Disk| {
+            _ = if shared { image.shared_with.insert(other.id) } else { image.shared_with.remove(&other.id) }
+        }))
     }
 
     pub fn snapshot_volume(&mut self, actor: &Actor, volume: &str, request: &NewSnapshot) -> Result<Arc<Disk>> {
         let volume = self.own_disk(actor, DiskKind::Volume, volume, Role::Member)?;
         require_ready(&volume)?;
         let name = self.claim_disk_name(volume.project, DiskKind::Image, &request.name)?;
+        self.require_storage(volume.project, volume.size)?;
         Ok(self.derive_disk(name, volume.project, &volume, volume.size))
     }
 
@@ -163,27 +184,35 @@ impl Txn<'_> {
             DiskKind::Volume => (DiskKind::Image, "volume.snapshot"),
         };
         self.log(Some(project), action, &name, format!("from {}", source.name));
-        let id = self.fresh();
-        self.put(Disk {
-            id,
+        let disk = self.new_disk(name, project, kind, source.user.clone());
+        self.put(Disk { source: Some(source.id), size, ..disk })
+    }
+
+    /// The caller stores it.
+    pub(super) fn new_disk(&mut self, name: Name, project: ProjectId, kind: DiskKind, user: Name) -> Disk {
+        Disk {
+            id: self.fresh(),
             name,
             project,
             kind,
             state: DiskState::Creating,
             failure: None,
-            source: Some(source.id),
-            size,
+            source: None,
+            size: 0,
             public: false,
-            user: source.user.clone(),
+            user,
             created: self.this_second(),
             sha256: None,
             upload_touched: None,
-        })
+            shared_with: Default::default(),
+            change: None,
+            epoch: 0,
+        }
     }
 
     pub fn delete_disk(&mut self, actor: &Actor, kind: DiskKind, reference: &str) -> Result<()> {
         let disk = self.own_disk(actor, kind, reference, Role::Member)?;
-        if disk.lent_to(ProjectId::SITE) {
+        if disk.public && disk.state == DiskState::Ready {
             actor.require_operator()?;
         }
         self.require_unclaimed(&disk, None)?;
@@ -194,8 +223,9 @@ impl Txn<'_> {
     }
 
     pub(super) fn discard_disk(&mut self, id: DiskId) {
-        let disk = self.edit(id, |disk: &mut Disk| disk.state = DiskState::Discarded);
-        disk.source.into_iter().chain([id]).for_each(|disk| self.delete_if_unused(disk));
+        let needed = self.disks[id].needs();
+        self.edit(id, |disk: &mut Disk| disk.state = DiskState::Discarded);
+        needed.into_iter().chain([id]).for_each(|disk| self.delete_if_unused(disk));
     }
 
     pub(super) fn delete_if_unused(&mut self, id: DiskId) {
@@ -229,27 +259,5 @@ impl Txn<'_> {
         if self.disks.get(id).is_some_and(|disk| disk.state == DiskState::Deleting) {
             self.remove::<Disk>(id);
         }
-    }
-
-    /// Only the store that has this site's disks can say that one was closed or deleted.
-    pub fn admit_provisioner(&mut self, actor: &Actor, provisioner: Provisioner) -> Result<()> {
-        actor.require_provisioner()?;
-        let (store, portal) = (provisioner.id, &provisioner.portal);
-        if portal.len() > 300 || !portal.chars().all(|c| c.is_ascii_alphanumeric() || ".:-_[]".contains(c)) {
-            refuse!(Invalid, "a provisioner's portal is written as host:port");
-        }
-        let other = self.provisioners.iter().map(|known| known.id).find(|known| *known != store);
-        if let Some(other) = other {
-            if self.disks.iter().next().is_some() {
-                refuse!(
-                    Conflict,
-                    "this site's disks are in the store {other}, not in {store}; start the provisioner on that data directory"
-                );
-            }
-            self.remove::<Provisioner>(other);
-        }
-        self.put(provisioner);
-        self.restart_waits();
-        Ok(())
     }
 }

@@ -188,6 +188,7 @@ impl Txn<'_> {
             volume: export.map(|export| export.volume),
             seed: export.and_then(|export| export.seat()).map(|seat| seat.seed.clone()),
             links: Some(chosen.map(|link| Link { network: link.network, tagged: link.tagged }).collect()),
+            data: Some(self.data_disks_on(place.id)),
             addresses: self.addresses_of(place.id).map(|address| address.id).collect(),
         }))
     }

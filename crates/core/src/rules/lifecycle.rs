@@ -44,7 +44,8 @@ impl Txn<'_> {
         if self.join_boot_network(node, lease.project).is_err() {
             self.rewire(node, |_| {});
         }
-        let kit = lease.nodes().find(|place| place.id == node).and_then(|place| place.kit.clone()).unwrap_or_default();
+        let place = lease.nodes().find(|place| place.id == node);
+        let kit = place.and_then(|place| place.kit.clone()).unwrap_or_default();
         let booted = match (
             kit.volume,
             kit.seed.or(lease.boot.as_ref().map(|boot| boot.seed.clone())),
@@ -54,7 +55,13 @@ impl Txn<'_> {
             (None, Some(seed), Some(image)) => self.boot_image(node, lease, image, seed),
             _ => Ok(()),
         };
-        if let Err(refusal) = booted {
+        let data = place.map(|place| lease.data_of(place)).unwrap_or_default();
+        if let Err(refusal) =
+            booted.and_then(|()| data.iter().try_for_each(|disk| self.attach_disk(node, lease, *disk)))
+        {
+            // Without its data it would seem ready, and work on nothing.
+            self.edit_machine(node, |machine| machine.boot = None);
+            self.retire_exports_on(node, crate::model::ExportState::Closing);
             self.fail_boot(node, refusal.message);
         }
         kit.links.as_ref().unwrap_or(&lease.links).iter().for_each(|link| self.join(node, lease, *link));

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod adoption;
+mod attachments;
 mod booking;
 mod boot;
 mod changes;
@@ -18,11 +19,14 @@ mod networks;
 mod notices;
 mod placement;
 mod policies;
+mod provisioners;
 mod resources;
+mod shares;
 mod sightings;
 mod switches;
 mod tokens;
 mod vlans;
+mod volumes;
 
 pub use import::Imported;
 pub use maintenance::Affected;

@@ -37,7 +37,7 @@ impl State {
     }
 
     fn runs_from_volume(&self, node: NodeId) -> bool {
-        !self.exports_on(node).is_empty()
+        self.exports_on(node).into_iter().any(|export| self.exports[export].seat().is_some())
     }
 }
 
@@ -124,12 +124,7 @@ impl Txn<'_> {
             NetworkKind::Boot => refuse!(Conflict, "a boot network is never shared; create another network for that"),
             NetworkKind::Provider => refuse!(Conflict, "{} is open to every project", network.name),
         }
-        let Some(other) = self.projects.matching(project).first().map(|other| Arc::clone(other)) else {
-            refuse!(NotFound, "there is no project {}; ask it for its exact name", quoted(project));
-        };
-        if other.id == network.project {
-            refuse!(Invalid, "{} owns {}; name another project", other.name, network.name);
-        }
+        let other = self.borrower(project, &*network)?;
         if network.shared_with.contains(&other.id) == shared {
             return Ok(network);
         }
@@ -138,10 +133,7 @@ impl Txn<'_> {
         } else {
             self.withdraw_share(network.id, other.id);
         }
-        let action = if shared { "network.share" } else { "network.unshare" };
-        self.log(Some(network.project), action, &network.name, format!("with {}", other.name));
-        let detail = format!("by {}", self.project_name(network.project));
-        self.as_site(|txn| txn.log(Some(other.id), action, &network.name, detail));
+        self.log_share(if shared { "network.share" } else { "network.unshare" }, &*network, &other);
         Ok(self.networks[network.id].clone())
     }
 

@@ -5,7 +5,7 @@ use super::ranges::Ranges;
 use super::sets::{self, link_name};
 use super::{Wanted, conntrack, relay};
 use crate::legs::tools::{IP, NFT, links_of_type, set_sysctl};
-use crate::legs::wiring::{INTERFACE, NAMESPACE_PATH, delete_link};
+use crate::legs::wiring::{INTERFACE, NAMESPACE_PATH, announcement, delete_link};
 use crate::legs::{LegError, Legs, Namespace};
 use crate::{GatewayConfig, Uplink, blocking};
 use ipnet::Ipv4Net;
@@ -89,7 +89,10 @@ impl Router {
         let renewed = self.relink(&namespace, legs).await?;
         let script = routes(&old, &plan, |vlan| renewed.contains(&vlan) || !self.links.contains_key(&vlan));
         if !script.is_empty() {
-            inside(&namespace, move || Ok(IP.run_script(&["-batch", "-"], &script)?)).await?;
+            // A public address may have been at another provisioner's gateway.
+            let gained = plan.public.keys().any(|address| !old.public.contains_key(address));
+            let script = move || Ok::<_, LegError>(if gained { script + &announcement()? } else { script });
+            inside(&namespace, move || Ok(IP.run_script(&["-batch", "-"], &script()?)?)).await?;
         }
         self.plan = Some(plan);
         Ok(())

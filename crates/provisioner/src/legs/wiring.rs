@@ -17,7 +17,7 @@ pub(crate) const NAMESPACE_PATH: &str = "/proc/self/fd/0";
 pub(crate) struct Wiring {
     pub(super) config: LegConfig,
     /// Marks what this provisioner made, so that it removes nothing else.
-    pub(super) store: Uuid,
+    pub(super) provisioner: Uuid,
 }
 
 impl Wiring {
@@ -45,7 +45,7 @@ impl Wiring {
         .await
     }
 
-    /// Removes what an earlier run on this store left in the host's namespace. A trunk's legs leave nothing there.
+    /// Removes what an earlier run left in the host's namespace. A trunk's legs leave nothing there.
     pub(super) async fn sweep(&self) -> Result<(), LegError> {
         let LegConfig::Ovs { socket, .. } = self.config.clone() else { return Ok(()) };
         let (mark, prefix) = (self.mark(), self.port_prefix());
@@ -59,7 +59,7 @@ impl Wiring {
     }
 
     fn create_link(&self, vlan: u16, namespace: std::fs::File) -> Result<(), LegError> {
-        let (mac, port, id) = (leg_mac(vlan).to_string(), self.port_name(vlan), vlan.to_string());
+        let (mac, port, id) = (self.leg_mac(vlan).to_string(), self.port_name(vlan), vlan.to_string());
         // Born inside the namespace, so the host never has an interface in the VLAN.
         let leg = ["name", INTERFACE, "address", &mac, "netns", NAMESPACE_PATH];
         let arguments = match &self.config {
@@ -103,6 +103,13 @@ impl Wiring {
         }
     }
 
+    /// The same on every run, so that guests' ARP caches stay right across a restart. Each provisioner has its own, so
+    /// that one that hangs does not draw the frames that are meant for its successor.
+    fn leg_mac(&self, vlan: u16) -> Mac {
+        let ([a, b, c, ..], [high, low]) = (*self.provisioner.as_bytes(), vlan.to_be_bytes());
+        Mac([0x02, a, b, c, high, low])
+    }
+
     fn link_type(&self) -> &'static str {
         match self.config {
             LegConfig::Trunk { .. } => "vlan",
@@ -111,11 +118,11 @@ impl Wiring {
     }
 
     fn mark(&self) -> String {
-        format!("external_ids:rackshare-store=\"{}\"", self.store)
+        format!("external_ids:rackshare-store=\"{}\"", self.provisioner)
     }
 
     fn port_prefix(&self) -> String {
-        format!("rs{:08x}v", self.store.as_fields().0)
+        format!("rs{:08x}v", self.provisioner.as_fields().0)
     }
 
     /// At most 15 characters, the kernel's limit.
@@ -124,10 +131,11 @@ impl Wiring {
     }
 }
 
-/// The same on every run, so that guests' ARP caches stay right across a restart.
-fn leg_mac(vlan: u16) -> Mac {
-    let [high, low] = vlan.to_be_bytes();
-    Mac([0x02, b'R', b'S', 0, high, low])
+/// The line of an `ip` script on which the kernel sends a gratuitous ARP for each of the interface's addresses: with
+/// `arp_notify` it does so whenever a link address is set, changed or not.
+pub(crate) fn announcement() -> Result<String, LegError> {
+    set_sysctl(&format!("ipv4/conf/{INTERFACE}/arp_notify"), "1")?;
+    Ok(format!("link set dev {INTERFACE} broadcast ff:ff:ff:ff:ff:ff\n"))
 }
 
 fn ovs(socket: Option<&Path>, command: &[&str]) -> Result<String, LegError> {

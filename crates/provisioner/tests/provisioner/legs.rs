@@ -83,7 +83,7 @@ fn a_node_goes_through_every_milestone_and_keeps_its_session() {
         assert_eq!(&echo, b"SSH-2.0-echo\r\nhello");
 
         site.reconnect(vec![serve(&export)]).await;
-        site.expect(Report::ExportOpen { export: export.id }).await;
+        site.expect(Report::ExportOpen { export: export.id, epoch: 1 }).await;
         site.expect(progress(&export, 1, Milestone::Ssh)).await;
 
         let changed = Host { attempt: 2, netboot: false, user_data: Some("#!/bin/sh\n".into()), ..host };
@@ -151,7 +151,7 @@ fn a_leg_lasts_as_long_as_its_nodes_and_only_our_leftovers_are_removed() {
         assert!(reason.contains("operator") && !reason.contains(BRIDGE) && !reason.contains("ovs"), "{reason}");
         assert!(std::fs::read_to_string("/run/log").unwrap().contains(BRIDGE));
         add_bridge().await;
-        site.expect(Report::ExportOpen { export: first.id }).await;
+        site.expect(Report::ExportOpen { export: first.id, epoch: 1 }).await;
 
         let second = open_node(&mut site, &host(2, 100)).await;
         for (bad, reason) in [
@@ -181,8 +181,8 @@ fn a_leg_lasts_as_long_as_its_nodes_and_only_our_leftovers_are_removed() {
                 .await;
         }
         site.start_provisioner();
-        site.reconnect(vec![ExportOrder::Close { export: second.id }]).await;
-        site.expect(Report::ExportClosed { export: second.id }).await;
+        site.reconnect(vec![ExportOrder::Close { export: second.id, epoch: 1, fence: None }]).await;
+        site.expect(Report::ExportClosed { export: second.id, epoch: 1 }).await;
         assert_eq!((legs(hello.store).await, legs(other).await), (vec![], vec!["100".to_owned()]));
     });
 }

@@ -33,7 +33,7 @@ async fn an_image_is_cloned_written_snapshotted_and_downloaded() {
     site.send(Work { disks, exports: vec![serve(&export)], ..Work::default() });
     site.expect(Report::DiskReady { disk: volume, size: DISK_BYTES }).await;
     site.expect(Report::DiskDeleted { disk: image }).await;
-    site.expect(Report::ExportOpen { export: export.id }).await;
+    site.expect(Report::ExportOpen { export: export.id, epoch: 1 }).await;
 
     assert!(log_in(&hello, &Export { chap_secret: "not-the-secret".into(), ..export.clone() }).await.is_none());
     log_in(&hello, &export).await.unwrap().write(7).await;
@@ -57,11 +57,10 @@ async fn repeated_orders_are_answered_again_and_unlisted_exports_closed() {
     site.open(&unlisted).await;
 
     let never_opened = Uuid::new_v4();
-    site.reconnect(vec![serve(&kept), ExportOrder::Close { export: never_opened }]).await;
-    site.expect(Report::ExportOpen { export: kept.id }).await;
-    site.expect(Report::ExportClosed { export: never_opened }).await;
-    site.expect(Report::ExportClosed { export: unlisted.id }).await;
-    assert!(log_in(&hello, &unlisted).await.is_none());
+    site.reconnect(vec![serve(&kept), ExportOrder::Close { export: never_opened, epoch: 1, fence: None }]).await;
+    site.expect(Report::ExportOpen { export: kept.id, epoch: 1 }).await;
+    site.expect(Report::ExportClosed { export: never_opened, epoch: 1 }).await;
+    eventually("the unlisted export to close", async || log_in(&hello, &unlisted).await.is_none()).await;
     assert!(log_in(&hello, &kept).await.unwrap().reads(FILL).await);
 
     let (image, never_made) = (Uuid::new_v4(), Uuid::new_v4());
@@ -87,7 +86,7 @@ async fn disks_are_served_and_reports_kept_while_the_site_is_down() {
     site.board.down.store(false, SeqCst);
     site.reconnect(vec![serve(&export)]).await;
     site.expect(Report::DiskDeleted { disk }).await;
-    site.expect(Report::ExportOpen { export: export.id }).await;
+    site.expect(Report::ExportOpen { export: export.id, epoch: 1 }).await;
 }
 
 #[tokio::test]
@@ -104,8 +103,8 @@ async fn a_stop_saves_writes_and_reports_nothing_closed() {
 
     site.start_provisioner();
     let after = site.reconnect(vec![serve(&export)]).await;
-    site.expect(Report::ExportOpen { export: export.id }).await;
-    assert_eq!((after.store, &site.unclaimed[..]), (before.store, &[][..]));
+    site.expect(Report::ExportOpen { export: export.id, epoch: 1 }).await;
+    assert_eq!((after.id, &site.unclaimed[..]), (before.id, &[][..]));
     assert!(log_in(&after, &export).await.unwrap().reads(9).await);
 }
 
@@ -117,11 +116,11 @@ async fn a_volume_has_one_export_and_the_next_opens_when_it_closes() {
     site.open(&first).await;
     site.order_exports(&[serve(&second)]);
     assert!(site.failure(second.id).await.contains("already has a writer"));
-    site.order_exports(&[ExportOrder::Close { export: first.id }]);
-    site.expect(Report::ExportOpen { export: second.id }).await;
+    site.order_exports(&[ExportOrder::Close { export: first.id, epoch: 1, fence: None }]);
+    site.expect(Report::ExportOpen { export: second.id, epoch: 1 }).await;
 
-    site.order_exports(&[serve(&third), ExportOrder::Close { export: second.id }]);
-    site.expect(Report::ExportOpen { export: third.id }).await;
+    site.order_exports(&[serve(&third), ExportOrder::Close { export: second.id, epoch: 1, fence: None }]);
+    site.expect(Report::ExportOpen { export: third.id, epoch: 1 }).await;
 }
 
 #[tokio::test]

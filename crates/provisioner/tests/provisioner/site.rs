@@ -52,7 +52,10 @@ async fn reports(State(board): State<Arc<Switchboard>>, Json(reports): Json<Vec<
         board.refused_reports.fetch_add(1, SeqCst);
         return StatusCode::SERVICE_UNAVAILABLE;
     }
-    reports.into_iter().for_each(|report| _ = board.reports.send(report));
+    reports
+        .into_iter()
+        .filter(|report| !matches!(report, Report::Alive { .. }))
+        .for_each(|report| _ = board.reports.send(report));
     StatusCode::NO_CONTENT
 }
 
@@ -153,7 +156,7 @@ impl Site {
     /// Why the disk or export failed.
     pub(crate) async fn failure(&mut self, id: Uuid) -> String {
         let reason = |report: &Report| match report {
-            Report::DiskFailed { disk: failed, reason } | Report::ExportFailed { export: failed, reason } => {
+            Report::DiskFailed { disk: failed, reason } | Report::ExportFailed { export: failed, reason, .. } => {
                 (*failed == id).then(|| reason.clone())
             }
             _ => None,
@@ -200,12 +203,12 @@ impl Site {
 
     pub(crate) async fn open(&mut self, export: &Export) {
         self.order_exports(&[serve(export)]);
-        self.expect(Report::ExportOpen { export: export.id }).await;
+        self.expect(Report::ExportOpen { export: export.id, epoch: 1 }).await;
     }
 
     pub(crate) async fn close(&mut self, export: Uuid) {
-        self.order_exports(&[ExportOrder::Close { export }]);
-        self.expect(Report::ExportClosed { export }).await;
+        self.order_exports(&[ExportOrder::Close { export, epoch: 1, fence: None }]);
+        self.expect(Report::ExportClosed { export, epoch: 1 }).await;
     }
 }
 
@@ -224,6 +227,8 @@ pub(crate) fn export(volume: Uuid, holder: Holder) -> Export {
     Export {
         id,
         volume,
+        epoch: 1,
+        tenant: Uuid::nil(),
         target_iqn: format!("iqn.2000-01.example:{id}"),
         chap_user: "tenant".into(),
         chap_secret,
@@ -237,6 +242,7 @@ pub(crate) fn serve(export: &Export) -> ExportOrder {
 
 pub(crate) fn host(number: u8, vlan: u16) -> Host {
     Host {
+        node: Uuid::from_u128(number.into()),
         name: format!("n{number}"),
         vlan,
         mac: format!("52:54:00:00:00:{number:02x}"),

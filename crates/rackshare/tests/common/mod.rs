@@ -5,6 +5,8 @@
 
 pub(crate) mod session;
 
+pub(crate) mod disks;
+
 use rackshare_api::{Client, Secret, Trust};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;

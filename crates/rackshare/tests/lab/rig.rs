@@ -15,6 +15,13 @@ pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// As `key` and `key.pub` in the user's home.
+pub(crate) fn make_key(user: &User) {
+    let mut keygen = Command::new("ssh-keygen");
+    keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).current_dir(&user.home);
+    assert!(keygen.status().unwrap().success());
+}
+
 /// Its node1 has a BIOS, and its node2 UEFI.
 pub(crate) struct Lab {
     site: Site,
@@ -44,9 +51,7 @@ impl Lab {
         let turn = take_turn();
         let launch = [&[RACKSHARE, "lab", "up", "--firmware", "bios,uefi"], flags].concat();
         let site = Site::launch(&launch, &format!("boot_timeout = \"{boot_timeout_s}s\""));
-        let mut keygen = Command::new("ssh-keygen");
-        keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).current_dir(&site.home);
-        assert!(keygen.status().unwrap().success());
+        make_key(&site);
         Self { site, _turn: turn }
     }
 

@@ -1,40 +1,11 @@
 //! `rackshare provisioner` in a process of its own, so that either side can be down.
 
+use crate::common::disks::{Provisioner, qemu_io};
 use crate::common::{RACKSHARE, Site, User, eventually};
 use crate::observe::{shut, text};
 use crate::wire::Reply;
 use rustix::process::Signal;
 use serde_json::json;
-use std::process::{Child, Command};
-
-/// It is killed when dropped.
-struct Provisioner(Child);
-
-impl Provisioner {
-    fn spawn(site: &Site, folder: &str) -> Self {
-        let log = std::fs::File::create(site.home.join(format!("{folder}.log"))).unwrap();
-        let mut command = site.issue("--provisioner").command(&format!("provisioner --data {folder}"));
-        Self(command.stderr(log).spawn().unwrap())
-    }
-
-    fn connect(site: &Site) -> Self {
-        let provisioner = Self::spawn(site, "store");
-        site.await_field("/v1/health", "/provisioner", true);
-        provisioner
-    }
-
-    fn kill(self, site: &Site) {
-        drop(self);
-        site.await_field("/v1/health", "/provisioner", false);
-    }
-}
-
-impl Drop for Provisioner {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
 
 /// The site keeps its address when it is started again.
 fn set_up() -> (Site, Provisioner, User) {
@@ -42,18 +13,11 @@ fn set_up() -> (Site, Provisioner, User) {
     let site =
         Site::launch(&[RACKSHARE, "serve", "--listen", &address], "external_provisioner = true\nshutdown_grace = '1h'");
     assert_eq!(site.get("/v1/health")["provisioner"], false);
-    let provisioner = Provisioner::connect(&site);
+    let provisioner = Provisioner::connect(&site, "store", "");
     site.add_nodes(2);
     site.add_image();
     let a = site.project("a");
     (site, provisioner, a)
-}
-
-/// Whether QEMU's own initiator logs in and carries out the command.
-fn qemu_io(url: &str, command: &str) -> bool {
-    let output = Command::new("timeout").args(["60", "qemu-io", "-f", "raw", "-c", command, url]).output().unwrap();
-    assert_ne!(output.status.code(), Some(124), "qemu-io hangs");
-    output.status.success()
 }
 
 #[test]
@@ -83,7 +47,7 @@ fn bd1_a_volume_stays_locked_until_its_own_provisioner_has_closed_it() {
     a.await_field("/v1/leases/old", "/progress/0/step", "closing its disks");
     site.crash([]);
     a.ok("node boot n2 --volume old-n1");
-    let _impostor = Provisioner::spawn(&site, "empty");
+    let _impostor = Provisioner::spawn(&site, "empty", "");
     let log = || std::fs::read_to_string(site.home.join("empty.log")).unwrap();
     eventually("the other store is refused", 60, || log().contains("this site's disks are in the store").then_some(()));
 
@@ -91,7 +55,7 @@ fn bd1_a_volume_stays_locked_until_its_own_provisioner_has_closed_it() {
     assert_eq!(site.carried("n1"), shut());
     assert_eq!(a.get("/v1/nodes/n2")["status"]["boot"]["step"], "connecting");
     assert!(site.json("doctor")["warnings"].to_string().contains("the volume old-n1 is locked"));
-    let _provisioner = Provisioner::connect(&site);
+    let _provisioner = Provisioner::connect(&site, "store", "");
     a.await_field("/v1/nodes/n2", "/status/boot/step", "ready");
     site.assert_sound();
 }
@@ -120,7 +84,7 @@ fn bd2_the_power_goes_first_then_the_disks_then_the_networks() {
     assert_at(&site, "closing its disks", false, true, 1);
 
     site.ok("switch fault sw1 --ignore");
-    let _provisioner = Provisioner::connect(&site);
+    let _provisioner = Provisioner::connect(&site, "store", "");
     assert_at(&site, "cutting its networks", false, false, 0);
 
     site.ok("switch fault sw1");
@@ -151,7 +115,7 @@ fn a_token_that_is_revoked_while_it_waits_for_an_export_gets_no_secret() {
     let waiting = a.begin("PUT /v1/volumes/work/export", "", 0).unwrap();
     a.await_field("/v1/volumes/work", "/in_use", true);
     site.ok(&format!("token revoke {}", text(&a.get("/v1/whoami")["token"]["id"])));
-    let _provisioner = Provisioner::connect(&site);
+    let _provisioner = Provisioner::connect(&site, "store", "");
     Reply::read(waiting).unwrap().problem(401, "revoked");
     site.assert_sound();
 }
@@ -161,7 +125,13 @@ async fn the_gateways_uplink_vlan_is_dealt_to_nobody() {
     let site = Site::configured("external_provisioner = true");
     site.ok("switch add sw1 sim:// --vlans 100-101");
     let (store, portal) = (uuid::Uuid::new_v4(), "host:1".into());
-    let hello = rackshare_api::provisioning::Hello { store, portal, gateway: true, uplink_vlan: Some(100) };
+    let hello = rackshare_api::provisioning::Hello {
+        id: store,
+        portal,
+        gateway: true,
+        uplink_vlan: Some(100),
+        ..Default::default()
+    };
     site.issue("--provisioner").client().work(&hello).await.map(drop).unwrap();
     assert_eq!(site.json("network create first")["vlan"], 101);
     site.refused("network create second", "no VLAN is free");

@@ -93,6 +93,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/nodes/{node}/boot", Holder, r#"{"image": "{image}"}"#, 202),
     ("PUT /v1/networks/{network}/nodes/{node}", Holder, r#"{"tagged": true}"#, 202),
     ("DELETE /v1/networks/{network}/nodes/{node}", Holder, "", 202),
+    ("POST /v1/volumes/{data}/attachments", Member, r#"{"nodes": ["{node}"]}"#, 202),
+    ("DELETE /v1/volumes/{data}/attachments/{node}", Member, "", 202),
     ("PUT /v1/resources/{address}/mapping", Holder, r#"{"node": "{node}"}"#, 200),
     ("DELETE /v1/resources/{address}/mapping", Holder, "", 200),
     // A node that was chosen by name has no replacement.
@@ -107,6 +109,11 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("DELETE /v1/networks/{network}/shares/{other}", Admin, "", 200),
     ("DELETE /v1/networks/{network}", Member, "", 204),
     ("POST /v1/volumes", Member, r#"{"name": "x", "project": "{project}", "image": "base"}"#, 201),
+    // It is neither a snapshot of that volume nor its image.
+    ("POST /v1/volumes/{volume}/rollback", Member, r#"{"image": "base"}"#, 400),
+    ("PATCH /v1/volumes/{volume}", Member, r#"{"name": "alpha-volume"}"#, 200),
+    ("PUT /v1/images/{image}/shares/{other}", Admin, "", 200),
+    ("DELETE /v1/images/{image}/shares/{other}", Admin, "", 200),
     ("POST /v1/volumes/{volume}/snapshots", Member, r#"{"name": "y"}"#, 201),
     ("PUT /v1/volumes/{volume}/export", Member, "", 200),
     ("POST /v1/volumes/{volume}/release", Member, "", 202),
@@ -125,6 +132,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/tokens/{token}", AdminUnseen, "", 200),
     ("DELETE /v1/tokens/{token}", AdminUnseen, "", 204),
     ("GET /v1/doctor", Operator, "", 200),
+    ("GET /v1/storage", Operator, "", 200),
+    ("DELETE /v1/storage/provisioners/{stream}", Operator, "", 404),
     ("GET /v1/users", Operator, "", 200),
     ("POST /v1/users", Operator, r#"{"name": "x"}"#, 201),
     ("GET /v1/users/{user}", Operator, "", 200),
@@ -153,7 +162,7 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/projects", Operator, r#"{"name": "x"}"#, 201),
     ("DELETE /v1/projects/{project}?force=true", Operator, "", 204),
     // The site has another store's disks, and has asked for no such stream.
-    ("POST /v1/provisioner/work", Provisioner, r#"{"store": "{stream}", "portal": "host:1"}"#, 409),
+    ("POST /v1/provisioner/work", Provisioner, r#"{"id": "{stream}", "name": "host", "legs": false, "portal": "host:1"}"#, 409),
     ("GET /v1/provisioner/streams/{stream}", Provisioner, "", 404),
     ("POST /v1/provisioner/reports", Provisioner, "[]", 204),
 ];
@@ -193,6 +202,7 @@ fn cast() -> Cast {
     for line in [
         "image import alpha-image base.img",
         "volume create alpha-volume --image alpha-image",
+        "volume create alpha-data --size 1M",
         "network create alpha-network",
         "subscription create alpha-mail --email alpha@example.org --on idle",
         "lease create alpha-past --node n1 --for 1h --wait",
@@ -218,6 +228,7 @@ fn cast() -> Cast {
         ("{image}", "images", "alpha-image"),
         ("{draft}", "images", "alpha-draft"),
         ("{volume}", "volumes", "alpha-volume"),
+        ("{data}", "volumes", "alpha-data"),
         ("{subscription}", "subscriptions", "alpha-mail"),
         ("{other}", "projects", "beta"),
         ("{switch}", "switches", "sw2"),

@@ -18,6 +18,7 @@ mod problem;
 mod provisioner;
 mod resources;
 mod status;
+mod storage;
 mod streams;
 mod subscriptions;
 
@@ -49,6 +50,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         nodes::routes,
         provisioner::routes,
         status::routes,
+        storage::routes,
         subscriptions::routes,
     ];
     let (router, document) = parts.into_iter().fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use rackshare_api::provisioning::{Hello, Report, Work};
-use rackshare_core::model::Provisioner;
+use rackshare_core::model::{Provisioner, Room};
 use rackshare_core::{Ground, ProvisionerId, Refusal, Vlan};
 use std::convert::Infallible;
 use utoipa_axum::routes;
@@ -26,14 +26,16 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(post, path = "/v1/provisioner/work", request_body = Hello, responses((status = OK, body = Work, content_type = "application/x-ndjson")))]
 async fn open_feed(call: Call<Hello>) -> Answer {
     let (site, revoked) = (call.caller.site.clone(), call.caller.until_denied(|_, _| true));
-    call.write(StatusCode::OK, |txn, actor, hello| {
-        let Hello { store, portal, gateway, uplink_vlan } = hello;
-        txn.admit_provisioner(actor, Provisioner { id: ProvisionerId(store), portal, gateway, uplink: uplink_vlan.map(Vlan) })
+    let id = ProvisionerId(call.body.id);
+    call.write(StatusCode::OK, move |txn, actor, hello| {
+        let Hello { pool, name, legs, portal, gateway, uplink_vlan, .. } = hello;
+        let (uplink, room) = (uplink_vlan.map(Vlan), Room::default());
+        txn.admit_provisioner(actor, Provisioner { id, name, pool, portal, legs, gateway, uplink, lost: false, room })
     })
     .await?;
     let (sender, mut lines) = tokio::sync::mpsc::channel(4);
     tokio::spawn(async move {
-        tokio::select! { biased; () = revoked => {}, () = site.link.feed(&site.engine, sender) => {} }
+        tokio::select! { biased; () = revoked => {}, () = site.link.feed(&site.engine, id, sender) => {} }
     });
     let lines = futures_util::stream::poll_fn(move |context| {
         lines.poll_recv(context).map(|line| line.map(Ok::<_, Infallible>))
@@ -44,8 +46,19 @@ async fn open_feed(call: Call<Hello>) -> Answer {
 /// What the provisioner has done and seen. Reports about things that are gone are dropped.
 #[utoipa::path(post, path = "/v1/provisioner/reports", request_body = Vec<Report>, responses((status = NO_CONTENT)))]
 async fn report(call: Call<Vec<Report>, REPORTS_MIB>) -> Answer {
-    call.write(StatusCode::NO_CONTENT, |txn, actor, reports| {
+    let Caller { site, state, actor, .. } = &call.caller;
+    actor.require_provisioner()?;
+    let (patience, mut silent) = (site.engine.world.config.failover_after.unsigned_abs(), Vec::new());
+    for report in &call.body {
+        if let Report::Alive { provisioner, space } = *report {
+            silent = site.link.hear(state, ProvisionerId(provisioner), space, patience);
+        }
+    }
+    call.write(StatusCode::NO_CONTENT, move |txn, actor, reports| {
         actor.require_provisioner()?;
+        if !silent.is_empty() {
+            txn.provisioners_lost(&silent);
+        }
         reports.into_iter().for_each(|report| provisioning::apply(txn, report));
         Ok(())
     })

@@ -20,7 +20,9 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(get, path = "/v1/health", security(()), responses((status = OK, body = Health)))]
 async fn health(State(site): State<Arc<Services>>) -> Answer {
     let version = env!("CARGO_PKG_VERSION").into();
-    json(&Health { version, database: site.engine.is_healthy(), provisioner: site.link.is_connected() })
+    let rooms = views::storage(&site.engine.snapshot(), &site.link).provisioners.into_iter().filter(|it| !it.lost);
+    let storage = rooms.map(|provisioner| provisioner.room).max().unwrap_or_default();
+    json(&Health { version, database: site.engine.is_healthy(), provisioner: site.link.is_connected(), storage })
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -125,7 +125,7 @@ async fn open_tunnel(caller: Caller, Path(node): Path<String>, request: Request)
         _ if held.node.is_simulated() => {
             return Err(Failure::conflict(format!("{name} is simulated, so nothing runs on it")));
         }
-        Some(export) if export.state == ExportState::Open => export.id.0,
+        Some(export) if export.state == ExportState::Open => export.clone(),
         Some(_) => {
             return Err(Failure::conflict(format!(
                 "{name} has not booted yet; `rackshare node show {name}` follows it"
@@ -138,7 +138,7 @@ async fn open_tunnel(caller: Caller, Path(node): Path<String>, request: Request)
         }
     };
     let client = upgrade(request)?;
-    let mut stream = caller.site.link.open(StreamJob::Tunnel { export }).await?;
+    let mut stream = caller.site.link.open_at(export.provisioner, StreamJob::Tunnel { export: export.id.0 }).await?;
     provisioning::reply(&mut stream).await?;
     held.serve(caller, "node.tunnel", client, |mut client| async move {
         tokio::io::copy_bidirectional(&mut client, &mut stream).await

@@ -171,6 +171,7 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         vlans: lease.extras.iter().filter_map(|extra| vlan(state, extra)).collect(),
         resources: lease.extras.iter().filter_map(resources).collect(),
         image: lease.boot.as_ref().and_then(|boot| disk_name(state, actor, boot.image?)),
+        data: lease.data.iter().filter_map(|disk| disk_name(state, actor, disk.volume)).collect(),
         volumes: lease.nodes().filter_map(|node| disk_name(state, actor, node.kit.as_ref()?.volume?)).collect(),
         networks: lease.links.iter().filter_map(|link| network_name(link.network)).collect(),
         snapshot: lease.snapshot,

@@ -81,7 +81,10 @@ impl Journal for MemoryJournal {
 pub(crate) async fn provisioner(engine: Engine, mut up: watch::Receiver<bool>) {
     let mut snapshots = engine.watch();
     let has_work = |state: &Arc<State>| {
-        state.disks.iter().any(|disk| matches!(disk.state, DiskState::Creating | DiskState::Deleting))
+        state
+            .disks
+            .iter()
+            .any(|disk| matches!(disk.state, DiskState::Creating | DiskState::Changing | DiskState::Deleting))
             || state.exports.iter().any(|export| matches!(export.state, ExportState::Opening | ExportState::Closing))
     };
     while let Ok(orders) = snapshots.wait_for(has_work).await.map(|state| state.clone()) {
@@ -94,14 +97,21 @@ pub(crate) async fn provisioner(engine: Engine, mut up: watch::Receiver<bool>) {
                         txn.disk_made(disk.id, Err("no space".into()))
                     }
                     DiskState::Creating => txn.disk_made(disk.id, Ok(disk.size)),
+                    DiskState::Changing => disk
+                        .change
+                        .into_iter()
+                        .for_each(|change| txn.disk_changed(disk.id, change.order, Ok(change.size))),
                     DiskState::Deleting => txn.disk_deleted(disk.id),
                     _ => {}
                 }
             }
             for export in orders.exports.iter() {
                 match export.state {
-                    ExportState::Opening => txn.export_opened(export.id, Ok(())),
-                    ExportState::Closing => txn.export_closed(export.id),
+                    ExportState::Open if export.id.0.as_u128() % 8 == 0 && export.epoch % 3 == 0 => {
+                        txn.export_interrupted(export.id, export.epoch)
+                    }
+                    ExportState::Opening => txn.export_opened(export.id, export.epoch, Ok(())),
+                    ExportState::Closing => txn.export_closed(export.id, export.epoch),
                     _ => {}
                 }
             }

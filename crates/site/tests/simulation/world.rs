@@ -168,7 +168,7 @@ impl World {
             let idle = matches!(machine.state(), NodeState::Free | NodeState::Unmanaged);
             assert!(idle && machine.wiring.is_confirmed() && machine.wiring.carried.is_empty(), "{machine:?}");
         }
-        assert_eq!(state.exports.iter().find(|export| export.seat().is_some() || export.is_leaving()), None);
+        assert_eq!(state.exports.iter().find(|export| export.node().is_some() || export.is_leaving()), None);
         assert_eq!(state.disks.iter().find(|disk| disk.is_gone()), None);
         assert_eq!(
             state.resources.iter().find(|resource| resource.lease.is_some() || resource.mapping.is_some()),
