@@ -1,7 +1,7 @@
 //! An image as its readers and clones see it: through the cache, with one RBD handle for them all.
 
 use crate::cache::Cache;
-use crate::changes::Changes;
+use crate::changes::{Changes, Content};
 use crate::cluster::Cluster;
 use crate::ffi::{Client, Failure, Image};
 use crate::index;
@@ -97,7 +97,7 @@ impl Base {
     }
 
     /// As [`Changes::run`], for the objects that may hold data.
-    pub(crate) fn run(&self, range: &Range<u64>) -> Result<(bool, u64), Error> {
+    pub(crate) fn run(&self, range: &Range<u64>) -> Result<(Content, u64), Error> {
         if let Some(objects) = self.objects.get() {
             return Ok(objects.run(range));
         }

@@ -67,6 +67,7 @@ pub(crate) fn open(client: &Client) -> Result<Uuid, Fault> {
         id: Uuid,
     }
     let header = encode(&Header { format: FORMAT, id: Uuid::new_v4() });
+    // It is refused, and changes nothing, if there is a store already.
     Change(Edit { expect: vec![("store".into(), vec![])], set: vec![("store".into(), header)] }).commit(client)?;
     let header = client.get(OBJECT, "store")?;
     match parse::<Version>("store", &header)?.format {

@@ -25,6 +25,12 @@ impl Bits {
         self.0.resize(self.0.len().max(word + 1), 0);
         self.0[word] |= 1 << (bit % 64);
     }
+
+    fn clear(&mut self, bit: u64) {
+        if self.has(bit) {
+            self.0[index(bit / 64)] ^= 1 << (bit % 64);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -32,6 +38,17 @@ pub(crate) struct Changes {
     objects: Bits,
     /// The blocks written, for objects first written since opening. The pool keeps no such detail.
     partial: HashMap<u64, Bits>,
+    /// Those of `objects` that have been zeroed whole since opening.
+    zeroed: Bits,
+    writes_begun: u64,
+    pub(crate) writes_ended: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Inherited,
+    Data,
+    Zeros,
 }
 
 fn units(range: &Range<u64>, unit: u64) -> Range<u64> {
@@ -57,6 +74,19 @@ impl Changes {
         Ok(changes)
     }
 
+    pub(crate) fn begin_write(&mut self, range: &Range<u64>) {
+        self.writes_begun += 1;
+        self.note(range);
+        units(range, OBJECT_SIZE).for_each(|object| self.zeroed.clear(object));
+    }
+
+    /// For after a range has been zeroed. If any write had not ended before that began, it may have landed last.
+    pub(crate) fn note_zeros(&mut self, range: &Range<u64>, writes_ended_before: u64) {
+        if self.writes_begun == writes_ended_before {
+            (range.start.div_ceil(OBJECT_SIZE)..range.end / OBJECT_SIZE).for_each(|object| self.zeroed.set(object));
+        }
+    }
+
     pub(crate) fn note(&mut self, range: &Range<u64>) {
         for object in units(range, OBJECT_SIZE) {
             let blocks = blocks_within(object, range);
@@ -78,10 +108,15 @@ impl Changes {
         })
     }
 
-    /// Whether the object at the start of `range` is noted, and where in the range the objects like it end.
-    pub(crate) fn run(&self, range: &Range<u64>) -> (bool, u64) {
-        let first = self.objects.has(range.start / OBJECT_SIZE);
-        let other = units(range, OBJECT_SIZE).find(|&object| self.objects.has(object) != first);
+    /// What the object at the start of `range` holds, and where in the range the objects like it end.
+    pub(crate) fn run(&self, range: &Range<u64>) -> (Content, u64) {
+        let content = |object| match (self.objects.has(object), self.zeroed.has(object)) {
+            (false, _) => Content::Inherited,
+            (true, false) => Content::Data,
+            (true, true) => Content::Zeros,
+        };
+        let first = content(range.start / OBJECT_SIZE);
+        let other = units(range, OBJECT_SIZE).find(|&object| content(object) != first);
         (first, other.map_or(range.end, |object| object * OBJECT_SIZE))
     }
 }
@@ -99,5 +134,17 @@ mod tests {
         assert_eq!(touched(7), [false, true, true, false]);
         assert_eq!(touched(MOST_PARTIAL as u64), [true; 4]);
         assert_eq!(touched(MOST_PARTIAL as u64 + 1), [false; 4]);
+    }
+
+    #[test]
+    fn zeros_are_not_vouched_for_if_a_write_may_have_overtaken_them() {
+        let (mut changes, object) = (Changes::default(), 0..OBJECT_SIZE);
+        changes.begin_write(&(0..1));
+        changes.note_zeros(&object, 0);
+        assert!(changes.run(&object).0 == Content::Data);
+        changes.note_zeros(&object, 1);
+        assert!(changes.run(&object).0 == Content::Zeros);
+        changes.begin_write(&(0..1));
+        assert!(changes.run(&object).0 == Content::Data);
     }
 }

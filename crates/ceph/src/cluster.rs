@@ -26,7 +26,8 @@ const OPTIONS: [(&str, &str); 10] = [
     ("rbd_cache", "false"),
     ("rbd_plugins", ""),
     ("rbd_io_scheduler", "none"),
-    ("rbd_blocklist_on_break_lock", "true"),
+    // librbd's entry would replace ours with one of an hour: in Ceph 16, asking it for a longer one fails.
+    ("rbd_blocklist_on_break_lock", "false"),
     ("rbd_clone_copy_on_read", "false"),
     ("rbd_move_to_trash_on_remove", "false"),
     ("rbd_atime_update_interval", "0"),
@@ -78,7 +79,7 @@ impl Cluster {
         while Arc::ptr_eq(&current, blocklisted) {
             match connect(self.api, &self.config) {
                 Ok(client) => {
-                    tracing::warn!("Ceph blocklisted this provisioner as {}; it has reconnected", current.address());
+                    tracing::warn!("Ceph shut this provisioner out as {}; it has reconnected", current.address());
                     *current = client;
                 }
                 Err(failure) => {
@@ -122,9 +123,7 @@ impl Cluster {
 }
 
 fn connect(api: &'static Api, config: &CephConfig) -> Result<Arc<Client>, Failure> {
-    let seconds = BLOCKLIST_SECONDS.to_string();
     let mut options = Vec::from(OPTIONS.map(|(name, value)| (name, value.as_bytes())));
-    options.push(("rbd_blocklist_expire_seconds", seconds.as_bytes()));
     options.extend(config.keyring.as_ref().map(|path| ("keyring", path.as_os_str().as_bytes())));
     let CephConfig { user, conf, pool, .. } = config;
     let namespace = config.namespace.as_deref().unwrap_or_default();

@@ -2,6 +2,8 @@
 //! leaves nothing that `tidy` does not know of, and of two attempts at once only one counts.
 
 use crate::catalog::{self, Change, Seen};
+use crate::cluster::Cluster;
+use crate::fence;
 use crate::ffi::{Client, Image};
 use crate::record::{Loose, Place, Record};
 use crate::{Fault, OBJECT_SIZE, index};
@@ -91,11 +93,13 @@ impl<'a> Draft<'a> {
     }
 
     /// librbd asks the volume's writer, wherever it is, to take the snapshot between two writes.
-    pub(crate) fn snapshot(client: &'a Arc<Client>, volume: &Seen<Record>) -> Result<Self, Fault> {
+    pub(crate) fn snapshot(cluster: &Cluster, client: &'a Arc<Client>, volume: &Seen<Record>) -> Result<Self, Fault> {
         let place = volume.value.place.new_snapshot();
         let draft =
             Self::announce(client, Record::new(place, volume.value.size, Some(volume.id), volume.value.lineage()))?;
-        Image::open(client, &place.image_name(), None)?.create_snapshot(&place.snapshot_name().unwrap_or_default())?;
+        let image = Image::open(client, &place.image_name(), None)?;
+        image.create_snapshot(&place.snapshot_name().unwrap_or_default())?;
+        fence::stop_silent_writers(cluster, &image, volume.id)?;
         Ok(draft)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::base::{Base, Bases};
 use crate::catalog;
-use crate::changes::Changes;
+use crate::changes::{Changes, Content};
 use crate::cluster::Cluster;
 use crate::fence::Claim;
 use crate::ffi::{Client, Failure, Image};
@@ -101,7 +101,8 @@ impl OpenDisk {
             let failed = current.as_ref().map(|image| (work(image), image.client().clone()));
             drop(current);
             match failed {
-                // librbd answers `ROFS` once it knows that its lock is gone, which only follows a blocklisting.
+                // librbd answers `ROFS` once it knows that its lock is gone. What it sent before may still
+                // be on its way, so that connection is given up too, and blocklisted as the volume is opened again.
                 Some((Err(failure), client)) if failure.is_blocklisted() || failure.errno == Errno::ROFS => {
                     self.cluster.replace(&client);
                 }
@@ -185,8 +186,10 @@ impl Disk for OpenDisk {
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<(), Error> {
         let range = self.check_write(offset, data.len() as u64)?;
-        self.changes.lock().note(&range);
-        self.with_image(|image| if data.is_empty() { Ok(()) } else { image.write(data, offset) })
+        self.changes.lock().begin_write(&range);
+        let result = self.with_image(|image| if data.is_empty() { Ok(()) } else { image.write(data, offset) });
+        self.changes.lock().writes_ended += 1;
+        result
     }
 
     fn zero(&self, offset: u64, length: u64) -> Result<(), Error> {
@@ -196,8 +199,10 @@ impl Disk for OpenDisk {
             let (has_data, alike) = self.extent(rest.start)?;
             let part = rest.start..rest.end.min(rest.start + alike);
             if has_data {
+                let writes_ended = self.changes.lock().writes_ended;
                 self.changes.lock().note(&part);
                 self.with_image(|image| image.zero(part.start, index(part.end - part.start)))?;
+                self.changes.lock().note_zeros(&part, writes_ended);
             }
             rest.start = part.end;
         }
@@ -208,11 +213,11 @@ impl Disk for OpenDisk {
         self.check(offset, 1)?;
         let limit = self.size().min((offset / STRIDE + 1) * STRIDE);
         let own = self.changes.lock().run(&(offset..limit));
-        let (has_data, end) = match (own, &self.base) {
-            ((false, end), Some(base)) => base.run(&(offset..end))?,
+        let (content, end) = match (own, &self.base) {
+            ((Content::Inherited, end), Some(base)) => base.run(&(offset..end))?,
             _ => own,
         };
-        Ok((has_data, end - offset))
+        Ok((content == Content::Data, end - offset))
     }
 
     fn flush(&self) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use crate::catalog;
 use crate::cluster::Cluster;
 use crate::ffi::{Client, Image};
 use crate::record::{Holder, Record};
-use rackshare_disk::Error;
+use rackshare_disk::{DiskKind, Error};
 use std::sync::Arc;
 use uuid::Uuid;
 
@@ -70,6 +70,15 @@ impl Claim {
 /// Fences a volume's writer, if it has one. Others may open it again at once.
 pub(crate) fn evict(cluster: &Cluster, client: &Client, volume: Uuid) -> Result<(), Fault> {
     hand_over(cluster, client, volume, None, |_| true).map(drop)
+}
+
+/// librbd breaks the lock of a writer that has fallen silent. That one would not know of a snapshot taken meanwhile,
+/// and would write into it. Blocklisted, it opens the volume afresh when it wakes.
+pub(crate) fn stop_silent_writers(cluster: &Cluster, image: &Image, volume: Uuid) -> Result<(), Fault> {
+    let watchers = image.watchers()?;
+    let Record { holder, evicted, .. } = catalog::disk(image.client(), volume, DiskKind::Volume)?.value;
+    let silent = holder.map(|holder| holder.address).filter(|address| !watchers.contains(address));
+    Ok(silent.iter().chain(&evicted).try_for_each(|address| cluster.blocklist(image.client(), address))?)
 }
 
 fn hand_over(

@@ -172,7 +172,7 @@ impl Store for CephStore {
     fn snapshot_volume(&self, id: Uuid, volume: Uuid) -> Result<DiskInfo, Error> {
         self.cluster.run(|client| {
             create::once(client, id, (DiskKind::Image, Some(volume)), || {
-                Draft::snapshot(client, &catalog::disk(client, volume, DiskKind::Volume)?)
+                Draft::snapshot(&self.cluster, client, &catalog::disk(client, volume, DiskKind::Volume)?)
             })
         })
     }

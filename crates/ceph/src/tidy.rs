@@ -3,7 +3,7 @@
 
 use crate::cache::Cache;
 use crate::catalog::{self, Change, Seen};
-use crate::changes::Changes;
+use crate::changes::{Changes, Content};
 use crate::create::now;
 use crate::ffi::{Client, Failure, Image};
 use crate::record::{Loose, Place, Record};
@@ -146,8 +146,8 @@ impl Survey<'_> {
         let (size, own) = (image.size()?, Changes::of(&image, false)?);
         let mut outcome = Outcome::Nothing;
         while *emptied < size && (outcome == Outcome::Nothing || Instant::now() < self.deadline) {
-            let (exists, end) = own.run(&(*emptied..size.min(*emptied + STRIDE)));
-            if exists {
+            let (content, end) = own.run(&(*emptied..size.min(*emptied + STRIDE)));
+            if content == Content::Data {
                 image.zero(*emptied, index(end - *emptied))?;
             }
             (*emptied, outcome) = (end, Outcome::Progress);
