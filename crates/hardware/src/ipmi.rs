@@ -4,7 +4,7 @@ use crate::program::Program;
 use crate::{Bmc, Console, DeviceError, Patience, Result};
 use async_trait::async_trait;
 use rackshare_core::Secret;
-use rackshare_core::model::{BootDevice, BootMode, PowerState};
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, BootMode, Health, PowerState};
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -19,6 +19,10 @@ pub(crate) const CIPHERS: [u8; 2] = [17, 3];
 /// ipmitool obeys its escape character after a newline, and with it a tenant could end or suspend the session. No
 /// UTF-8 text has this byte, so leaving it out of the input costs nothing.
 const ESCAPE: u8 = 0xff;
+
+/// As `chassis status` names them.
+const FAULTS: [&str; 5] =
+    ["Power Overload", "Main Power Fault", "Power Control Fault", "Drive Fault", "Cooling/Fan Fault"];
 
 pub(crate) struct Ipmi {
     pub host: String,
@@ -62,6 +66,26 @@ impl Ipmi {
     }
 }
 
+/// The value in a line like `System Power : on`.
+fn field<'a>(answer: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = answer.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+}
+
+/// Boot parameter 5, in table 28-14 of the IPMI specification. Its mode means nothing unless the flags are valid.
+fn boot_flags(answer: &str) -> Option<(Option<BootDevice>, Option<BootMode>)> {
+    let [flags, device] = u16::from_str_radix(field(answer, "Boot parameter data")?.get(..4)?, 16).ok()?.to_be_bytes();
+    let [valid, persistent, efi] = [0x80, 0x40, 0x20].map(|bit| flags & bit != 0);
+    let device = match if valid && persistent { device >> 2 & 0xf } else { 0 } {
+        0 => Some(BootDevice::Normal),
+        1 => Some(BootDevice::Network),
+        2 => Some(BootDevice::Disk),
+        6 => Some(BootDevice::Setup),
+        _ => None,
+    };
+    Some((device, valid.then_some(if efi { BootMode::Uefi } else { BootMode::Bios })))
+}
+
 #[async_trait]
 impl Bmc for Ipmi {
     fn patience(&self) -> Patience {
@@ -87,6 +111,7 @@ impl Bmc for Ipmi {
             BootDevice::Network => "pxe",
             BootDevice::Disk => "disk",
             BootDevice::Setup => "bios",
+            BootDevice::Normal => "none",
         };
         // Persistent, so that a reboot from inside the node comes back to the same disk.
         let options = match self.mode {
@@ -100,6 +125,39 @@ impl Bmc for Ipmi {
         } else {
             Err(IPMITOOL.failed("the BMC refused the boot device"))
         }
+    }
+
+    async fn inspect(&self) -> Result<BmcReport> {
+        let chassis = self.run(&["chassis", "status"]).await?;
+        let power = field(&chassis, "System Power").and_then(|state| state.parse().ok());
+        let faults: Vec<_> = FAULTS.into_iter().filter(|fault| field(&chassis, fault) == Some("true")).collect();
+        // Many BMCs lack one or another of these.
+        let controller = self.run(&["mc", "info"]).await.unwrap_or_default();
+        let unit = self.run(&["fru", "print", "0"]).await.unwrap_or_default();
+        let flags = self.run(&["chassis", "bootparam", "get", "5"]).await.unwrap_or_default();
+        let (boot_override, boot_mode) = boot_flags(&flags).unwrap_or_default();
+        let part = |names: [&str; 2]| names.into_iter().find_map(|name| field(&unit, name)).map(Into::into);
+        Ok(BmcReport {
+            protocol: format!("IPMI 2.0, cipher suite {}", self.ciphers()[0]),
+            power: Some(power.ok_or_else(|| IPMITOOL.garbled(&chassis))?),
+            boot_mode,
+            boot_override,
+            maker: part(["Product Manufacturer", "Board Mfg"]),
+            model: part(["Product Name", "Board Product"]),
+            serial: part(["Product Serial", "Board Serial"]),
+            bmc_version: field(&controller, "Firmware Revision").map(Into::into),
+            health: Some(if faults.is_empty() { Health::Ok } else { Health::Warning }),
+            faults: faults.into_iter().map(str::to_lowercase).collect(),
+            ..BmcReport::default()
+        })
+    }
+
+    async fn bios(&self) -> Result<BiosSettings> {
+        Ok(BiosSettings::new())
+    }
+
+    async fn set_bios(&self, _changes: &BiosSettings) -> Result<()> {
+        Err(DeviceError::Unsupported("IPMI cannot change BIOS settings; give the node a redfish:// address"))
     }
 
     async fn console(&self) -> Result<Box<dyn Console>> {

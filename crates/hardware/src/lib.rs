@@ -11,7 +11,9 @@ mod sim;
 pub use sim::{Device, Faults, Simulator};
 
 use async_trait::async_trait;
-use rackshare_core::model::{BmcAddress, BootDevice, Node, PortState, PowerState, SwitchAddress};
+use rackshare_core::model::{
+    BiosSettings, BmcAddress, BmcReport, BootDevice, Node, PortState, PowerState, SwitchAddress,
+};
 use rackshare_core::{PortName, Secret};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,6 +35,8 @@ pub enum DeviceError {
     TimedOut(Duration),
     #[error("the simulated device was told to fail")]
     Simulated,
+    #[error("{0}")]
+    Unsupported(&'static str),
     #[error("there is no driver for its address")]
     NoDriver,
 }
@@ -79,6 +83,15 @@ pub trait Bmc: Send + Sync {
     async fn press_power_button(&self) -> Result<()>;
 
     async fn set_boot_device(&self, device: BootDevice) -> Result<()>;
+
+    /// Changes nothing.
+    async fn inspect(&self) -> Result<BmcReport>;
+
+    /// Those in force, without passwords. Empty if the BMC has no access to them.
+    async fn bios(&self) -> Result<BiosSettings>;
+
+    /// The firmware takes them at its next start. They replace any that were waiting for it.
+    async fn set_bios(&self, changes: &BiosSettings) -> Result<()>;
 
     /// Takes the serial console from whoever has it.
     async fn console(&self) -> Result<Box<dyn Console>>;

@@ -2,7 +2,7 @@
 
 use crate::{Bmc, Console, DeviceError, Patience, Ports, Result, Switch};
 use async_trait::async_trait;
-use rackshare_core::model::{BootDevice, PortState, PowerState};
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Health, PortState, PowerState};
 use rackshare_core::{NodeId, PortName, SwitchId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -17,6 +17,10 @@ use tokio::sync::watch;
 const PATIENCE: Patience = Patience { timeout: Duration::from_secs(2), deadline: Duration::from_secs(3) };
 /// When a stalled device makes a change: after its caller gave up, and just within the deadline.
 const LATE: Duration = Duration::from_millis(2900);
+
+/// A simulated node's BIOS settings as it comes. Each takes any value.
+const BIOS: [(&str, &str); 4] =
+    [("HyperThreading", "Enabled"), ("SecureBoot", "Enabled"), ("Sriov", "Disabled"), ("Virtualization", "Enabled")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Device {
@@ -40,6 +44,9 @@ pub struct Faults {
 enum Fact {
     Port(SwitchId, PortName, PortState),
     Power(NodeId, PowerState),
+    BootDevice(NodeId, BootDevice),
+    /// In force, and waiting for the next power-on. Both are changes from [`BIOS`].
+    Bios(NodeId, BiosSettings, BiosSettings),
     Faults(Device, Faults),
 }
 
@@ -47,6 +54,8 @@ enum Fact {
 struct World {
     ports: BTreeMap<(SwitchId, PortName), PortState>,
     power: BTreeMap<NodeId, watch::Sender<PowerState>>,
+    boot_devices: BTreeMap<NodeId, BootDevice>,
+    bios: BTreeMap<NodeId, (BiosSettings, BiosSettings)>,
     faults: BTreeMap<Device, Faults>,
     journal: Option<Journal>,
 }
@@ -69,7 +78,14 @@ impl World {
     fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Port(switch, port, state) => drop(self.ports.insert((switch, port), state)),
-            Fact::Power(node, state) => drop(self.power(node).send_replace(state)),
+            Fact::Power(node, state) => {
+                let starts = self.power(node).send_replace(state) == PowerState::Off && state == PowerState::On;
+                if let Some((in_force, waiting)) = self.bios.get_mut(&node).filter(|_| starts) {
+                    in_force.append(waiting);
+                }
+            }
+            Fact::BootDevice(node, device) => drop(self.boot_devices.insert(node, device)),
+            Fact::Bios(node, in_force, waiting) => drop(self.bios.insert(node, (in_force, waiting))),
             Fact::Faults(device, faults) => drop(self.faults.insert(device, faults)),
         }
     }
@@ -78,9 +94,11 @@ impl World {
         let ports = self.ports.iter().map(|((switch, port), state)| Fact::Port(*switch, port.clone(), state.clone()));
         let power = self.power.iter().map(|(node, state)| Fact::Power(*node, *state.borrow()));
         let faults = self.faults.iter().map(|(device, faults)| Fact::Faults(*device, *faults));
+        let devices = self.boot_devices.iter().map(|(node, device)| Fact::BootDevice(*node, *device));
+        let bios = self.bios.iter().map(|(node, (now, next))| Fact::Bios(*node, now.clone(), next.clone()));
         let draft = path.with_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(lines(ports.chain(power).chain(faults)).as_bytes())?;
+        file.write_all(lines(ports.chain(power).chain(devices).chain(bios).chain(faults)).as_bytes())?;
         std::fs::rename(draft, &path)?;
         self.journal = Some(Journal { path, file, appended: 0 });
         Ok(())
@@ -141,6 +159,17 @@ impl Simulator {
     /// The truth, whatever the BMC would answer.
     pub fn power(&self, node: NodeId) -> PowerState {
         *self.world().power(node).borrow()
+    }
+
+    /// The truth, whatever the BMC would answer.
+    pub fn bios(&self, node: NodeId) -> BiosSettings {
+        let changed = self.world().bios.get(&node).map(|(in_force, _)| in_force.clone()).unwrap_or_default();
+        BIOS.into_iter().map(|(name, value)| (name.into(), value.into())).chain(changed).collect()
+    }
+
+    /// The truth, whatever the BMC would answer.
+    pub fn boot_device(&self, node: NodeId) -> BootDevice {
+        self.world().boot_devices.get(&node).copied().unwrap_or(BootDevice::Normal)
     }
 
     pub fn switch(&self, id: SwitchId) -> impl Switch + use<> {
@@ -216,9 +245,37 @@ impl Bmc for Simulated<NodeId> {
         self.set_power(PowerState::Off).await
     }
 
-    /// Nothing boots on a simulated node, so there is nothing to set.
-    async fn set_boot_device(&self, _device: BootDevice) -> Result<()> {
-        self.simulator.call(Device::Bmc(self.id), Vec::new()).await
+    /// Nothing boots on a simulated node, so only an outright failure applies to this.
+    async fn set_boot_device(&self, device: BootDevice) -> Result<()> {
+        self.simulator.call(Device::Bmc(self.id), Vec::new()).await?;
+        if self.simulator.boot_device(self.id) != device {
+            self.simulator.world().change(vec![Fact::BootDevice(self.id, device)]);
+        }
+        Ok(())
+    }
+
+    async fn inspect(&self) -> Result<BmcReport> {
+        Ok(BmcReport {
+            protocol: "simulated".into(),
+            power: Some(self.power().await?),
+            boot_override: Some(self.simulator.boot_device(self.id)),
+            has_bios_settings: true,
+            health: Some(Health::Ok),
+            ..BmcReport::default()
+        })
+    }
+
+    async fn bios(&self) -> Result<BiosSettings> {
+        self.simulator.call(Device::Bmc(self.id), Vec::new()).await?;
+        Ok(self.simulator.bios(self.id))
+    }
+
+    async fn set_bios(&self, changes: &BiosSettings) -> Result<()> {
+        let in_force = self.simulator.bios(self.id);
+        if changes.keys().any(|name| !in_force.contains_key(name)) {
+            return Err(DeviceError::Unsupported("a simulated BIOS has no such setting"));
+        }
+        self.simulator.call(Device::Bmc(self.id), vec![Fact::Bios(self.id, in_force, changes.clone())]).await
     }
 
     /// It tells of the power, and echoes what is typed.

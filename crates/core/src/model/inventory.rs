@@ -1,3 +1,4 @@
+use super::BmcAddress;
 use crate::refusal::{Result, refuse};
 use crate::{Mac, Name, NodeId, PortName, ProjectId, Sealed, SwitchId, VlanPool};
 use serde::{Deserialize, Serialize};
@@ -90,7 +91,7 @@ impl Node {
 }
 
 /// The messages never repeat the text, which may hold a password.
-fn device_url(text: &str, example: &str) -> Result<Url> {
+pub(super) fn device_url(text: &str, example: &str) -> Result<Url> {
     let url = match Url::parse(text) {
         Ok(url) if text.len() <= 500 && text.contains("://") && !text.contains(char::is_control) => url,
         _ => refuse!(Invalid, "the address is not a URL; write it like {example}"),
@@ -130,45 +131,6 @@ impl SwitchAddress {
                 Ok(Self::Ovs { bridge: PortName::parse(bridge)?, socket })
             }
             other => refuse!(Invalid, "there is no driver for {other}:// switches; there are ovs:// and sim://"),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum BmcAddress {
-    Sim,
-    Ipmi {
-        host: String,
-        port: u16,
-        cipher: Option<u8>,
-    },
-    /// Such a node is listed, but cannot be enabled.
-    Unsupported {
-        scheme: String,
-    },
-}
-
-impl BmcAddress {
-    pub fn parse(text: &str) -> Result<Self> {
-        let url = device_url(text, "ipmi://10.0.0.11 or sim://")?;
-        match url.scheme() {
-            "sim" => Ok(Self::Sim),
-            "ipmi" => {
-                let mut cipher = None;
-                for (key, value) in url.query_pairs() {
-                    match (&*key, value.parse()) {
-                        ("cipher", Ok(suite @ (3 | 17))) => cipher = Some(suite),
-                        _ => refuse!(Invalid, "the only options of ipmi:// are ?cipher=3 and ?cipher=17"),
-                    }
-                }
-                let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-                let plain = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
-                if host.is_empty() || host.starts_with('-') || !host.chars().all(plain) {
-                    refuse!(Invalid, "the BMC's address lacks a host; write it like ipmi://10.0.0.11");
-                }
-                Ok(Self::Ipmi { host: host.into(), port: url.port().unwrap_or(623), cipher })
-            }
-            other => Ok(Self::Unsupported { scheme: other.into() }),
         }
     }
 }

@@ -1,4 +1,4 @@
-use super::{Node, Port, PortState};
+use super::{Bios, Node, Port, PortState};
 use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,14 @@ words! {
 
 words! {
     #[derive(Default)]
-    BootDevice { #[default] Network = "network", Disk = "disk", Setup = "setup" }
+    BootDevice {
+        #[default]
+        Network = "network",
+        Disk = "disk",
+        Setup = "setup",
+        /// No override: it boots as its firmware is set up.
+        Normal = "normal",
+    }
 }
 
 words! {
@@ -93,6 +100,8 @@ pub struct Machine {
     pub wiring: Wiring,
     pub power: Power,
     pub boot_device: BootDevice,
+    #[serde(default)]
+    pub bios: Bios,
     pub boot: Option<Boot>,
     pub boot_failure: Option<String>,
     /// When the present step has waited long enough.
@@ -237,6 +246,7 @@ impl Machine {
             wiring: Wiring::default(),
             power: Power::default(),
             boot_device: BootDevice::default(),
+            bios: Bios::default(),
             boot: None,
             boot_failure: None,
             wake: None,

@@ -55,6 +55,7 @@ macro_rules! words {
 }
 
 mod access;
+mod bmc;
 mod disk;
 mod inventory;
 mod lease;
@@ -66,6 +67,7 @@ mod provisioner;
 mod resource;
 
 pub use access::*;
+pub use bmc::*;
 pub use disk::*;
 pub use inventory::*;
 pub use lease::*;

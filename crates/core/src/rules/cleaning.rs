@@ -21,6 +21,7 @@ impl Txn<'_> {
                 Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff, quarantine: None, failed_rounds: 0 });
             machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
             machine.boot_device = BootDevice::default();
+            machine.bios.wanted.clear();
             machine.boot = None;
             machine.boot_failure = None;
             machine.wake = None;

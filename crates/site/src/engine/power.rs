@@ -120,9 +120,19 @@ impl Errand<'_> {
             self.bmc.patience().limit(self.bmc.set_boot_device(self.machine.boot_device)).await?;
         }
         if *order == PowerOrder::Switch(On) && state == PowerState::Off {
+            self.stage_bios().await?;
             state = self.switch(PowerState::On).await?;
         }
         Ok(state)
+    }
+
+    async fn stage_bios(&self) -> Result<()> {
+        let (patience, mut changes) = (self.bmc.patience(), self.machine.bios.wanted.clone());
+        if !changes.is_empty() {
+            let in_force = patience.limit(self.bmc.bios()).await?;
+            changes.retain(|name, value| in_force.get(name) != Some(value));
+        }
+        if changes.is_empty() { Ok(()) } else { Ok(patience.limit(self.bmc.set_bios(&changes)).await?) }
     }
 
     async fn power(&self) -> Result<PowerState> {
