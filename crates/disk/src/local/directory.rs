@@ -8,9 +8,9 @@
 //! staging/          unfinished files, removed on opening
 //! ```
 //!
-//! A file is written in `staging`, synced, renamed into place, and then its directory is synced. So a record or a
-//! layer is always whole. A layer is durable before a record lists it, and a record's removal is durable before its
-//! layers go; a crash in between leaves a layer that nothing lists, which opening removes.
+//! A record is written in `staging`, synced, renamed into place, and then its directory is synced, so it is always
+//! whole. A layer is durable before a record lists it, and a record's removal is durable before its layers go; a crash
+//! in between leaves a layer that nothing lists, which opening removes.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::changes;
-use super::directory::{Directory, Shelf, Staged};
+use super::directory::{Directory, Shelf};
 use super::map::{BLOCK, EMPTY, MapPage, PAGE_BYTES, locate, read_page};
 use crate::Error;
 
@@ -66,10 +66,11 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    /// Makes a staged file into a durable layer.
-    pub(super) fn create(directory: &Directory, staged: Staged, spec: LayerSpec, role: Role) -> io::Result<()> {
-        changes::set_length(&staged.file, spec.file_length(role))?;
-        staged.place(&directory.path(Shelf::Layers, spec.id))?;
+    /// Makes a layer durable, with whatever data its file has already. It needs no staging, as nothing lists it yet.
+    pub(super) fn create(directory: &Directory, spec: LayerSpec, role: Role) -> io::Result<()> {
+        let file = changes::create(&directory.path(Shelf::Layers, spec.id))?;
+        changes::set_length(&file, spec.file_length(role))?;
+        changes::sync(&file)?;
         directory.sync(Shelf::Layers)
     }
 

@@ -1,5 +1,5 @@
 use std::collections::HashMap;
-use std::fs::{File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
@@ -9,14 +9,15 @@ use uuid::Uuid;
 
 use super::catalog::{Catalog, Pin, Record};
 use super::chain::Chain;
-use super::directory::{Directory, Shelf, Staged};
+use super::changes;
+use super::directory::{Directory, Shelf};
 use super::handle::Handle;
 use super::layer::{Layer, LayerSpec, Role};
 use super::locks::{IdLocks, Unpoison};
 use super::tidy::Tidying;
 use super::top::Top;
 use super::view::Views;
-use crate::{Disk, DiskInfo, DiskKind, Error, MAX_LAYERS, Space, Store, checked_size};
+use crate::{Disk, DiskInfo, DiskKind, Error, MAX_LAYERS, SECTOR_SIZE, Space, Store, checked_size};
 
 /// How many of a volume's rollbacks are recognised when they are repeated.
 const REMEMBERED_ROLLBACKS: usize = 256;
@@ -48,15 +49,17 @@ impl Store for LocalStore {
     }
 
     fn add_image(&self, id: Uuid, raw: &Path) -> Result<DiskInfo, Error> {
-        let path = TempPath::try_from_path(raw)?;
+        let mut consumed = TempPath::try_from_path(raw)?;
         let _guard = self.locks.lock(&[id]);
         if let Some(info) = self.already_made(id, DiskKind::Image, None)? {
             return Ok(info);
         }
-        std::fs::set_permissions(raw, Permissions::from_mode(0o600))?;
-        let file = File::options().write(true).open(raw)?;
-        let size = checked_size(file.metadata()?.len())?;
-        let (base, _pin) = self.make_layer(Staged { file, path }, size, Role::Base)?;
+        fs::set_permissions(raw, Permissions::from_mode(0o600))?;
+        let base = LayerSpec { id: Uuid::new_v4(), size: checked_size(raw.metadata()?.len())? };
+        let _pin = self.catalog.pin(&[base]);
+        changes::rename(raw, &self.directory().path(Shelf::Layers, base.id))?;
+        consumed.disable_cleanup(true);
+        Layer::create(self.directory(), base, Role::Base)?;
         self.catalog.put(id, Record::new(DiskKind::Image, None, vec![base]))
     }
 
@@ -66,7 +69,7 @@ impl Store for LocalStore {
         if let Some(info) = self.already_made(id, DiskKind::Volume, None)? {
             return if size <= info.size { Ok(info) } else { Err(Error::Conflict(id)) };
         }
-        let (base, _pin) = self.make_layer(self.directory().stage()?, crate::SECTOR_SIZE, Role::Base)?;
+        let (base, _pin) = self.make_layer(SECTOR_SIZE, Role::Base)?;
         self.put_with_top(id, Record::new(DiskKind::Volume, None, vec![base]), size)
     }
 
@@ -240,14 +243,14 @@ impl LocalStore {
         if below.layers.len() >= MAX_LAYERS {
             return Err(Error::TooDeep);
         }
-        self.make_layer(self.directory().stage()?, size, Role::Writable)
+        self.make_layer(size, Role::Writable)
     }
 
     /// The layer goes with its pin, unless a record lists it by then.
-    pub(super) fn make_layer(&self, staged: Staged, size: u64, role: Role) -> Result<(LayerSpec, Pin), Error> {
+    pub(super) fn make_layer(&self, size: u64, role: Role) -> Result<(LayerSpec, Pin), Error> {
         let spec = LayerSpec { id: Uuid::new_v4(), size };
         let pin = self.catalog.pin(&[spec]);
-        Layer::create(self.directory(), staged, spec, role)?;
+        Layer::create(self.directory(), spec, role)?;
         Ok((spec, pin))
     }
 

@@ -20,6 +20,8 @@ use crate::{DiskKind, Error};
 /// Each layer in use costs an open file. The fault tests need such merges within a few steps.
 const LONG_CHAIN: usize = if cfg!(test) { 4 } else { 64 };
 const STRETCH: usize = if cfg!(test) { 3 } else { 8 };
+/// How many jobs one step looks at.
+const STEP_JOBS: usize = 32;
 const RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -49,20 +51,23 @@ impl Tidying {
         }
         self.put_off.retain(|_, time| time.elapsed() < RETRY);
         let jobs = jobs(&store.catalog.index());
-        let Some(job) = jobs.into_iter().find(|job| !self.put_off.contains_key(job)) else { return Ok(false) };
-        let started = match &job {
-            Job::Pair(layers) => start_pair(store, *layers),
-            Job::LivePair(layers, volume) => freeze(store, *layers, *volume).map(|()| None),
-            Job::LongChain(chain) => start_stretch(store, chain),
-        };
-        match started {
-            Ok(Some(merge)) => self.merge = Some((job, merge)),
-            other => {
-                self.put_off.insert(job, Instant::now());
-                other?;
+        let due = jobs.into_iter().filter(|job| !self.put_off.contains_key(job));
+        let due: Vec<_> = due.take(STEP_JOBS).collect();
+        let has_work = !due.is_empty();
+        for job in due {
+            let started = match &job {
+                Job::Pair(layers) => start_pair(store, *layers),
+                Job::LivePair(layers, volume) => freeze(store, *layers, *volume).map(|()| None),
+                Job::LongChain(chain) => start_stretch(store, chain),
+            };
+            if let Ok(Some(merge)) = started {
+                self.merge = Some((job, merge));
+                break;
             }
+            self.put_off.insert(job, Instant::now());
+            started?;
         }
-        Ok(true)
+        Ok(has_work)
     }
 }
 
@@ -116,7 +121,7 @@ fn start_stretch(store: &LocalStore, chain: &[LayerSpec]) -> Result<Option<Merge
     if !can_merge(store, layers, weight)? {
         return Ok(None);
     }
-    let (target, pin) = store.make_layer(store.directory().stage()?, layers[STRETCH - 1].size, Role::Writable)?;
+    let (target, pin) = store.make_layer(layers[STRETCH - 1].size, Role::Writable)?;
     Merge::new(store, layers, target, pin).map(Some)
 }
 

@@ -86,6 +86,7 @@ fn a_volume_can_keep_more_snapshots_than_a_chain_has_layers() {
 
 #[test]
 fn a_volume_stays_right_while_it_is_snapshotted_and_merged() {
+    const SIZE: usize = 128 << 10;
     let (directory, store) = store_in_memory(&pattern(SIZE));
     let (volume, stop) = (store.open_writer(VOLUME, 0).unwrap(), AtomicBool::new(false));
     let is_running = |_: &usize| !stop.load(Ordering::SeqCst);
