@@ -1,4 +1,4 @@
-//! Real guests that keep writing while what serves them is killed.
+//! Real guests whose volumes move, or that keep writing while what serves them is killed.
 //!
 //! `rackshare lab up` would take its machines with it. So each test runs in a copy of this program that has the lab's
 //! namespaces and hardware itself, and starts the site and the provisioners inside.
@@ -9,7 +9,7 @@ mod common;
 #[allow(dead_code)]
 mod rig;
 
-use common::disks::{Ceph, Provisioner};
+use common::disks::{Ceph, Provisioner, export};
 use common::{RACKSHARE, Site, User, eventually};
 use libtest_mimic::{Arguments, Trial};
 use rackshare_lab::{Firmware, Lab, LabSpec};
@@ -18,7 +18,8 @@ use rustix::process::Signal;
 use secrecy::ExposeSecret;
 use std::process::Command;
 
-const TESTS: [(&str, fn()); 2] = [
+const TESTS: [(&str, fn()); 3] = [
+    ("a_volume_boots_in_a_vm_and_on_metal_again", a_volume_boots_in_a_vm_and_on_metal_again),
     ("a_writing_guest_rides_through_restarts", a_writing_guest_rides_through_restarts),
     ("a_writing_guest_fails_over_between_provisioners", a_writing_guest_fails_over_between_provisioners),
 ];
@@ -161,4 +162,34 @@ fn a_writing_guest_fails_over_between_provisioners() {
     await_event("provisioner.lost", 2);
     await_writes(guest);
     assert_nothing_lost(&rack.site, guest);
+}
+
+fn a_volume_boots_in_a_vm_and_on_metal_again() {
+    let rack = Rack::start();
+    let _provisioner = Provisioner::connect(&rack.site, "store", &rack.leg);
+    let tenant = rack.boot();
+    let guest = Guest { tenant: &tenant, node: "node1" };
+    guest.sh("cd /etc/systemd/system
+        printf '%s\\n' '[Unit]' 'ConditionPathExists=/dev/vda' 'SuccessAction=poweroff-force' '[Service]' \\
+            'Type=oneshot' 'ExecStart=cp /sys/block/vda/serial /root/visited' > visit.service
+        mkdir -p multi-user.target.wants; ln -s ../visit.service multi-user.target.wants/; sync");
+    tenant.ok("volume release run-node1");
+
+    let drive = format!("file={},format=raw,if=none,id=root", export(&tenant, "run-node1"));
+    let mut vm = Command::new("timeout");
+    vm.args([&PATIENCE_S.to_string(), "qemu-system-x86_64", "-m", "1G", "-nic", "none", "-display", "none"]);
+    vm.args(["-serial", "file:vm.log", "-drive", &drive, "-device", "virtio-blk-pci,drive=root,serial=in-a-vm"]);
+    assert!(vm.current_dir(&tenant.home).status().unwrap().success());
+    tenant.ok("volume release run-node1");
+
+    tenant.ok("node boot node1 --volume run-node1 --wait");
+    assert_eq!(guest.sh("cat /root/visited"), "in-a-vm");
+    // What the guest discards takes no space.
+    let used = || Command::new("du").args(["-sm", "store"]).current_dir(&tenant.home).output().unwrap().stdout;
+    let used = || String::from_utf8(used()).unwrap().split('\t').next().unwrap().parse::<u32>().unwrap();
+    guest.sh(&format!("dd if=/dev/urandom of=$(ls {LUN}3) bs=1M count=64 oflag=direct"));
+    let before = used();
+    guest.sh(&format!("blkdiscard {LUN}3; sync"));
+    eventually("the space is free", 60, || (used() + 48 < before).then_some(()));
+    rack.site.assert_sound();
 }
