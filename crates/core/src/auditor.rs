@@ -179,7 +179,7 @@ pub fn audit_ports(state: &State, node: &Node, switch: &Name, read: &BTreeMap<Po
         // While a change is under way, the port may have what it had or what it will have, but nobody else's VLAN.
         let foreign =
             seen.vlans().any(|vlan| !machine.wiring.carried.contains(&vlan) && state.index.vlans.contains_key(&vlan));
-        if foreign || (!machine.wiring.unconfirmed.contains(switch) && *seen != wanted) {
+        if foreign || (!machine.wiring.unconfirmed.contains(switch) && !seen.fulfils(&wanted)) {
             findings.push(format!("{port} ({}) should have {wanted}, but has {seen}", node.name));
         }
     }

@@ -67,16 +67,46 @@ requests! {
     #[derive(Default)]
     pub struct NewSwitch {
         pub name: String,
-        /// `sim://`, or `ovs://BRIDGE` with an optional `?socket=PATH`.
+        /// `sim://`, `ovs://BRIDGE[?socket=PATH]`, or a dialect and a host, like `nxos://10.0.0.2`.
         pub url: String,
         /// Like `100-199,300`. A simulated switch gets 100-999 by default, a real one none.
         pub vlans: Option<String>,
+        /// Whom to log in as.
+        pub user: Option<String>,
+        pub password: Option<Secret>,
+        /// An SSH private key without a passphrase, in place of a password.
+        pub private_key: Option<Secret>,
+        /// The fingerprint of its SSH host key, like `SHA256:…`.
+        pub host_key: Option<String>,
+        /// The trunks that must carry the VLANs in use: uplinks, a pair's peer link, the provisioner's port.
+        pub uplinks: Option<Vec<String>>,
+        /// How many of its VLANs may be in use at once. 0 is no limit.
+        pub most_vlans: Option<u16>,
+        /// The port-channel ids that bonds may take, like `100-147`. Empty is none.
+        pub port_channels: Option<String>,
+        /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
+        pub peer: Option<String>,
     }
 
     #[derive(Default)]
     pub struct SwitchUpdate {
         pub url: Option<String>,
         pub vlans: Option<String>,
+        /// Whom to log in as.
+        pub user: Option<String>,
+        pub password: Option<Secret>,
+        /// An SSH private key without a passphrase, in place of a password.
+        pub private_key: Option<Secret>,
+        /// The fingerprint of its SSH host key, like `SHA256:…`.
+        pub host_key: Option<String>,
+        /// The trunks that must carry the VLANs in use: uplinks, a pair's peer link, the provisioner's port.
+        pub uplinks: Option<Vec<String>>,
+        /// How many of its VLANs may be in use at once. 0 is no limit.
+        pub most_vlans: Option<u16>,
+        /// The port-channel ids that bonds may take, like `100-147`. Empty is none.
+        pub port_channels: Option<String>,
+        /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
+        pub peer: Option<String>,
     }
 
     /// Adds and updates nodes by name, all or none.

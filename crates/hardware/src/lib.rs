@@ -12,7 +12,7 @@ pub use sim::{Device, Faults, Simulator};
 
 use async_trait::async_trait;
 use rackshare_core::model::{
-    BiosSettings, BmcAddress, BmcReport, BootDevice, Node, PortState, PowerState, SwitchAddress,
+    BiosSettings, BmcAddress, BmcReport, BootDevice, Neighbours, Node, PortState, PowerState, SwitchAddress,
 };
 use rackshare_core::{PortName, Secret};
 use std::collections::BTreeMap;
@@ -65,6 +65,9 @@ pub trait Switch: Send + Sync {
 
     /// Sets each port's whole state, whatever it had.
     async fn write(&self, ports: &Ports) -> Result<()>;
+
+    /// What the switch has heard on each port. Ports that it lacks are left out.
+    async fn neighbours(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, Neighbours>>;
 }
 
 /// Dropping it ends the session.
@@ -102,6 +105,7 @@ pub fn switch(switch: &rackshare_core::model::Switch, simulator: &Simulator) -> 
     Ok(match SwitchAddress::parse(&switch.url).map_err(|_| DeviceError::NoDriver)? {
         SwitchAddress::Sim => Box::new(simulator.switch(switch.id)),
         SwitchAddress::Ovs { bridge, socket } => Box::new(ovs::Ovs { bridge, socket }),
+        SwitchAddress::Ssh { .. } => return Err(DeviceError::NoDriver),
     })
 }
 

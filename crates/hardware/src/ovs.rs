@@ -3,16 +3,17 @@
 use crate::program::Program;
 use crate::{Patience, Ports, Result, Switch};
 use async_trait::async_trait;
-use rackshare_core::model::PortState;
-use rackshare_core::{PortName, Vlan};
+use rackshare_core::model::{Neighbours, PortState};
+use rackshare_core::{Mac, PortName, Vlan};
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::process::Command;
 
 const OVS_VSCTL: Program = Program { name: "ovs-vsctl", package: "openvswitch-switch" };
+const OVS_APPCTL: Program = Program { name: "ovs-appctl", ..OVS_VSCTL };
 
 /// Open vSwitch cannot shut a port, and takes an empty list of VLANs for all of them. So a shut port is a trunk for
 /// this reserved id alone, and is protected, which keeps two such ports from reaching each other.
@@ -69,7 +70,12 @@ fn carried(mode: &Value, tag: &Value, trunks: &Value, protected: bool) -> PortSt
             Some(tag)
         }
     };
-    PortState { enabled: true, native: native.map(Vlan), tagged: trunks.into_iter().map(Vlan).collect() }
+    PortState {
+        enabled: true,
+        native: native.map(Vlan),
+        tagged: trunks.into_iter().map(Vlan).collect(),
+        ..PortState::default()
+    }
 }
 
 fn columns(port: &PortState) -> [String; 4] {
@@ -91,22 +97,17 @@ impl Ovs {
         command.args(self.socket.iter().map(|socket| format!("--db=unix:{}", socket.display())));
         command
     }
-}
 
-#[async_trait]
-impl Switch for Ovs {
-    fn patience(&self) -> Patience {
-        Patience { timeout: Duration::from_secs(8), deadline: Duration::from_secs(10) }
-    }
-
-    async fn read(&self, ports: &[PortName]) -> Result<Ports> {
+    /// Each port's state and OpenFlow number.
+    async fn interfaces(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, (PortState, Option<u64>)>> {
         let mut command = self.command();
         command.args(["--format=json", "--", "--columns=ports", "list", "Bridge", self.bridge.as_str()]);
         command.args(["--", "--columns=_uuid,name,vlan_mode,tag,trunks,protected", "list", "Port"]);
         command.args(["--", "--columns=cur_cfg,next_cfg", "list", "Open_vSwitch"]);
+        command.args(["--", "--columns=name,mtu,ofport", "list", "Interface"]);
         let answer = OVS_VSCTL.run(&mut command).await?;
         let mut lines = answer.lines();
-        let [bridges, all_ports, versions] = [(); 3].map(|()| lines.next().unwrap_or_default());
+        let [bridges, all_ports, versions, links] = [(); 4].map(|()| lines.next().unwrap_or_default());
         let garbled = |_| OVS_VSCTL.garbled(&answer);
         let bridges: Listing<[Value; 1]> = serde_json::from_str(bridges).map_err(garbled)?;
         let all_ports: Listing<(Value, PortName, Value, Value, Value, bool)> =
@@ -124,9 +125,25 @@ impl Switch for Ovs {
         let asked: BTreeSet<_> = ports.iter().collect();
         let ours =
             all_ports.data.iter().filter(|(id, name, ..)| on_bridge.contains(&id[1].as_str()) && asked.contains(name));
-        Ok(ours
-            .map(|(_, name, mode, tag, trunks, protected)| (name.clone(), carried(mode, tag, trunks, *protected)))
-            .collect())
+        let links: Listing<(PortName, Value, Value)> = serde_json::from_str(links).map_err(garbled)?;
+        let links: BTreeMap<_, _> = links.data.iter().map(|(name, mtu, number)| (name, (mtu, number))).collect();
+        let describe = |(_, name, mode, tag, trunks, protected): &(Value, PortName, Value, Value, Value, bool)| {
+            let (mtu, number) = links.get(name).copied().unwrap_or((&Value::Null, &Value::Null));
+            let mtu = mtu.as_u64().and_then(|mtu| mtu.try_into().ok());
+            (name.clone(), (PortState { mtu, ..carried(mode, tag, trunks, *protected) }, number.as_u64()))
+        };
+        Ok(ours.map(describe).collect())
+    }
+}
+
+#[async_trait]
+impl Switch for Ovs {
+    fn patience(&self) -> Patience {
+        Patience { timeout: Duration::from_secs(8), deadline: Duration::from_secs(10) }
+    }
+
+    async fn read(&self, ports: &[PortName]) -> Result<Ports> {
+        Ok(self.interfaces(ports).await?.into_iter().map(|(name, (state, _))| (name, state)).collect())
     }
 
     async fn write(&self, ports: &Ports) -> Result<()> {
@@ -135,10 +152,31 @@ impl Switch for Ovs {
         if let Some(name) = ports.keys().find(|name| !ours.contains_key(name)) {
             return Err(OVS_VSCTL.failed(&format!("the bridge {} has no port {name}", self.bridge)));
         }
+        if let Some((name, _)) = ports.iter().find(|(_, port)| port.bond.is_some()) {
+            return Err(OVS_VSCTL.failed(&format!("{name} cannot join a bond: this driver makes none")));
+        }
         let mut command = self.command();
         for (name, port) in ports {
             command.args(["--", "set", "Port", name.as_str()]).args(columns(port));
+            if let Some(mtu) = port.mtu {
+                command.args(["--", "set", "Interface", name.as_str(), &format!("mtu_request={mtu}")]);
+            }
         }
         OVS_VSCTL.run(&mut command).await.map(drop)
+    }
+
+    /// Open vSwitch keeps no table of LLDP neighbours.
+    async fn neighbours(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, Neighbours>> {
+        let ours = self.interfaces(ports).await?;
+        let mut command = OVS_APPCTL.command();
+        command.envs(self.socket.iter().filter_map(|socket| Some(("OVS_RUNDIR", socket.parent()?))));
+        let table = OVS_APPCTL.run(command.args(["fdb/show", self.bridge.as_str()])).await?;
+        // The columns are the port's number, the VLAN, the address and its age.
+        let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+        let heard = |number: Option<u64>| {
+            let here = rows.iter().filter(|row| row.len() > 2 && number.is_some() && row[0].parse().ok() == number);
+            Neighbours { macs: here.filter_map(|row| Mac::parse(row[2]).ok()).collect(), lldp: Vec::new() }
+        };
+        Ok(ours.into_iter().map(|(name, (_, number))| (name, heard(number))).collect())
     }
 }

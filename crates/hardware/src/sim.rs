@@ -2,7 +2,7 @@
 
 use crate::{Bmc, Console, DeviceError, Patience, Ports, Result, Switch};
 use async_trait::async_trait;
-use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Health, PortState, PowerState};
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Health, Neighbours, PortState, PowerState};
 use rackshare_core::{NodeId, PortName, SwitchId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -43,6 +43,7 @@ pub struct Faults {
 #[derive(Clone, Serialize, Deserialize)]
 enum Fact {
     Port(SwitchId, PortName, PortState),
+    Heard(SwitchId, PortName, Neighbours),
     Power(NodeId, PowerState),
     BootDevice(NodeId, BootDevice),
     /// In force, and waiting for the next power-on. Both are changes from [`BIOS`].
@@ -53,6 +54,7 @@ enum Fact {
 #[derive(Default)]
 struct World {
     ports: BTreeMap<(SwitchId, PortName), PortState>,
+    heard: BTreeMap<(SwitchId, PortName), Neighbours>,
     power: BTreeMap<NodeId, watch::Sender<PowerState>>,
     boot_devices: BTreeMap<NodeId, BootDevice>,
     bios: BTreeMap<NodeId, (BiosSettings, BiosSettings)>,
@@ -78,6 +80,7 @@ impl World {
     fn learn(&mut self, fact: Fact) {
         match fact {
             Fact::Port(switch, port, state) => drop(self.ports.insert((switch, port), state)),
+            Fact::Heard(switch, port, heard) => drop(self.heard.insert((switch, port), heard)),
             Fact::Power(node, state) => {
                 let starts = self.power(node).send_replace(state) == PowerState::Off && state == PowerState::On;
                 if let Some((in_force, waiting)) = self.bios.get_mut(&node).filter(|_| starts) {
@@ -92,13 +95,14 @@ impl World {
 
     fn compact(&mut self, path: PathBuf) -> std::io::Result<()> {
         let ports = self.ports.iter().map(|((switch, port), state)| Fact::Port(*switch, port.clone(), state.clone()));
+        let heard = self.heard.iter().map(|((switch, port), heard)| Fact::Heard(*switch, port.clone(), heard.clone()));
         let power = self.power.iter().map(|(node, state)| Fact::Power(*node, *state.borrow()));
         let faults = self.faults.iter().map(|(device, faults)| Fact::Faults(*device, *faults));
         let devices = self.boot_devices.iter().map(|(node, device)| Fact::BootDevice(*node, *device));
         let bios = self.bios.iter().map(|(node, (now, next))| Fact::Bios(*node, now.clone(), next.clone()));
         let draft = path.with_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(lines(ports.chain(power).chain(devices).chain(bios).chain(faults)).as_bytes())?;
+        file.write_all(lines(ports.chain(heard).chain(power).chain(devices).chain(bios).chain(faults)).as_bytes())?;
         std::fs::rename(draft, &path)?;
         self.journal = Some(Journal { path, file, appended: 0 });
         Ok(())
@@ -145,6 +149,11 @@ impl Simulator {
 
     pub fn set_faults(&self, device: Device, faults: Faults) {
         self.world().change(vec![Fact::Faults(device, faults)]);
+    }
+
+    /// Plugs something into a port. Until then nothing is heard on it.
+    pub fn set_neighbours(&self, switch: SwitchId, port: PortName, neighbours: Neighbours) {
+        self.world().change(vec![Fact::Heard(switch, port, neighbours)]);
     }
 
     /// The truth, whatever the switch would answer. A port that was never set is shut.
@@ -223,6 +232,13 @@ impl Switch for Simulated<SwitchId> {
     async fn write(&self, ports: &Ports) -> Result<()> {
         let changes = ports.iter().map(|(port, state)| Fact::Port(self.id, port.clone(), state.clone()));
         self.simulator.call(Device::Switch(self.id), changes.collect()).await
+    }
+
+    async fn neighbours(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, Neighbours>> {
+        self.simulator.call(Device::Switch(self.id), Vec::new()).await?;
+        let world = self.simulator.world();
+        let heard = |port: &PortName| world.heard.get(&(self.id, port.clone())).cloned().unwrap_or_default();
+        Ok(ports.iter().map(|port| (port.clone(), heard(port))).collect())
     }
 }
 

@@ -21,11 +21,16 @@ fn name(port: &str) -> PortName {
 }
 
 fn carrying(native: Option<u16>, tagged: &[u16]) -> PortState {
-    PortState { enabled: true, native: native.map(Vlan), tagged: tagged.iter().copied().map(Vlan).collect() }
+    PortState {
+        enabled: true,
+        native: native.map(Vlan),
+        tagged: tagged.iter().copied().map(Vlan).collect(),
+        ..PortState::default()
+    }
 }
 
 async fn read(switch: &dyn Switch, port: &str) -> PortState {
-    switch.read(&[name(port)]).await.unwrap().remove(&name(port)).unwrap()
+    PortState { mtu: None, ..switch.read(&[name(port)]).await.unwrap().remove(&name(port)).unwrap() }
 }
 
 #[test]

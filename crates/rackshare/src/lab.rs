@@ -74,7 +74,14 @@ async fn enrol(client: &Client, lab: &Lab) -> anyhow::Result<()> {
         ),
         None => {
             let url = format!("ovs://{}?socket={}", lab.switch().bridge, lab.switch().socket.display());
-            client.add_switch(&NewSwitch { name: SWITCH.into(), url, vlans: Some("100-999".into()) }).await?;
+            client
+                .add_switch(&NewSwitch {
+                    name: SWITCH.into(),
+                    url,
+                    vlans: Some("100-999".into()),
+                    ..Default::default()
+                })
+                .await?;
         }
     }
     let import =

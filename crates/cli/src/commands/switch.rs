@@ -63,11 +63,13 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::Add { name, url, vlans } => out.show(&client.add_switch(&NewSwitch { name, url, vlans }).await?),
+            Self::Add { name, url, vlans } => {
+                out.show(&client.add_switch(&NewSwitch { name, url, vlans, ..Default::default() }).await?)
+            }
             Self::List => out.list(&client.switches().await?, "No switches. Add one with `rackshare switch add`."),
             Self::Show { switch } => out.show(&client.switch(&switch).await?),
             Self::Update { switch, url, vlans } => {
-                out.show(&client.update_switch(&switch, &SwitchUpdate { url, vlans }).await?)
+                out.show(&client.update_switch(&switch, &SwitchUpdate { url, vlans, ..Default::default() }).await?)
             }
             Self::Delete { switch } => {
                 client.delete_switch(&switch).await?;

@@ -1,9 +1,8 @@
 use super::BmcAddress;
 use crate::refusal::{Result, refuse};
-use crate::{Mac, Name, NodeId, PortName, ProjectId, Sealed, SwitchId, VlanPool};
+use crate::{Mac, Name, NodeId, PortName, ProjectId, Sealed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use url::Url;
 
 pub type Properties = BTreeMap<String, serde_json::Value>;
@@ -11,22 +10,6 @@ pub type Properties = BTreeMap<String, serde_json::Value>;
 words! {
     #[derive(Default)]
     BootMode { Bios = "bios", #[default] Uefi = "uefi" }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Switch {
-    pub id: SwitchId,
-    pub name: Name,
-    pub url: String,
-    /// The only VLANs that we put on its ports.
-    pub vlans: VlanPool,
-}
-record!(Switch, SwitchId, "switch", |switch| Some(&switch.name));
-
-impl Switch {
-    pub fn is_simulated(&self) -> bool {
-        matches!(SwitchAddress::parse(&self.url), Ok(SwitchAddress::Sim))
-    }
 }
 
 /// What an operator says of a server. What it is doing is its [`super::Machine`].
@@ -100,37 +83,4 @@ pub(super) fn device_url(text: &str, example: &str) -> Result<Url> {
         refuse!(Invalid, "the address holds a user or password, which listings would show; give those apart");
     }
     Ok(url)
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SwitchAddress {
-    Sim,
-    /// Without a socket, the machine's own Open vSwitch.
-    Ovs {
-        bridge: PortName,
-        socket: Option<PathBuf>,
-    },
-}
-
-impl SwitchAddress {
-    pub fn parse(text: &str) -> Result<Self> {
-        let url = device_url(text, "ovs://br0 or sim://")?;
-        match url.scheme() {
-            "sim" => Ok(Self::Sim),
-            "ovs" => {
-                let mut socket = None;
-                for (key, value) in url.query_pairs() {
-                    if key != "socket" || !value.starts_with('/') {
-                        refuse!(Invalid, "the only option of ovs:// is ?socket=/path/to/db.sock");
-                    }
-                    socket = Some(value.into_owned().into());
-                }
-                let Some(bridge) = url.host_str().filter(|_| url.path().len() <= 1 && url.port().is_none()) else {
-                    refuse!(Invalid, "name the bridge, like ovs://br0 or ovs://br0?socket=/path/to/db.sock");
-                };
-                Ok(Self::Ovs { bridge: PortName::parse(bridge)?, socket })
-            }
-            other => refuse!(Invalid, "there is no driver for {other}:// switches; there are ovs:// and sim://"),
-        }
-    }
 }

@@ -56,6 +56,7 @@ macro_rules! words {
 
 mod access;
 mod bmc;
+mod dialect;
 mod disk;
 mod inventory;
 mod lease;
@@ -65,9 +66,11 @@ mod notice;
 mod policy;
 mod provisioner;
 mod resource;
+mod switch;
 
 pub use access::*;
 pub use bmc::*;
+pub use dialect::*;
 pub use disk::*;
 pub use inventory::*;
 pub use lease::*;
@@ -77,3 +80,4 @@ pub use notice::*;
 pub use policy::*;
 pub use provisioner::*;
 pub use resource::*;
+pub use switch::*;

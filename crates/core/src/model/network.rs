@@ -35,36 +35,3 @@ impl Owned for Network {
         self.kind == NetworkKind::Provider || self.shared_with.contains(&project)
     }
 }
-
-/// A switch port's whole state. The default is a shut port that carries nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PortState {
-    pub enabled: bool,
-    pub native: Option<Vlan>,
-    pub tagged: BTreeSet<Vlan>,
-}
-
-impl PortState {
-    pub fn vlans(&self) -> impl Iterator<Item = Vlan> {
-        self.native.into_iter().chain(self.tagged.iter().copied()).filter(|_| self.enabled)
-    }
-}
-
-impl std::fmt::Display for PortState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if !self.enabled {
-            return f.write_str("nothing (shut)");
-        }
-        match self.native {
-            Some(vlan) => write!(f, "native VLAN {vlan}")?,
-            None => f.write_str("no native VLAN")?,
-        }
-        match self.tagged.len() {
-            0 => Ok(()),
-            1..=20 => {
-                write!(f, " and tagged {}", self.tagged.iter().map(Vlan::to_string).collect::<Vec<_>>().join(","))
-            }
-            many => write!(f, " and {many} tagged VLANs"),
-        }
-    }
-}

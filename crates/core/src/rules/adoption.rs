@@ -21,13 +21,14 @@ impl State {
         if node.ports().next().is_none() {
             flags.push("it has no switch port".into());
         }
-        for name in node.ports().map(|port| &port.switch) {
+        for port in node.ports() {
+            let name = &port.switch;
             flags.extend(match self.switch_named(name) {
                 None => Some(format!("its switch {name} has not been added")),
                 Some(switch) if switch.vlans.is_empty() => {
                     Some(format!("its switch was given no VLANs (`rackshare switch update {name} --vlans RANGE`)"))
                 }
-                Some(_) => None,
+                Some(switch) => self.port_flag(node, switch, port),
             });
         }
         flags.dedup();

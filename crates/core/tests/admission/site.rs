@@ -67,7 +67,7 @@ impl Site {
             unset: Vec::new(),
         };
         let built = site.run(|txn, actor| {
-            txn.add_switch(actor, &NewSwitch { name: "s".into(), url: "sim://".into(), vlans: None })?;
+            txn.add_switch(actor, &NewSwitch { name: "s".into(), url: "sim://".into(), ..Default::default() })?;
             txn.update_policy(actor, None, &policy)?;
             txn.import_nodes(actor, &models.iter().enumerate().map(node).collect::<Vec<_>>())
         });

@@ -19,7 +19,7 @@ impl Intent {
     fn mismatch(&self, seen: &Ports) -> Option<String> {
         self.ports.iter().find_map(|(port, wanted)| match seen.get(&port.name) {
             None => Some(format!("{port} does not exist")),
-            Some(seen) => (seen != wanted).then(|| format!("{port} was set to {wanted}, but has {seen}")),
+            Some(seen) => (!seen.fulfils(wanted)).then(|| format!("{port} was set to {wanted}, but has {seen}")),
         })
     }
 }
@@ -106,7 +106,8 @@ impl Wirer {
     async fn apply(&mut self, driver: &dyn Switch, intents: &[Intent]) -> rackshare_hardware::Result<(Ports, Instant)> {
         let began = Instant::now();
         let seen = read(driver, intents).await?;
-        let differs = |(port, wanted): &&(Port, PortState)| seen.get(&port.name).is_some_and(|seen| seen != wanted);
+        let differs =
+            |(port, wanted): &&(Port, PortState)| seen.get(&port.name).is_some_and(|seen| !seen.fulfils(wanted));
         let wrong: Vec<_> = intents.iter().filter(|intent| intent.ports.iter().any(|port| differs(&port))).collect();
         if wrong.is_empty() {
             return Ok((seen, began));
@@ -174,7 +175,7 @@ impl Wirer {
             let (port, _) = intent
                 .ports
                 .into_iter()
-                .find(|(port, wanted)| seen.get(&port.name).is_some_and(|seen| seen != wanted))?;
+                .find(|(port, wanted)| seen.get(&port.name).is_some_and(|seen| !seen.fulfils(wanted)))?;
             Some((intent.node, intent.generation, Sighting::Drifted { seen: seen[&port.name].clone(), port }))
         });
         self.desk.report(drifted.collect()).await;

@@ -1,14 +1,12 @@
-//! Switches, and what nodes there are. All of it is for operators.
+//! What nodes there are. All of it is for operators.
 
 use super::Routes;
-use super::call::{Answer, Call, Caller, json};
-use super::paging::Paging;
-use crate::doctor::read_ports;
-use crate::{Failure, views};
-use axum::extract::{Path, Query};
+use super::call::{Answer, Call};
+use crate::Failure;
+use axum::extract::Path;
 use axum::http::StatusCode;
-use rackshare_api::request::{NewSwitch, NodeImport, NodeSelection, SwitchUpdate};
-use rackshare_api::view::{AdoptedNode, AdoptionReport, Difference, Faults, ImportReport, ImportedNode, Page, Switch};
+use rackshare_api::request::{NodeImport, NodeSelection};
+use rackshare_api::view::{AdoptedNode, AdoptionReport, Difference, Faults, ImportReport, ImportedNode};
 use rackshare_core::model::{Nic, Node};
 use rackshare_core::{Imported, State};
 use rackshare_hardware::Device;
@@ -21,55 +19,13 @@ const IMPORT_MIB: usize = 64;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list_switches, add_switch))
-        .routes(routes!(show_switch, update_switch, delete_switch))
-        .routes(routes!(set_switch_faults))
         .routes(routes!(set_bmc_faults))
         .routes(routes!(import_nodes))
         .routes(routes!(enable_nodes))
         .routes(routes!(disable_nodes))
 }
 
-/// All switches, without reading them.
-#[utoipa::path(get, path = "/v1/switches", params(Paging), responses((status = OK, body = Page<Switch>)))]
-async fn list_switches(Caller { state, actor, .. }: Caller, Query(paging): Query<Paging>) -> Answer {
-    actor.require_operator()?;
-    paging.by_name(&state.switches, |_| true, |switch| views::switch(&state, switch, None))
-}
-
-/// Adds a switch, without contacting it.
-#[utoipa::path(post, path = "/v1/switches", request_body = NewSwitch, responses((status = CREATED, body = Switch)))]
-async fn add_switch(call: Call<NewSwitch>) -> Answer {
-    call.write(StatusCode::CREATED, |txn, actor, body| {
-        txn.add_switch(actor, &body).map(|switch| views::switch(txn, &switch, None))
-    })
-    .await
-}
-
-/// One switch, with its ports as read from the device.
-#[utoipa::path(get, path = "/v1/switches/{switch}", responses((status = OK, body = Switch)))]
-async fn show_switch(Caller { site, state, actor, .. }: Caller, Path(switch): Path<String>) -> Answer {
-    actor.require_operator()?;
-    let switch = state.switches.find(&switch)?;
-    json(&views::switch(&state, &switch, Some(&read_ports(&site, &state, &switch).await?)))
-}
-
-/// Changes a switch's address or VLANs.
-#[utoipa::path(patch, path = "/v1/switches/{switch}", request_body = SwitchUpdate, responses((status = OK, body = Switch)))]
-async fn update_switch(Path(switch): Path<String>, call: Call<SwitchUpdate>) -> Answer {
-    call.write(StatusCode::OK, move |txn, actor, body| {
-        txn.update_switch(actor, &switch, &body).map(|switch| views::switch(txn, &switch, None))
-    })
-    .await
-}
-
-/// Forgets a switch that has no enabled nodes.
-#[utoipa::path(delete, path = "/v1/switches/{switch}", responses((status = NO_CONTENT)))]
-async fn delete_switch(Path(switch): Path<String>, call: Call) -> Answer {
-    call.write(StatusCode::NO_CONTENT, move |txn, actor, ()| txn.delete_switch(actor, &switch)).await
-}
-
-async fn set_faults(call: Call<Faults>, name: String, device: Option<Device>) -> Answer {
+pub(super) async fn set_faults(call: Call<Faults>, name: String, device: Option<Device>) -> Answer {
     let device = device.ok_or_else(|| Failure::conflict(format!("{name} is real; only sim:// devices take faults")))?;
     let (simulator, Faults { delay_ms, fail, ignore, stall }) =
         (call.caller.site.engine.world.simulator.clone(), call.body);
@@ -80,14 +36,6 @@ async fn set_faults(call: Call<Faults>, name: String, device: Option<Device>) ->
     });
     let faults = rackshare_hardware::Faults { delay: Duration::from_millis(delay_ms.into()), fail, ignore, stall };
     answer.await.inspect(|_| simulator.set_faults(device, faults))
-}
-
-/// Tells a simulated switch to misbehave, or to stop.
-#[utoipa::path(put, path = "/v1/switches/{switch}/faults", request_body = Faults, responses((status = OK, body = Faults)))]
-async fn set_switch_faults(Path(switch): Path<String>, call: Call<Faults>) -> Answer {
-    call.caller.actor.require_operator()?;
-    let switch = call.caller.state.switches.find(&switch)?;
-    set_faults(call, switch.name.to_string(), switch.is_simulated().then_some(Device::Switch(switch.id))).await
 }
 
 /// Tells a simulated BMC to misbehave, or to stop.

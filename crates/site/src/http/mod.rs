@@ -21,6 +21,7 @@ mod status;
 mod storage;
 mod streams;
 mod subscriptions;
+mod switches;
 
 use crate::site::Services;
 use axum::Router;
@@ -52,6 +53,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         status::routes,
         storage::routes,
         subscriptions::routes,
+        switches::routes,
     ];
     let (router, document) = parts.into_iter().fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();
     let document = bytes::Bytes::from(openapi::complete(document));

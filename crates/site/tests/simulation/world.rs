@@ -65,7 +65,10 @@ fn populate(txn: &mut Txn) -> rackshare_core::Result<()> {
         txn.create_project(&actor, &NewProject { name: name.into(), description: None })?;
     }
     for name in ["s1", "s2"] {
-        txn.add_switch(&actor, &NewSwitch { name: name.into(), url: "sim://".into(), vlans: Some("100-107".into()) })?;
+        txn.add_switch(
+            &actor,
+            &NewSwitch { name: name.into(), url: "sim://".into(), vlans: Some("100-107".into()), ..Default::default() },
+        )?;
     }
     let node = |n: usize| {
         let nic =

@@ -80,7 +80,7 @@ pub(super) fn bind_late(nodes: u32, requests: &[Request]) -> anyhow::Result<Vec<
     };
     let mut core = Core::new();
     core.run(Timestamp::UNIX_EPOCH, |txn, actor| {
-        txn.add_switch(actor, &NewSwitch { name: "s".into(), url: "sim://".into(), vlans: None })?;
+        txn.add_switch(actor, &NewSwitch { name: "s".into(), url: "sim://".into(), ..Default::default() })?;
         txn.import_nodes(actor, &(0..nodes).map(node).collect::<Vec<_>>())
     })?;
     let ask = |(number, request): (usize, &Request)| {
