@@ -51,7 +51,7 @@ fn a_bad_request_gets_a_clear_error_and_changes_nothing() {
         (imports, import(json!({"name": "n3", "nics": [{"switch": "sw1", "port": "p1"}]})), 400, "belongs to n1"),
         (imports, import(json!({"name": "n3", "nics": [{"switch": "sw1", "port": "--all"}]})), 400, "port name"),
         ("POST /v1/projects", json!({"name": "a", "description": "\u{7}"}).to_string(), 400, "one line"),
-        ("POST /v1/volumes", json!({"name": "v", "image": "base", "size": u64::MAX}).to_string(), 400, "16 TiB"),
+        ("POST /v1/volumes", json!({"name": "v", "image": "base", "size": u64::MAX}).to_string(), 400, "8 TiB"),
         ("GET /v1/leases/a%00b", String::new(), 404, "no lease"),
         ("GET /v1/nodes/%ff", String::new(), 400, "UTF-8"),
         ("GET /v1/nodes?limit=-1", String::new(), 400, "limit"),
