@@ -114,3 +114,22 @@ fn a_volume_stays_right_while_it_is_snapshotted_and_merged() {
     assert!(read_all(&*volume) == expected);
     assert!(layers(&directory) < 20, "{} layers", layers(&directory));
 }
+
+#[test]
+fn a_merge_spans_many_steps_and_pages_of_the_map() {
+    let (directory, store) = store_with(&pattern(SIZE));
+    store.resize_volume(VOLUME, 1 << 40).unwrap();
+    let (volume, data) = (store.open_writer(VOLUME, 0).unwrap(), pattern(18 << 20));
+    let offsets = [(128 << 20) - 100, (1 << 30) - (17 << 20), (1 << 40) - (18 << 20), 5 << 30];
+    for (snapshot, offsets) in [SNAPSHOT, OTHER].into_iter().zip(offsets.chunks(2)) {
+        offsets.iter().for_each(|offset| volume.write_at(&data, *offset).unwrap());
+        store.snapshot_volume(snapshot, VOLUME).unwrap();
+    }
+    store.delete(SNAPSHOT).unwrap();
+    settle(&store);
+    assert_eq!((layers(&directory), space_used(&directory) >> 20), (3, 1 + 4 * 18));
+    for disk in [volume, store.open_reader(OTHER).unwrap()] {
+        assert!(offsets.iter().all(|offset| read(&*disk, *offset, data.len()) == data));
+        assert_eq!(data_ranges(&*disk).len(), 5);
+    }
+}

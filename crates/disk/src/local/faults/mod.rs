@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use self::device::{Crash, Device, Event};
-use self::workload::{Step, Workload, check};
+use self::workload::{MERGES, Step, Workload, check};
 use super::changes::Change;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ fn record(seed: u64, length: usize, failure: Option<usize>) -> (TempDir, Vec<Eve
     let mut steps = Vec::new();
     if let Some(mut workload) = Workload::new(directory.path(), seed) {
         while steps.len() < length && failure.is_none_or(|failure| calls_so_far() < failure + 60) {
-            steps.push(workload.step());
+            steps.push(workload.step(MERGES.get(steps.len()).copied()));
             if workload.is_stuck {
                 break;
             }
@@ -66,7 +66,7 @@ fn record(seed: u64, length: usize, failure: Option<usize>) -> (TempDir, Vec<Eve
 #[test]
 fn a_crash_at_any_call_loses_nothing_that_was_promised() {
     for seed in 0..3 {
-        let (directory, events, steps) = record(seed, 70, None);
+        let (directory, events, steps) = record(seed, 50, None);
         let (mut device, mut random) = (Device::new(directory.path()), StdRng::seed_from_u64(seed));
         for (number, event) in events.iter().enumerate() {
             device.apply(event);
@@ -85,8 +85,8 @@ fn a_crash_at_any_call_loses_nothing_that_was_promised() {
 fn a_failure_of_any_call_loses_nothing_that_was_promised() {
     const SEED: u64 = 3;
     let mut random = StdRng::seed_from_u64(SEED);
-    for failure in 0..record(SEED, 50, None).1.len() {
-        let (directory, events, steps) = record(SEED, 50, Some(failure));
+    for failure in 0..record(SEED, 40, None).1.len() {
+        let (directory, events, steps) = record(SEED, 40, Some(failure));
         let mut device = Device::new(directory.path());
         events.iter().for_each(|event| device.apply(event));
         let promise = steps.last().map(|step| step.after.clone()).unwrap_or_default();

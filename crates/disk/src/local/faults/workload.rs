@@ -18,6 +18,19 @@ use crate::{Disk, Error, LocalStore, Store};
 const IMAGE: Uuid = Uuid::from_u128(1);
 const VOLUME: Uuid = Uuid::from_u128(2);
 
+const SNAPSHOT: u8 = 0;
+const TIDY: u8 = 8;
+const WRITE: u8 = 23;
+const DELETE_PREVIOUS: u8 = 24;
+
+/// What chance seldom brings: a merge upwards and a merge downwards. The first three steps set the volume up.
+#[rustfmt::skip]
+pub(super) const MERGES: &[u8] = &[
+    WRITE, WRITE, WRITE,
+    WRITE, SNAPSHOT, WRITE, WRITE, WRITE, SNAPSHOT, DELETE_PREVIOUS, TIDY,
+    WRITE, SNAPSHOT, DELETE_PREVIOUS, TIDY,
+];
+
 /// A disk's bytes. There are none if it does not exist.
 type Version = Rc<[u8]>;
 
@@ -45,6 +58,7 @@ pub(super) struct Workload {
     writer: Option<Arc<dyn Disk>>,
     random: StdRng,
     promise: Promise,
+    snapshots: Vec<Uuid>,
     /// A step failed, and could not be repeated.
     pub(super) is_stuck: bool,
 }
@@ -52,17 +66,26 @@ pub(super) struct Workload {
 impl Workload {
     pub(super) fn new(root: &Path, seed: u64) -> Option<Self> {
         let (store, random) = (LocalStore::open(root).ok()?, StdRng::seed_from_u64(seed));
-        Some(Self { root: root.into(), store, writer: None, random, promise: Promise::new(), is_stuck: false })
+        Some(Self {
+            root: root.into(),
+            store,
+            writer: None,
+            random,
+            promise: Promise::new(),
+            snapshots: Vec::new(),
+            is_stuck: false,
+        })
     }
 
     fn bytes(&self, id: Uuid) -> Vec<u8> {
         self.promise.get(&id).map_or(Vec::new(), |versions| versions.acknowledged[0].to_vec())
     }
 
-    pub(super) fn step(&mut self) -> Step {
+    /// Does what `dice` says, or else something at random.
+    pub(super) fn step(&mut self, dice: Option<u8>) -> Step {
         let mut bytes = self.bytes(VOLUME);
         if self.promise.is_empty() {
-            let bytes = pattern(6 * 4096 + 512);
+            let bytes = pattern(12 * 4096 + 512);
             return self.run("add", IMAGE, bytes.clone(), true, |it| add_image(&it.store, &it.root, IMAGE, &bytes));
         }
         if bytes.is_empty() {
@@ -75,8 +98,9 @@ impl Workload {
         let start = self.random.random_range(0..bytes.len()) / unit * unit;
         let range = start..(start + self.random.random_range(4096..13_000) / unit * unit).min(bytes.len());
         let offset = start as u64;
-        match (self.random.random_range(0..24), self.writer.clone()) {
+        match (dice.unwrap_or_else(|| self.random.random_range(0..24)), self.writer.clone()) {
             (0..=3, _) => {
+                self.snapshots.push(new);
                 let step = self.run("snapshot", new, bytes, true, |it| it.store.snapshot_volume(new, VOLUME));
                 // The volume was saved on the way.
                 let volume = self.promise.get_mut(&VOLUME).unwrap();
@@ -98,6 +122,10 @@ impl Workload {
                     *version = version.iter().copied().chain(std::iter::repeat(0)).take(length).collect();
                 }
                 Step { after: self.promise.clone(), ..step }
+            }
+            (DELETE_PREVIOUS, _) => {
+                let previous = self.snapshots[self.snapshots.len() - 2];
+                self.run("delete", previous, Vec::new(), true, |it| it.store.delete(previous))
             }
             (10..=14, None) => {
                 let mut old = self.bytes(image);
