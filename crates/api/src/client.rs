@@ -110,7 +110,7 @@ impl Client {
         unreachable(&self.base, error)
     }
 
-    fn foreign(&self, what: impl ToString) -> ClientError {
+    pub(crate) fn foreign(&self, what: impl ToString) -> ClientError {
         ClientError::Foreign { url: self.base.to_string(), what: what.to_string() }
     }
 

@@ -4,12 +4,14 @@
 //! say. It knows nothing of running a site, a provisioner or the lab.
 
 mod commands;
+mod ext4;
 mod global;
 mod output;
 mod profile;
 mod seed;
 mod terminal;
 mod timeline;
+mod upload;
 mod values;
 mod views;
 mod wait;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// Long enough for a site to be restarted.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a lease's problem may last before a wait fails. Where there is a spare, the site takes it at once.
 const HEALING: Duration = Duration::from_secs(4);
 pub(crate) const PAUSE: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ pub(crate) async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Client
     }
 }
 
-fn may_pass(error: &ClientError) -> bool {
+pub(crate) fn may_pass(error: &ClientError) -> bool {
     match error {
         ClientError::Refused(problem) => problem.status == 503,
         // A proxy in front of the site answers with a page of its own.

@@ -22,6 +22,7 @@ pub(crate) enum Due {
     Idle(LeaseId),
     Machine(NodeId),
     TokenExpiry(TokenId),
+    UploadExpiry(DiskId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -167,6 +168,7 @@ impl Indexes {
                 count(&mut self.standing_vlans, network.vlan.filter(|_| network.lease.is_none()), present);
             }
             Row::Disk(disk) => {
+                mark(&mut self.due, disk.upload_expiry().map(|at| (at, Due::UploadExpiry(disk.id))), present);
                 mark(&mut self.offspring, disk.needs().map(|source| (source, disk.id)), present);
                 let (before, size) = (self.stored.remove(&disk.project).unwrap_or(0), u128::from(disk.billed_size()));
                 let after = if present { before + size } else { before - size };

@@ -95,6 +95,7 @@ impl<'a> Txn<'a> {
                 Due::Idle(lease) => self.check_idle(lease),
                 Due::Machine(node) => self.wake_machine(node),
                 Due::TokenExpiry(token) => self.remove::<Token>(token),
+                Due::UploadExpiry(image) => self.expire_upload(image),
             }
         }
     }

@@ -2,7 +2,7 @@ use std::io;
 
 use uuid::Uuid;
 
-use crate::{ImageError, MAX_DISK_SIZE, MAX_LAYERS};
+use crate::{MAX_DISK_SIZE, MAX_LAYERS};
 
 /// Why a store refused or failed. The text names no host path, so tenants may read it.
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +37,6 @@ pub enum Error {
     TooDeep,
     #[error("{length} bytes at offset {offset} reach past the end of a disk of {size} bytes")]
     OutOfRange { offset: u64, length: u64, size: u64 },
-    #[error(transparent)]
-    Image(#[from] ImageError),
     #[error("the disk store is full; delete images or volumes, or ask the operator for more space")]
     Full,
     #[error("the host's storage failed to save earlier writes to this volume; close it and open it again")]

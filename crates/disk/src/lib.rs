@@ -4,15 +4,12 @@
 //! block unless they say otherwise; from async code use `spawn_blocking`.
 
 mod error;
-mod import;
 mod interface;
 mod local;
-mod qcow2;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use error::Error;
-pub use import::{ImageError, import_image};
 pub use interface::{Disk, DiskInfo, DiskKind, Space, Store};
 pub use local::LocalStore;
 

@@ -21,7 +21,7 @@ const TIDY_DELAY: std::time::Duration = std::time::Duration::from_secs(300);
 pub(crate) struct Disks {
     pub(crate) store: Arc<dyn Store>,
     /// For uploads under way.
-    pub(crate) scratch: PathBuf,
+    pub(crate) uploads_dir: PathBuf,
     outbox: Outbox,
     turns: Turns,
     jobs: Semaphore,
@@ -39,9 +39,9 @@ pub(crate) struct UploadClaim {
 }
 
 impl Disks {
-    pub(crate) fn new(store: Arc<dyn Store>, scratch: PathBuf, outbox: Outbox, stop: CancellationToken) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>, uploads_dir: PathBuf, outbox: Outbox, stop: CancellationToken) -> Self {
         let (turns, under_way, uploads, untidy) = Default::default();
-        Self { store, scratch, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, untidy, stop }
+        Self { store, uploads_dir, outbox, turns, jobs: Semaphore::new(MAX_JOBS), under_way, uploads, untidy, stop }
     }
 
     /// Queues the order now. The future carries it out; there is none if it is already under way.
@@ -102,7 +102,14 @@ impl Disks {
             }
             DiskOrder::Delete { disk } => {
                 let retry = Retry::new(format!("delete disk {disk}"), LOCAL_DELAY);
-                let delete = || self.run(move |store| store.delete(disk));
+                let delete = || {
+                    let uploads_dir = self.uploads_dir.clone();
+                    self.run(move |store| {
+                        crate::uploads::discard(&uploads_dir, disk)
+                            .map_err(Error::from)
+                            .and_then(|()| store.delete(disk))
+                    })
+                };
                 self.stop.run_until_cancelled(retry.until_done(delete)).await?;
                 Report::DiskDeleted { disk }
             }

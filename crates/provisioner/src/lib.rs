@@ -19,6 +19,7 @@ mod ssh;
 mod streams;
 mod targets;
 mod turns;
+mod uploads;
 
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner};

@@ -16,7 +16,7 @@ use rackshare_disk::{LocalStore, Store};
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{LoaderError, Loaders};
 use std::convert::Infallible;
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::io;
 use std::net::TcpListener;
 use std::os::unix::fs::DirBuilderExt;
@@ -45,7 +45,7 @@ pub enum Error {
 
 pub struct Provisioner {
     store: Arc<dyn Store>,
-    scratch: PathBuf,
+    uploads_dir: PathBuf,
     legs: Option<Arc<Legs>>,
     gateway: Option<GatewayConfig>,
     data_dir: PathBuf,
@@ -53,18 +53,14 @@ pub struct Provisioner {
     hello: Hello,
 }
 
-/// Also gives an empty, private directory for images on their way in.
+/// Also gives a private directory for uploads, which outlast a restart.
 fn open_store(data_dir: &Path, ceph: Option<&CephConfig>) -> Result<(Arc<dyn Store>, PathBuf), Error> {
     let directory = data_dir.join(if ceph.is_some() { "ceph" } else { "disks" });
-    let scratch = directory.join("staging");
+    let uploads_dir = directory.join("uploads");
     let failed = |cause| Error::Store { directory: directory.clone(), cause };
-    let Some(ceph) = ceph else { return Ok((Arc::new(LocalStore::open(&directory).map_err(failed)?), scratch)) };
-    let create = || DirBuilder::new().recursive(true).mode(0o700).create(&scratch);
-    create()
-        .and_then(|()| fs::remove_dir_all(&scratch))
-        .and_then(|()| create())
-        .map_err(|cause| failed(cause.into()))?;
-    Ok((Arc::new(CephStore::open(ceph, &directory)?), scratch))
+    let Some(ceph) = ceph else { return Ok((Arc::new(LocalStore::open(&directory).map_err(failed)?), uploads_dir)) };
+    DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(|cause| failed(cause.into()))?;
+    Ok((Arc::new(CephStore::open(ceph, &directory)?), uploads_dir))
 }
 
 impl Provisioner {
@@ -74,7 +70,7 @@ impl Provisioner {
             config.leg.as_ref().ok_or(GatewayConfigError::NoLeg)?;
             gateway.check()?;
         }
-        let (store, scratch) = open_store(data_dir, config.ceph.as_ref())?;
+        let (store, uploads_dir) = open_store(data_dir, config.ceph.as_ref())?;
         let id = if store.is_shared() { own_id(data_dir)? } else { store.id() };
         let legs = match config.leg {
             Some(leg) => {
@@ -96,14 +92,14 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self { store, scratch, legs, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
+        Ok(Self { store, uploads_dir, legs, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
     pub async fn run(self, client: Client, stop: CancellationToken) -> Result<(), Error> {
         let portal = Portal::new(self.portal).map_err(Error::Portal)?;
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
-        let disks = Arc::new(Disks::new(self.store, self.scratch, outbox.clone(), stop.clone()));
+        let disks = Arc::new(Disks::new(self.store, self.uploads_dir, outbox.clone(), stop.clone()));
         let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
         let gateway = self
             .gateway
@@ -120,6 +116,9 @@ impl Provisioner {
         );
         let orders = Orders { disks, streams, exports: Arc::new(exports), gateway, outbox, tasks };
 
+        orders
+            .tasks
+            .spawn(stop.clone().run_until_cancelled_owned(crate::uploads::sweep(orders.disks.uploads_dir.clone())));
         if let Some(legs) = self.legs {
             orders.tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
         }

@@ -1,44 +1,38 @@
 //! Uploads, downloads and SSH tunnels, on streams dialled back to the site.
 
 use crate::blocking;
-use crate::disks::{Disks, UploadClaim};
+use crate::disks::Disks;
 use crate::retry::SITE_PATIENCE;
-use crate::ssh::{Doors, TunnelError};
+use crate::ssh::Doors;
+use crate::uploads::{Attempt, Uploads};
 use rackshare_api::provisioning::{StreamJob, StreamOrder, StreamReply};
 use rackshare_api::{Client, Stream};
-use rackshare_disk::import_image;
+use rackshare_disk::Disk;
+use rackshare_image::sparse::{END, Piece, at_most};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
-use tokio_util::io::SyncIoBridge;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 const MAX_TRANSFERS: usize = 32;
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 512 << 10;
+/// Between the network and the thread that works on the disk, so that neither waits for the other.
+const CHUNKS_AHEAD: usize = 4;
+/// An upload that pauses for this long is saved.
+const PAUSE: Duration = Duration::from_secs(1);
 /// A transfer that moves nothing for this long gives its place up.
 const STALL: Duration = Duration::from_secs(120);
 /// How long a failed upload is read on, because closing on unread bytes is a reset, which can overtake the reply.
 const LINGER: Duration = Duration::from_secs(5);
 
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error("{MAX_TRANSFERS} uploads and downloads are under way already; try again later")]
-    Busy,
-    #[error("the upload was cancelled, because the image was deleted or the provisioner is stopping")]
-    Cancelled,
-    #[error(transparent)]
-    Disk(#[from] rackshare_disk::Error),
-    #[error(transparent)]
-    Tunnel(#[from] TunnelError),
-}
-
 pub(crate) struct Streams {
     client: Client,
     disks: Arc<Disks>,
+    uploads: Arc<Uploads>,
     doors: Doors,
     transfers: Semaphore,
     stop: CancellationToken,
@@ -46,23 +40,24 @@ pub(crate) struct Streams {
 
 enum Job {
     Tunnel { export: Uuid },
-    Upload { image: Uuid, bytes: u64, claim: UploadClaim },
-    Download { image: Uuid },
+    Upload(Arc<Attempt>),
+    AskUpload { image: Uuid },
+    Download { image: Uuid, sparse: bool },
 }
 
 impl Streams {
     pub(crate) fn new(client: Client, disks: Arc<Disks>, doors: Doors, stop: CancellationToken) -> Self {
-        Self { client, disks, doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
+        let uploads = Arc::new(Uploads::new(disks.clone(), stop.clone()));
+        Self { client, disks, uploads, doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
     }
 
     /// Claims an upload's image now, ahead of any later `Delete`. The future does the rest.
     pub(crate) fn take(self: &Arc<Self>, order: StreamOrder) -> impl Future<Output = ()> + use<> {
         let job = match order.job {
             StreamJob::Tunnel { export } => Job::Tunnel { export },
-            StreamJob::Upload { image, bytes } => {
-                Job::Upload { image, bytes, claim: self.disks.claim_for_upload(image) }
-            }
-            StreamJob::Download { image } => Job::Download { image },
+            StreamJob::Upload(job) => Job::Upload(self.uploads.attempt(job)),
+            StreamJob::AskUpload { image } => Job::AskUpload { image },
+            StreamJob::Download { image, sparse } => Job::Download { image, sparse },
         };
         let streams = self.clone();
         async move {
@@ -73,93 +68,124 @@ impl Streams {
     }
 
     async fn serve(&self, id: Uuid, job: Job) -> io::Result<()> {
-        let stream = timeout(SITE_PATIENCE, self.client.dial(id)).await?.map_err(io::Error::other)?;
+        let mut stream = timeout(SITE_PATIENCE, self.client.dial(id)).await?.map_err(io::Error::other)?;
         match job {
             Job::Tunnel { export } => self.tunnel(stream, export).await,
-            Job::Upload { image, bytes, claim } => self.upload(stream, image, bytes, claim).await,
-            Job::Download { image } => self.download(stream, image).await,
+            Job::Upload(attempt) => self.upload(stream, attempt).await,
+            Job::AskUpload { image } => finish(&mut stream, self.uploads.ask(image).await).await,
+            Job::Download { image, sparse } => self.download(stream, image, sparse).await,
         }
     }
 
     async fn tunnel(&self, mut stream: Stream, export: Uuid) -> io::Result<()> {
         let mut tunnel = match self.doors.open(export).await {
             Ok(tunnel) => tunnel,
-            Err(error) => return finish(&mut stream, Err(error.into())).await,
+            Err(error) => return finish(&mut stream, failed(error)).await,
         };
         let relay = async {
-            reply(&mut stream, Ok(0)).await?;
+            reply(&mut stream, StreamReply::Done { size: 0 }).await?;
             tokio::io::copy_bidirectional(&mut stream, &mut tunnel.node).await.map(drop)
         };
         tunnel.closed.run_until_cancelled(relay).await.unwrap_or(Ok(()))
     }
 
-    async fn upload(&self, mut stream: Stream, image: Uuid, bytes: u64, claim: UploadClaim) -> io::Result<()> {
-        let result = self.import(&mut stream, image, bytes, claim).await;
-        finish(&mut stream, result).await?;
+    async fn upload(&self, mut stream: Stream, attempt: Arc<Attempt>) -> io::Result<()> {
+        let outcome = match self.transfers.try_acquire() {
+            Ok(_permit) => {
+                let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+                let feed = async {
+                    // The import sees the end of its chunks.
+                    _ = pump(&mut stream, sender).await;
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    outcome = self.uploads.import(attempt, chunks) => outcome,
+                    never = feed => never,
+                }
+            }
+            Err(_) => {
+                drop(attempt);
+                busy()
+            }
+        };
+        finish(&mut stream, outcome).await?;
         _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
         Ok(())
     }
 
-    async fn import(&self, stream: &mut Stream, image: Uuid, bytes: u64, claim: UploadClaim) -> Result<u64, Refusal> {
-        let _permit = self.transfers.try_acquire().map_err(|_| Refusal::Busy)?;
-        let cancel = claim.cancel.clone();
-        cancel.run_until_cancelled(claim.turn.wait()).await.ok_or(Refusal::Cancelled)?;
-
-        // The store reads on a thread of its own, and sees the end of the pipe if this future gives up.
-        let (mut pipe, source) = tokio::io::duplex(CHUNK_BYTES);
-        let (store, source) = (self.disks.store.clone(), SyncIoBridge::new(source));
-        let scratch = self.disks.scratch.clone();
-        let import = blocking(move || {
-            let result = import_image(&*store, &scratch, image, source, bytes);
-            // In this order, so that whoever waits for the claim can open the store again.
-            drop((store, claim));
-            result
-        });
-        let feed = async {
-            _ = cancel.run_until_cancelled(pump(stream.take(bytes), &mut pipe)).await;
-            drop(pipe);
-            std::future::pending().await
-        };
-        let result = tokio::select! {
-            result = import => result,
-            never = feed => never,
-        };
-        if cancel.is_cancelled() { Err(Refusal::Cancelled) } else { Ok(result?.size) }
-    }
-
-    async fn download(&self, mut stream: Stream, image: Uuid) -> io::Result<()> {
-        let Ok(_permit) = self.transfers.try_acquire() else { return finish(&mut stream, Err(Refusal::Busy)).await };
+    async fn download(&self, mut stream: Stream, image: Uuid, sparse: bool) -> io::Result<()> {
+        let Ok(_permit) = self.transfers.try_acquire() else { return finish(&mut stream, busy()).await };
         let image = match self.disks.open(image, |store, id| store.open_reader(id)).await {
             Ok(image) => image,
-            Err(error) => return finish(&mut stream, Err(error.into())).await,
+            Err(error) => return finish(&mut stream, failed(error)).await,
         };
-        reply(&mut stream, Ok(image.size())).await?;
-        for offset in (0..image.size()).step_by(CHUNK_BYTES) {
-            let mut chunk = vec![0; usize::try_from(image.size() - offset).unwrap_or(CHUNK_BYTES).min(CHUNK_BYTES)];
-            let image = image.clone();
-            let chunk = blocking(move || image.read_at(&mut chunk, offset).map(|()| chunk)).await?;
-            timeout(STALL, stream.write_all(&chunk)).await??;
-        }
-        timeout(STALL, stream.shutdown()).await?
+        reply(&mut stream, StreamReply::Done { size: image.size() }).await?;
+        let (sender, mut chunks) = mpsc::channel::<Vec<u8>>(CHUNKS_AHEAD);
+        let write = async move {
+            while let Some(chunk) = chunks.recv().await {
+                timeout(STALL, stream.write_all(&chunk)).await??;
+            }
+            timeout(STALL, stream.shutdown()).await?
+        };
+        tokio::try_join!(blocking(move || read_out(&*image, sparse, &sender)), write).map(drop)
     }
 }
 
-/// Copies until the source ends or stalls.
-async fn pump(mut source: impl AsyncRead + Unpin, pipe: &mut tokio::io::DuplexStream) -> io::Result<()> {
-    let mut chunk = vec![0; CHUNK_BYTES];
-    loop {
-        match timeout(STALL, source.read(&mut chunk)).await?? {
-            0 => return Ok(()),
-            length => pipe.write_all(&chunk[..length]).await?,
+/// Sends a whole disk as plain bytes, or as frames without reading its unused space.
+fn read_out(disk: &dyn Disk, sparse: bool, chunks: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
+    let send = |chunk| chunks.blocking_send(chunk).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
+    let (mut offset, size, mut buffer) = (0, disk.size(), vec![0; CHUNK_BYTES]);
+    while offset < size {
+        let (has_data, length) = if sparse { disk.extent(offset)? } else { (true, size) };
+        let end = size.min(offset.saturating_add(length));
+        if has_data {
+            for start in (offset..end).step_by(CHUNK_BYTES) {
+                let data = &mut buffer[..at_most(end - start, CHUNK_BYTES)];
+                disk.read_at(data, start)?;
+                send(if sparse { Piece::Data(data).encode() } else { data.to_vec() })?;
+            }
+        } else {
+            send(Piece::Zeros(end - offset).encode())?;
         }
+        offset = end;
+    }
+    if sparse { send(END.into()) } else { Ok(()) }
+}
+
+/// Passes chunks on until the stream ends or stalls, and an empty one for each pause.
+async fn pump(stream: &mut Stream, chunks: mpsc::Sender<Vec<u8>>) -> io::Result<()> {
+    let mut heard = Instant::now();
+    while heard.elapsed() < STALL {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        if let Ok(length) = timeout(PAUSE, stream.read_buf(&mut chunk)).await {
+            if length? == 0 {
+                break;
+            }
+            // TLS yields 16 KiB at a time, which is too little to wake a thread for. The next read sees a failure again.
+            let gather =
+                async { while chunk.len() < CHUNK_BYTES && matches!(stream.read_buf(&mut chunk).await, Ok(1..)) {} };
+            _ = timeout(Duration::from_millis(1), gather).await;
+        }
+        let has_data = !chunk.is_empty();
+        chunks.send(chunk).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        if has_data {
+            heard = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+fn busy() -> StreamReply {
+    StreamReply::Later {
+        reason: format!("{MAX_TRANSFERS} uploads and downloads are under way already; try again later"),
     }
 }
 
-async fn reply(stream: &mut Stream, size: Result<u64, Refusal>) -> io::Result<()> {
-    let reply = match size {
-        Ok(size) => StreamReply::Done { size },
-        Err(refusal) => StreamReply::Failed { reason: refusal.to_string() },
-    };
+fn failed(error: impl ToString) -> StreamReply {
+    StreamReply::Failed { reason: error.to_string() }
+}
+
+async fn reply(stream: &mut Stream, reply: StreamReply) -> io::Result<()> {
     let mut line = serde_json::to_vec(&reply)?;
     line.push(b'\n');
     stream.write_all(&line).await?;
@@ -167,7 +193,7 @@ async fn reply(stream: &mut Stream, size: Result<u64, Refusal>) -> io::Result<()
 }
 
 /// Sends a reply that nothing follows.
-async fn finish(stream: &mut Stream, size: Result<u64, Refusal>) -> io::Result<()> {
-    reply(stream, size).await?;
+async fn finish(stream: &mut Stream, last: StreamReply) -> io::Result<()> {
+    reply(stream, last).await?;
     stream.shutdown().await
 }

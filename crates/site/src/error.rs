@@ -41,6 +41,9 @@ pub enum Failure {
     /// The provisioner's own words, or a device's.
     #[error("{0}")]
     Downstream(String),
+    /// Another try may work.
+    #[error("{0}")]
+    Later(String),
     #[error("the site is stopping; try again in a moment")]
     Stopping,
     #[error("the site hit a bug, and changed nothing; its log has the details")]

@@ -163,12 +163,28 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
     }
 }
 
-/// The size that the provisioner replied on a stream.
-pub(crate) async fn reply(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, Failure> {
+pub(crate) async fn read_reply(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<StreamReply, Failure> {
     let mut line = Vec::new();
     stream.take(REPLY_BYTES).read_until(b'\n', &mut line).await.map_err(|_| Failure::NoProvisioner)?;
-    match serde_json::from_slice(&line).map_err(|_| Failure::NoProvisioner)? {
+    serde_json::from_slice(&line).map_err(|_| Failure::NoProvisioner)
+}
+
+/// The size that the provisioner replied on a stream.
+pub(crate) async fn reply(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<u64, Failure> {
+    match read_reply(stream).await? {
         StreamReply::Done { size } => Ok(size),
-        StreamReply::Failed { reason } => Err(Failure::Downstream(reason)),
+        other => Err(other.into()),
+    }
+}
+
+/// For a reply other than the one hoped for.
+impl From<StreamReply> for Failure {
+    fn from(reply: StreamReply) -> Self {
+        match reply {
+            StreamReply::Later { reason } => Self::Later(reason),
+            StreamReply::Refused { reason } => Self::conflict(reason),
+            StreamReply::Failed { reason } => Self::Downstream(reason),
+            _ => Self::NoProvisioner,
+        }
     }
 }

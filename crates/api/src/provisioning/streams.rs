@@ -1,5 +1,6 @@
 //! The streams that a provisioner dials back to its site.
 
+use crate::content::{Upload, UploadOptions};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -17,18 +18,48 @@ pub struct StreamOrder {
 pub enum StreamJob {
     /// Connect to port 22 of the export's node, reply, then relay both ways.
     Tunnel { export: Uuid },
-    /// Read exactly `bytes` of a raw or qcow2 file, store it durably as `image`, then reply. A failure is replied
-    /// at once.
-    Upload { image: Uuid, bytes: u64 },
-    /// Reply, then write the image's raw bytes.
-    Download { image: Uuid },
+    /// Read the rest of a file, convert it, store it durably as the image, then reply. A failure is replied at once.
+    Upload(UploadJob),
+    /// Reply with where the image's upload stands.
+    AskUpload { image: Uuid },
+    /// Reply, then write the image's raw bytes, plain or as sparse frames.
+    Download { image: Uuid, sparse: bool },
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct UploadJob {
+    pub image: Uuid,
+    /// So many plain bytes follow, or else sparse frames.
+    pub bytes: Option<u64>,
+    /// The largest disk that the file may hold, in bytes.
+    pub max_size: Option<u64>,
+    pub options: UploadOptions,
+}
+
+/// A `reason` is shown to the tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum StreamReply {
     /// `size` is the disk's in bytes, or zero for a tunnel.
-    Done { size: u64 },
-    /// `reason` is shown to the tenant.
-    Failed { reason: String },
+    Done {
+        size: u64,
+    },
+    /// An upload has become a disk. `sha256` is the uploaded file's.
+    Stored {
+        size: u64,
+        sha256: Option<String>,
+    },
+    Upload(Upload),
+    /// Another try may work, and what has arrived of an upload is kept.
+    Later {
+        reason: String,
+    },
+    /// The request was wrong, but what has arrived of an upload is kept.
+    Refused {
+        reason: String,
+    },
+    /// For good. An upload's image is to be deleted.
+    Failed {
+        reason: String,
+    },
 }

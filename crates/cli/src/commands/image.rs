@@ -11,6 +11,7 @@ use rackshare_api::{Client, DiskKind};
 #[command(after_help = "\
 Examples:
   rackshare image import debian debian.qcow2 --public
+  rackshare image import lab https://images.example/lab.raw.xz --checksum sha256:HEX
   rackshare image export tuned tuned.raw")]
 pub(crate) enum Command {
     /// Upload a disk image from a file or a URL; run it again to resume

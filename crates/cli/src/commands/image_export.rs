@@ -2,13 +2,17 @@
 
 use crate::output::{Output, transfer_bar};
 use crate::terminal::interruption;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
 use indicatif::BinaryBytes;
 use rackshare_api::Client;
+use rackshare_image::sparse::{Decoder, Writer};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::mpsc;
+
+const BROKE_OFF: &str = "the transfer broke off; try again";
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct Export {
@@ -40,8 +44,15 @@ async fn download(client: &Client, image: &str, path: &Path) -> Result<u64> {
         .tempfile_in(path.parent().unwrap_or(path))
         .with_context(cannot_write)?;
     let transfer = async {
-        let (size, content) = client.export_image(image).await?;
-        write_sparse(transfer_bar(size).wrap_async_read(content), partial.as_file()).await.with_context(cannot_write)
+        let (size, mut frames) = client.export_image(image).await?;
+        let ((sender, chunks), file) = (mpsc::channel(16), partial.as_file().try_clone()?);
+        let writing = tokio::task::spawn_blocking(move || write_sparse(chunks, file, size));
+        // If nobody takes a chunk, the writing has failed and will say why.
+        while let Some(chunk) = frames.try_next().await.context(BROKE_OFF)?
+            && sender.send(chunk).await.is_ok()
+        {}
+        drop(sender);
+        writing.await?.with_context(cannot_write).map(|()| size)
     };
     let size = tokio::select! {
         size = transfer => size?,
@@ -51,22 +62,15 @@ async fn download(client: &Client, image: &str, path: &Path) -> Result<u64> {
     Ok(size)
 }
 
-async fn write_sparse(mut content: impl AsyncRead + Unpin, file: &File) -> Result<u64> {
-    const BLOCK_BYTES: usize = 64 << 10;
-    let zeros = vec![0; BLOCK_BYTES];
-    let (mut block, mut size) = (Vec::with_capacity(BLOCK_BYTES), 0);
-    loop {
-        block.clear();
-        let mut next = (&mut content).take(BLOCK_BYTES as u64);
-        if next.read_to_end(&mut block).await.context("the transfer broke off; try again")? == 0 {
-            break;
+fn write_sparse(mut chunks: mpsc::Receiver<Bytes>, file: File, size: u64) -> Result<()> {
+    let (mut decoder, mut writer, bar) = (Decoder::default(), Writer::new(file, 0)?, transfer_bar(size));
+    while let Some(chunk) = chunks.blocking_recv() {
+        let mut rest = &chunk[..];
+        while let Some(piece) = decoder.next(&mut rest) {
+            writer.append(piece)?;
         }
-        if block != zeros[..block.len()] {
-            file.write_all_at(&block, size)?;
-        }
-        size += block.len() as u64;
+        bar.set_position(writer.length());
     }
-    file.set_len(size)?;
-    file.sync_all()?;
-    Ok(size)
+    ensure!(decoder.is_done() && writer.length() == size, BROKE_OFF);
+    Ok(writer.sync()?)
 }

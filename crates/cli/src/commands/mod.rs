@@ -6,6 +6,7 @@ mod calendar;
 mod console;
 mod enrolment;
 mod faults;
+mod fill;
 mod image;
 mod image_export;
 mod image_import;

@@ -18,13 +18,15 @@ Examples:
   rackshare volume create scratch --size 500G
   rackshare volume attach scratch n1")]
 pub(crate) enum Command {
-    /// Clone an image, copying no data, or make a blank volume
+    /// Clone an image, copying no data; or make a volume that is blank, or filled from this machine
     Create {
         /// A name for the volume
         name: String,
         /// The image to clone
-        #[arg(long, required_unless_present = "size")]
+        #[arg(long, group = "content", required_unless_present_any = ["size", "from", "files"])]
         image: Option<String>,
+        #[command(flatten)]
+        fill: super::fill::Fill,
         /// Its size, like 40G [default: the image's]
         #[arg(long, value_parser = parse_size)]
         size: Option<u64>,
@@ -100,7 +102,10 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::Create { name, image, size } => {
+            Self::Create { name, fill, size, .. } if fill.is_given() => {
+                out.show(&fill.create(client, name, size).await?)
+            }
+            Self::Create { name, image, size, .. } => {
                 let volume = client.create_volume(&NewVolume { name, project: None, image, size }).await?;
                 out.show(&wait::disk_made(client, DiskKind::Volume, volume).await?)
             }

@@ -25,6 +25,7 @@ mod shares;
 mod sightings;
 mod switches;
 mod tokens;
+mod uploads;
 mod vlans;
 mod volumes;
 

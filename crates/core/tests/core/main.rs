@@ -1,6 +1,7 @@
 //! The core's small languages. Its rules are tested through the site.
 
 mod filter;
+mod uploads;
 mod words;
 
 use proptest::test_runner::{Config, RngSeed};

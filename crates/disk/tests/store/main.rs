@@ -3,7 +3,6 @@
 mod crash;
 mod format;
 mod full;
-mod import;
 mod merging;
 mod model;
 mod operations;

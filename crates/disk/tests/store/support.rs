@@ -56,13 +56,3 @@ pub(crate) fn top_layer(root: &Path, disk: Uuid) -> PathBuf {
         serde_json::from_slice(&fs::read(root.join(format!("disks/{disk}"))).unwrap()).unwrap();
     root.join("layers").join(record["layers"].as_array().unwrap().last().unwrap()["id"].as_str().unwrap())
 }
-
-pub(crate) fn import(
-    store: &LocalStore,
-    id: Uuid,
-    source: impl std::io::Read,
-    length: u64,
-) -> Result<rackshare_disk::DiskInfo, rackshare_disk::Error> {
-    let scratch = std::env::var_os("RACKSHARE_TEST_MOUNT_POINT").map_or_else(std::env::temp_dir, Into::into);
-    rackshare_disk::import_image(store, &scratch, id, source, length)
-}

@@ -1,8 +1,9 @@
 //! Orders, replays and streams, with no leg and no privileges.
 
 use crate::initiator::Session;
-use crate::site::{DISK_BYTES, FILL, Site, export, host, reply, serve};
+use crate::site::{DISK_BYTES, FILL, Site, export, host, reply, serve, upload};
 use crate::{eventually, in_time};
+use rackshare_api::content::UploadOptions;
 use rackshare_api::provisioning::*;
 use rackshare_provisioner::{Config, LegConfig, Provisioner};
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,7 +16,7 @@ async fn log_in(hello: &Hello, export: &Export) -> Option<Session> {
 }
 
 async fn download(site: &mut Site, image: Uuid) -> Result<Vec<u8>, String> {
-    let (mut stream, mut content) = (site.stream(StreamJob::Download { image }).await, Vec::new());
+    let (mut stream, mut content) = (site.stream(StreamJob::Download { image, sparse: false }).await, Vec::new());
     let size = reply(&mut stream).await?;
     in_time("a download", stream.read_to_end(&mut content)).await.unwrap();
     assert_eq!(content.len() as u64, size);
@@ -96,7 +97,7 @@ async fn a_stop_saves_writes_and_reports_nothing_closed() {
     site.open(&export).await;
     let mut session = log_in(&before, &export).await.unwrap();
     session.write(9).await;
-    let mut stalled = site.stream(StreamJob::Upload { image: Uuid::new_v4(), bytes: DISK_BYTES }).await;
+    let mut stalled = site.stream(upload(Uuid::new_v4(), DISK_BYTES)).await;
     stalled.write_all(&[1; 512]).await.unwrap();
     site.stop_provisioner().await;
     drop(session);
@@ -127,7 +128,7 @@ async fn a_volume_has_one_export_and_the_next_opens_when_it_closes() {
 async fn a_stalled_upload_delays_nothing_and_yields_to_a_delete() {
     let (mut site, _) = Site::start(Config::default()).await;
     let image = Uuid::new_v4();
-    let mut stalled = site.stream(StreamJob::Upload { image, bytes: DISK_BYTES }).await;
+    let mut stalled = site.stream(upload(image, DISK_BYTES)).await;
     stalled.write_all(&[1; 512]).await.unwrap();
     site.volume().await;
 
@@ -135,6 +136,21 @@ async fn a_stalled_upload_delays_nothing_and_yields_to_a_delete() {
     site.expect(Report::DiskDeleted { disk: image }).await;
     assert!(reply(&mut stalled).await.unwrap_err().contains("deleted"));
     assert!(download(&mut site, image).await.unwrap_err().contains("no image"));
+}
+
+#[tokio::test]
+async fn an_upload_whose_answer_was_lost_is_answered_again_but_only_for_its_own_file() {
+    let (mut site, _) = Site::start(Config::default()).await;
+    let image = Uuid::new_v4();
+    for (offset, rest, is_stored) in [(0, &[1; 512][..], true), (512, &[], true), (512, &[2], false), (0, &[2], false)]
+    {
+        let options = UploadOptions { offset, source: Some("v1".into()), ..UploadOptions::default() };
+        let job = UploadJob { image, bytes: Some(rest.len() as u64), max_size: None, options };
+        let mut stream = site.stream(StreamJob::Upload(job)).await;
+        stream.write_all(rest).await.unwrap();
+        assert_eq!(reply(&mut stream).await.is_ok(), is_stored);
+    }
+    assert_eq!(download(&mut site, image).await.unwrap(), [1; 512]);
 }
 
 #[tokio::test]
@@ -151,14 +167,14 @@ async fn what_cannot_be_done_is_refused_with_the_reason() {
     assert!(reply(&mut site.stream(StreamJob::Tunnel { export: node.id }).await).await.is_err());
     site.close(node.id).await;
 
-    let mut short = site.stream(StreamJob::Upload { image: missing, bytes: DISK_BYTES }).await;
+    let mut short = site.stream(upload(missing, DISK_BYTES)).await;
     short.shutdown().await.unwrap();
     assert!(reply(&mut short).await.unwrap_err().contains("ended before"));
 
     // The reply does not wait for the rest of a file that is already known to be wrong.
-    let mut foreign = site.stream(StreamJob::Upload { image: missing, bytes: 1 << 30 }).await;
-    foreign.write_all(&b"KDMV".repeat(1 << 19)).await.unwrap();
-    assert!(reply(&mut foreign).await.unwrap_err().contains("VMDK"));
+    let mut foreign = site.stream(upload(missing, 1 << 30)).await;
+    foreign.write_all(&b"PK\x03\x04".repeat(1 << 19)).await.unwrap();
+    assert!(reply(&mut foreign).await.unwrap_err().contains("zip"));
 }
 
 #[tokio::test]

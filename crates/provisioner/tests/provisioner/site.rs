@@ -188,7 +188,7 @@ impl Site {
 
     pub(crate) async fn image(&mut self, content: &[u8]) -> Uuid {
         let (image, bytes) = (Uuid::new_v4(), content.len() as u64);
-        let mut stream = self.stream(StreamJob::Upload { image, bytes }).await;
+        let mut stream = self.stream(upload(image, bytes)).await;
         stream.write_all(content).await.unwrap();
         assert_eq!(reply(&mut stream).await, Ok(bytes));
         image
@@ -216,9 +216,13 @@ pub(crate) async fn reply(stream: &mut Stream) -> Result<u64, String> {
     let mut line = String::new();
     in_time("a stream's reply", stream.read_line(&mut line)).await.unwrap();
     match serde_json::from_str(&line).unwrap() {
-        StreamReply::Done { size } => Ok(size),
-        StreamReply::Failed { reason } => Err(reason),
+        StreamReply::Done { size } | StreamReply::Stored { size, .. } => Ok(size),
+        other => Err(format!("{other:?}")),
     }
+}
+
+pub(crate) fn upload(image: Uuid, bytes: u64) -> StreamJob {
+    StreamJob::Upload(UploadJob { image, bytes: Some(bytes), ..UploadJob::default() })
 }
 
 pub(crate) fn export(volume: Uuid, holder: Holder) -> Export {

@@ -104,7 +104,7 @@ fn what_is_not_http_is_turned_away() {
 }
 
 #[test]
-fn a_truncated_upload_or_a_qcow2_with_a_backing_file_leaves_no_image() {
+fn a_qcow2_with_a_backing_file_leaves_no_image_and_a_truncated_upload_an_unfinished_one() {
     let site = Site::empty();
     let folder = site.home.display();
     site.write("host.img", [7; 4096]);
@@ -121,7 +121,7 @@ fn a_truncated_upload_or_a_qcow2_with_a_backing_file_leaves_no_image() {
     socket.write_all(&[1; 5000]).unwrap();
     socket.shutdown(Shutdown::Write).unwrap();
     Reply::read(socket).unwrap().problem(400, "broke off");
-    site.await_field("/v1/images", "/items", json!([]));
+    assert_eq!(site.get("/v1/images/disk")["state"], "uploading");
     site.assert_sound();
 }
 

@@ -119,6 +119,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/volumes/{volume}/release", Member, "", 202),
     ("DELETE /v1/volumes/{volume}", Member, "", 204),
     ("POST /v1/images", Member, r#"{"name": "x", "project": "{project}"}"#, 201),
+    ("POST /v1/uploads", Member, r#"{"name": "x", "project": "{project}"}"#, 200),
+    ("GET /v1/images/{draft}/upload", Member, "", 200),
     ("PUT /v1/images/{draft}/content", Member, "a small disk", 200),
     ("GET /v1/images/{image}/content", Member, "", 200),
     ("PATCH /v1/images/{image}", Member, r#"{"user": "debian"}"#, 200),

@@ -38,7 +38,7 @@ impl IntoResponse for Failure {
             Self::KeyReused => (StatusCode::CONFLICT, "key-reused"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Self::Downstream(_) => (StatusCode::FAILED_DEPENDENCY, "downstream"),
-            Self::Database(_) | Self::NoProvisioner | Self::Stopping => {
+            Self::Database(_) | Self::NoProvisioner | Self::Later(_) | Self::Stopping => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
             Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "bug"),
