@@ -67,8 +67,11 @@ pub(crate) fn open(client: &Client) -> Result<Uuid, Fault> {
         id: Uuid,
     }
     let header = encode(&Header { format: FORMAT, id: Uuid::new_v4() });
-    // It is refused, and changes nothing, if there is a store already.
-    Change(Edit { expect: vec![("store".into(), vec![])], set: vec![("store".into(), header)] }).commit(client)?;
+    let start = Change(Edit { expect: vec![("store".into(), vec![])], set: vec![("store".into(), header)] });
+    if start.commit(client)? {
+        // librbd removes an image by way of this object, which it could not create once the pool was full.
+        client.edit(c"rbd_trash", &Edit::default())?;
+    }
     let header = client.get(OBJECT, "store")?;
     match parse::<Version>("store", &header)?.format {
         FORMAT => Ok(parse::<Header>("store", &header)?.id),

@@ -26,7 +26,7 @@ pub(crate) struct OpenDisk {
     pub(crate) id: Uuid,
     pub(crate) place: Place,
     /// None for a reader.
-    claim: Option<Claim>,
+    pub(crate) claim: Option<Claim>,
     size: AtomicU64,
     /// Held shared during I/O. A reader's keeps `tidy` away. None after closing, or if it could not be opened again.
     image: RwLock<Option<Image>>,
@@ -111,11 +111,6 @@ impl OpenDisk {
             }
             self.reopen()?;
         }
-    }
-
-    pub(crate) fn is_stale(&self, client: &Arc<Client>) -> bool {
-        let is_current = self.image.read().as_ref().is_some_and(|image| Arc::ptr_eq(image.client(), client));
-        self.check_open().is_ok() && !is_current
     }
 
     /// Quicker than [`reopen`](Self::reopen), which finds this out too.

@@ -13,6 +13,7 @@ mod create;
 mod disk;
 mod fence;
 mod ffi;
+mod handles;
 mod record;
 mod store;
 mod tidy;

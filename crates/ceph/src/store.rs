@@ -8,6 +8,7 @@ use crate::create::{self, Draft};
 use crate::disk::{self, OpenDisk};
 use crate::fence::{self, Claim};
 use crate::ffi::{Client, Image};
+use crate::handles::Handles;
 use crate::record::Record;
 use crate::tidy::Tidier;
 use crate::{CephConfig, Fault, OpenError};
@@ -22,8 +23,6 @@ use std::time::Duration;
 use uuid::Uuid;
 
 const START_PATIENCE: Duration = Duration::from_secs(20);
-/// How often the store checks whether it has been blocklisted.
-const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How many rollbacks a volume remembers, to know a repeat.
 const ORDERS_KEPT: usize = 32;
 
@@ -32,7 +31,7 @@ pub struct CephStore {
     id: Uuid,
     cluster: Arc<Cluster>,
     bases: Bases,
-    disks: Arc<Mutex<Vec<Weak<OpenDisk>>>>,
+    handles: Arc<Handles>,
     /// One for each volume that a thread is opening, resizing, rolling back or deleting.
     turns: Mutex<HashMap<Uuid, Weak<Mutex<()>>>>,
     tidier: Mutex<Tidier>,
@@ -51,10 +50,8 @@ impl CephStore {
             }))
         });
         let (id, cluster) = opened.recv_timeout(START_PATIENCE).map_err(|_| OpenError::Unreachable)??;
-        let (bases, disks) = (Bases::new(cache), Arc::default());
-        let watched = (Arc::downgrade(&cluster), Arc::clone(&disks));
-        std::thread::spawn(move || keep_watch(&watched.0, &watched.1));
-        Ok(Self { id, cluster, bases, disks, turns: Mutex::default(), tidier: Mutex::default() })
+        let (bases, handles) = (Bases::new(cache), Handles::watched(&cluster));
+        Ok(Self { id, cluster, bases, handles, turns: Mutex::default(), tidier: Mutex::default() })
     }
 
     fn in_turn<T>(&self, volume: Uuid, work: impl FnOnce() -> T) -> T {
@@ -67,20 +64,6 @@ impl CephStore {
         work()
     }
 
-    fn handles(&self, id: Uuid) -> impl Iterator<Item = Arc<OpenDisk>> {
-        alive(&self.disks).into_iter().filter(move |disk| disk.id == id && disk.check_open().is_ok())
-    }
-
-    fn writer(&self, id: Uuid) -> Option<Arc<OpenDisk>> {
-        self.handles(id).find(|disk| !disk.is_read_only())
-    }
-
-    fn register(&self, disk: OpenDisk) -> Arc<dyn Disk> {
-        let disk = Arc::new(disk);
-        self.disks.lock().push(Arc::downgrade(&disk));
-        disk
-    }
-
     /// Whether a volume has no writer anywhere. If it had one, that is fenced, and the record must be read again.
     fn is_vacant(&self, client: &Client, id: Uuid, record: &Record) -> Result<bool, Fault> {
         if record.holder.is_none() && record.evicted.is_empty() {
@@ -89,31 +72,6 @@ impl CephStore {
         match fence::evict(&self.cluster, client, id) {
             Ok(()) | Err(Fault::Disk(Error::NoSuchVolume(_))) => Ok(false),
             Err(fault) => Err(fault),
-        }
-    }
-}
-
-fn alive(disks: &Mutex<Vec<Weak<OpenDisk>>>) -> Vec<Arc<OpenDisk>> {
-    let mut disks = disks.lock();
-    disks.retain(|disk| disk.strong_count() > 0);
-    disks.iter().filter_map(Weak::upgrade).collect()
-}
-
-/// Notices a blocklisting without any I/O, and finds out which volumes it was meant for.
-fn keep_watch(cluster: &Weak<Cluster>, disks: &Mutex<Vec<Weak<OpenDisk>>>) {
-    loop {
-        std::thread::sleep(HEARTBEAT);
-        let Some(cluster) = cluster.upgrade() else { return };
-        let stale = cluster.run(|client| {
-            catalog::revision(client)?;
-            let stale: Vec<_> = alive(disks).into_iter().filter(|disk| disk.is_stale(client)).collect();
-            stale.iter().try_for_each(|disk| disk.notice_fence(client))?;
-            Ok(stale)
-        });
-        for disk in stale.unwrap_or_default() {
-            if let Err(error) = disk.reopen() {
-                tracing::warn!("disk {} is not open any more: {error}", disk.id);
-            }
         }
     }
 }
@@ -193,7 +151,7 @@ impl Store for CephStore {
                     }
                 }
             })?;
-            for disk in self.handles(id).filter(|disk| disk.place == record.place) {
+            for disk in self.handles.of(id).iter().filter(|disk| disk.place == record.place) {
                 disk.grown(size).or_else(|error| if disk.check_open().is_ok() { Err(error) } else { Ok(()) })?;
             }
             Ok(record.info(id))
@@ -207,7 +165,7 @@ impl Store for CephStore {
             if old.orders.contains(&order) {
                 return Ok(old.info(id));
             }
-            if self.writer(id).is_some() {
+            if self.handles.writer(id).is_some() {
                 return Err(Error::InUse(id).into());
             }
             let image = catalog::disk(client, image, DiskKind::Image)?;
@@ -225,7 +183,7 @@ impl Store for CephStore {
 
     fn delete(&self, id: Uuid) -> Result<(), Error> {
         self.in_turn(id, || {
-            self.writer(id).map_or(Ok(()), |writer| writer.close())?;
+            self.handles.writer(id).map_or(Ok(()), |writer| writer.close())?;
             self.cluster.run(|client| {
                 while let Some(seen) = catalog::get::<Record>(client, id)? {
                     if self.is_vacant(client, id, &seen.value)? {
@@ -238,32 +196,26 @@ impl Store for CephStore {
     }
 
     fn open_reader(&self, id: Uuid) -> Result<Arc<dyn Disk>, Error> {
-        let disk = self.cluster.run(|client| {
+        Ok(self.cluster.run(|client| {
             let record = catalog::get::<Record>(client, id)?.ok_or(Error::NoSuchImage(id))?.value;
             let image = disk::watch(client, id, record.place)?;
-            Ok(OpenDisk::new(&self.cluster, &self.bases, id, None, (record, image))?)
-        })?;
-        Ok(self.register(disk))
+            Ok(self.handles.add(client, OpenDisk::new(&self.cluster, &self.bases, id, None, (record, image))?))
+        })?)
     }
 
     fn open_writer(&self, id: Uuid, epoch: u64) -> Result<Arc<dyn Disk>, Error> {
-        self.in_turn(id, || {
-            if self.writer(id).is_some() {
+        let claim = Claim { volume: id, token: Uuid::new_v4() };
+        let open = |client: &Arc<Client>| {
+            let taken = claim.take(&self.cluster, client, epoch)?;
+            Ok(self.handles.add(client, OpenDisk::new(&self.cluster, &self.bases, id, Some(claim), taken)?))
+        };
+        Ok(self.in_turn(id, || {
+            if self.handles.writer(id).is_some() {
                 return Err(Error::InUse(id));
             }
-            let claim = Claim { volume: id, token: Uuid::new_v4() };
-            let disk = self.cluster.run(|client| {
-                Ok(OpenDisk::new(
-                    &self.cluster,
-                    &self.bases,
-                    id,
-                    Some(claim),
-                    claim.take(&self.cluster, client, epoch)?,
-                )?)
-            });
             // If releasing fails too, the next writer fences this process, which is safe.
-            disk.map(|disk| self.register(disk)).inspect_err(|_| drop(self.cluster.run(|client| claim.release(client))))
-        })
+            self.cluster.run(open).inspect_err(|_| drop(self.cluster.run(|client| claim.release(client))))
+        })?)
     }
 
     fn space(&self) -> Result<Space, Error> {

@@ -107,8 +107,7 @@ impl Survey<'_> {
         for place in loose.record.places().filter(|place| !self.listed.contains(place)) {
             let mut step = unless_gone(self.remove_snapshot(place))?;
             if step != Outcome::Waiting && !self.listed_images.contains(&place.rbd) {
-                let removed = self.client.remove_image(&place.image_name());
-                step = step.max(unless_gone(removed.map(|()| Outcome::Progress))?);
+                step = step.max(unless_gone(self.remove_image(place))?);
             } else if place.snapshot.is_none() {
                 step = unless_gone(self.empty(place, &mut emptied))?;
             }
@@ -138,6 +137,15 @@ impl Survey<'_> {
         let writer = volume.and_then(|seen| seen.value.holder.as_ref()).map(|holder| holder.address.as_str());
         self.open_unused(place, writer)?.remove_snapshot(&name)?;
         Ok(Outcome::Progress)
+    }
+
+    fn remove_image(&self, place: Place) -> Result<Outcome, Failure> {
+        let name = place.image_name();
+        match self.client.remove_image(&name) {
+            // librbd also says this of an image that it failed to move to the trash, so look.
+            Err(Failure { errno: Errno::NOENT, .. }) => Image::peek(self.client, &name, None).map(|_| Outcome::Waiting),
+            result => result.map(|()| Outcome::Progress),
+        }
     }
 
     /// Frees what a gone volume wrote after its last snapshot, since its RBD image must stay for the snapshots' sake.

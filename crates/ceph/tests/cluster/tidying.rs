@@ -1,8 +1,8 @@
 //! Space comes back, chains stay short, and nothing else is touched.
 
-use crate::rig::{MIB, Rig};
-use rackshare_disk::Store;
-use rackshare_disk::testing::{content, pattern, read_all, settle};
+use crate::rig::{MIB, Rig, eventually, tool};
+use rackshare_disk::testing::{content, pattern, read, read_all, settle};
+use rackshare_disk::{Error, Store};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -68,6 +68,27 @@ fn a_deleted_image_stays_until_its_last_reader_anywhere_has_gone() {
     drop(reader);
     settle(&here);
     rig.assert_empty();
+}
+
+#[test]
+fn a_full_pool_refuses_new_data_and_lets_disks_be_deleted() {
+    let mut rig = Rig::new();
+    tool("ceph", &["osd", "pool", "create", "small", "1"]);
+    tool("rbd", &["pool", "init", "small"]);
+    (rig.config.pool, rig.config.user, rig.config.namespace) = ("small".into(), "admin".into(), None);
+    let store = rig.open();
+    let [kept, ballast] = [(); 2].map(|()| store.blank_volume(Uuid::new_v4(), 1 << 40).unwrap().id);
+    store.open_writer(ballast, 1).unwrap().write_at(&pattern(16 * MIB), 0).unwrap();
+    let (disk, mut written) = (store.open_writer(kept, 1).unwrap(), 0);
+    let mut append = || disk.write_at(&[1], written * MIB as u64).map(|()| written += 1);
+    append().unwrap();
+    tool("ceph", &["osd", "pool", "set-quota", "small", "max_bytes", "8M"]);
+    eventually("it is full", || matches!(append(), Err(Error::Full)));
+
+    store.delete(ballast).unwrap();
+    settle(&store);
+    eventually("there is room", || append().is_ok());
+    assert!((0..written).all(|object| read(&*disk, object * MIB as u64, 2) == [1, 0]));
 }
 
 /// Also pins format 1: the entries are written as the manual gives them.
