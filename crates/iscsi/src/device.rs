@@ -1,14 +1,16 @@
+use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 /// The size of a logical block, in bytes.
 pub const BLOCK_SIZE: u64 = 512;
 
 /// What a LUN stores its bytes on.
 ///
-/// Reads, writes and flushes run on tokio's blocking pool, several at once, and never reach past `size`. An error of
-/// kind [`io::ErrorKind::StorageFull`] tells the initiator that space ran out; any other is a medium error.
+/// Calls that may block run on tokio's blocking pool, several at once. None reaches past `size`. A call that fails with
+/// [`io::ErrorKind::StorageFull`] is repeated for a while; any other error is a medium error.
 pub trait BlockDevice: Send + Sync + 'static {
-    /// In bytes: a multiple of [`BLOCK_SIZE`], and not zero. Must not block.
+    /// In bytes: a multiple of [`BLOCK_SIZE`], and not zero. It may grow. Must not block.
     fn size(&self) -> u64;
 
     /// Must not block.
@@ -24,6 +26,39 @@ pub trait BlockDevice: Send + Sync + 'static {
 
     /// Makes durable every write that has returned.
     fn flush(&self) -> io::Result<()>;
+
+    /// Makes the range read as zeros, and frees its space.
+    fn zero(&self, offset: u64, length: u64) -> io::Result<()>;
+
+    /// Whether the byte at `offset` may hold data, and how many bytes from there, at least 1, are alike in that.
+    fn extent(&self, offset: u64) -> io::Result<(bool, u64)> {
+        Ok((true, self.size() - offset))
+    }
+
+    /// Whether another server has taken the disk. Sessions are then dropped and logins refused, and no command fails,
+    /// so the initiator sends its commands again to whoever answers next. Must not block.
+    fn is_fenced(&self) -> bool {
+        false
+    }
+
+    /// Reads if that needs no waiting, and returns whether it did. After an error return false: `read_at` follows.
+    fn try_read_at(&self, _buffer: &mut [u8], _offset: u64) -> bool {
+        false
+    }
+
+    /// The same for `write_at`.
+    fn try_write_at(&self, _data: &[u8], _offset: u64) -> bool {
+        false
+    }
+
+    /// The file and offset that hold the whole range as it is, if one does. Must not block.
+    fn backing(&self, _offset: u64, _length: usize) -> Option<(Arc<File>, u64)> {
+        None
+    }
+}
+
+pub(crate) fn fenced() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "another server has taken the disk")
 }
 
 /// A read-only device in memory, for small things such as a cloud-init seed.
@@ -60,5 +95,13 @@ impl BlockDevice for MemoryDevice {
 
     fn flush(&self) -> io::Result<()> {
         Ok(())
+    }
+
+    fn zero(&self, _: u64, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        self.read_at(buffer, offset).is_ok()
     }
 }

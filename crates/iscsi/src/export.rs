@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
+use crate::share::Share;
 use crate::target::validate_luns;
 use crate::unit::{Unit, Units};
-use crate::{Lun, Target, TargetError};
+use crate::{Lun, Target, TargetError, lock};
 
 /// A machine that reboots leaves its sessions behind without a word, so past this many the oldest is closed.
 const MAX_SESSIONS: usize = 16;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Default)]
 pub(crate) struct Exports {
@@ -35,14 +32,15 @@ impl Exports {
             return Err(TargetError::Duplicate(target.name));
         };
         let units = std::mem::take(&mut target.luns).into_iter().map(|(number, lun)| (number, Unit::new(lun)));
-        let (units, fenced) = (Mutex::new(Arc::new(units.collect())), self.closed.child_token());
-        entry.insert(Arc::new(Export { target, units, fenced, seats: Mutex::default() }));
+        let (units, stop) = (Mutex::new(Arc::new(units.collect())), self.closed.child_token());
+        let share = Share::of(&target.tenant);
+        entry.insert(Arc::new(Export { target, units, share, stop, seats: Mutex::default() }));
         Ok(())
     }
 
     pub(crate) async fn remove(&self, name: &str) {
         let Some(export) = self.get(name) else { return };
-        export.fenced.cancel();
+        export.stop.cancel();
         let seats = lock(&export.seats).clone();
         for seat in seats {
             seat.vacated.cancelled().await;
@@ -68,7 +66,8 @@ pub(crate) struct Export {
     /// Its LUNs have moved to `units`.
     pub(crate) target: Target,
     units: Mutex<Arc<Units>>,
-    fenced: CancellationToken,
+    pub(crate) share: Arc<Share>,
+    stop: CancellationToken,
     /// Oldest first.
     seats: Mutex<Vec<Arc<Occupant>>>,
 }
@@ -78,16 +77,24 @@ impl Export {
         lock(&self.units).clone()
     }
 
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.units().values().any(|unit| unit.device.is_fenced())
+    }
+
     pub(crate) async fn set_luns(&self, luns: BTreeMap<u8, Lun>) -> Result<(), TargetError> {
         validate_luns(&luns)?;
         let removed: Vec<_> = {
             let mut units = lock(&self.units);
             let mut old = Units::clone(&units);
             let mut keep_or_make = |number, lun: Lun| match old.entry(number) {
-                Entry::Occupied(entry) if entry.get().lun.id == lun.id => entry.remove(),
+                Entry::Occupied(entry) if entry.get().id == lun.id => entry.remove(),
                 _ => Unit::new(lun),
             };
-            *units = Arc::new(luns.into_iter().map(|(number, lun)| (number, keep_or_make(number, lun))).collect());
+            let new: Units = luns.into_iter().map(|(number, lun)| (number, keep_or_make(number, lun))).collect();
+            // Sessions take a new map for a change.
+            if !old.is_empty() || new.len() != units.len() {
+                *units = Arc::new(new);
+            }
             old.into_values().inspect(|unit| unit.remove()).collect()
         };
         for unit in removed {
@@ -122,7 +129,7 @@ impl Seat {
     /// Waits until the sessions that this one displaces can write no more. Returns nothing if it is itself stopped.
     pub(crate) async fn take(export: Arc<Export>, identity: Identity) -> Option<Arc<Self>> {
         let occupant =
-            Arc::new(Occupant { identity, stop: export.fenced.child_token(), vacated: CancellationToken::new() });
+            Arc::new(Occupant { identity, stop: export.stop.child_token(), vacated: CancellationToken::new() });
         let mut displaced = Vec::new();
         {
             let mut seats = lock(&export.seats);
@@ -144,12 +151,13 @@ impl Seat {
         Some(seat)
     }
 
-    pub(crate) fn target(&self) -> &Target {
-        &self.export.target
+    pub(crate) fn export(&self) -> &Export {
+        &self.export
     }
 
-    pub(crate) fn units(&self) -> Arc<Units> {
-        self.export.units()
+    pub(crate) fn stop_others(&self) {
+        let seats = lock(&self.export.seats);
+        seats.iter().filter(|seat| !Arc::ptr_eq(seat, &self.occupant)).for_each(|seat| seat.stop.cancel());
     }
 
     pub(crate) fn identity(&self) -> &Identity {

@@ -4,23 +4,33 @@
 //! nor of how a [`BlockDevice`] keeps its bytes.
 //!
 //! A [`Portal`] accepts connections on the caller's tokio runtime. Each connection is one task: `login` admits it,
-//! `session` answers its packets, `queue` hands its commands to the blocking pool in batches, and `scsi` says what each
-//! command means. Sessions have one connection, no digests and error recovery level 0.
+//! `session` answers its packets, `scsi` says what each command means, and `queue` serves it from memory or hands it to
+//! the blocking `pool`. `share` keeps tenants from starving each other. Sessions have one connection, and error recovery
+//! level 0.
 
 mod device;
 mod export;
 mod login;
+mod management;
 mod pdu;
+mod pool;
 mod portal;
 mod queue;
 mod scsi;
 mod session;
+mod share;
 mod target;
 mod task;
 mod text;
 mod unit;
 mod wire;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use device::{BLOCK_SIZE, BlockDevice, MemoryDevice};
 pub use portal::Portal;
 pub use target::{Login, LoginCallback, Lun, Target, TargetError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use bytes::{Buf, Bytes, BytesMut};
-
 pub(crate) const HEADER_BYTES: usize = 48;
+pub(crate) const DIGEST_BYTES: usize = 4;
 pub(crate) const FINAL: u8 = 0x80;
+/// In the flags of a Data-In packet.
+pub(crate) const CARRIES_STATUS: u8 = 0x01;
 /// In a task tag's place, says that there is none.
 pub(crate) const NO_TAG: u32 = u32::MAX;
 
@@ -116,28 +117,14 @@ impl Header {
     }
 }
 
-pub(crate) struct Pdu {
+pub(crate) struct Pdu<'a> {
     pub(crate) header: Header,
-    pub(crate) data: Bytes,
+    pub(crate) data: &'a [u8],
+    /// Whether the data fails its digest.
+    pub(crate) is_damaged: bool,
 }
 
-impl Pdu {
-    /// Takes one packet off the front of `input`, if a whole one is there. Additional headers are skipped: they belong
-    /// to commands that we refuse anyway.
-    pub(crate) fn parse(input: &mut BytesMut, max_data: usize) -> io::Result<Option<Self>> {
-        let Some(header) = input.first_chunk().copied().map(Header) else { return Ok(None) };
-        let data_start = HEADER_BYTES + 4 * usize::from(header.0[field::LENGTHS]);
-        let data_length = (header.word(field::LENGTHS) & 0x00ff_ffff) as usize;
-        if data_length > max_data {
-            return Err(violation("a data segment is longer than agreed"));
-        }
-        let total = data_start + data_length.next_multiple_of(4);
-        if input.len() < total {
-            return Ok(None);
-        }
-        let mut data = input.split_to(total);
-        data.advance(data_start);
-        data.truncate(data_length);
-        Ok(Some(Self { header, data: data.freeze() }))
-    }
+/// The CRC32C of the parts together, as it goes on the wire.
+pub(crate) fn digest(parts: &[&[u8]]) -> [u8; DIGEST_BYTES] {
+    parts.iter().fold(0, |crc, part| crc32c::crc32c_append(crc, part)).to_le_bytes()
 }

@@ -1,174 +1,139 @@
 //! The full feature phase. Nothing here waits for a disk, so pings are answered however slow the disk is.
 
-use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
-
-use bytes::Bytes;
+use std::{io, mem};
 
 use crate::export::Seat;
 use crate::login::Parameters;
+use crate::management::Management;
 use crate::pdu::{FINAL, Header, NO_TAG, Pdu, field, opcode, violation};
 use crate::queue::Queue;
-use crate::scsi;
+use crate::share::PACKET_COST;
 use crate::text::{self, Answers};
-use crate::wire::Wire;
-
-const MAX_PENDING_MANAGEMENT: usize = 16;
+use crate::wire::{Output, Wire};
 
 /// Reasons for a Reject packet.
+const DATA_DIGEST: u8 = 0x02;
 const NOT_SUPPORTED: u8 = 0x05;
 const TOO_MANY_IMMEDIATE: u8 = 0x06;
 
 struct Session {
-    wire: Wire,
     queue: Queue,
+    management: Management,
     parameters: Parameters,
-    /// Task management and logout requests, each with the number of commands that came before it. They are answered
-    /// once no disk work is running, so that an aborted write cannot land after its abort was confirmed.
-    pending: Vec<(Header, u64)>,
+    address: SocketAddr,
     seat: Arc<Seat>,
 }
 
 /// Returns once the socket is closed and all disk work has ended.
-pub(crate) async fn run(wire: Wire, seat: Arc<Seat>, parameters: Parameters) -> io::Result<()> {
-    let queue = Queue::new(seat.clone(), parameters);
-    let mut session = Session { wire, queue, parameters, pending: Vec::new(), seat: seat.clone() };
-    let outcome = seat.stop().run_until_cancelled(session.serve()).await;
+pub(crate) async fn run(mut wire: Wire, seat: Arc<Seat>, parameters: Parameters) -> io::Result<()> {
+    let (queue, address) = (Queue::new(seat.clone(), parameters), wire.local_addr()?);
+    let mut session = Session { queue, management: Management::default(), parameters, address, seat: seat.clone() };
+    let outcome = seat.stop().run_until_cancelled(session.serve(&mut wire)).await;
+    session.queue.release_reservations();
+    if let Some(Ok(())) = outcome {
+        seat.stop().run_until_cancelled(wire.say_farewell()).await;
+    }
     seat.stop().cancel();
-    drop(session.wire);
-    session.queue.drain().await;
+    drop(wire);
+    session.queue.pool.drain().await;
     outcome.unwrap_or(Ok(()))
 }
 
 impl Session {
-    async fn serve(&mut self) -> io::Result<()> {
+    /// Returns without an error when the last packet is queued.
+    async fn serve(&mut self, wire: &mut Wire) -> io::Result<()> {
+        let lane = self.seat.export().share.lane();
         loop {
-            while let Some(pdu) = self.wire.next()? {
-                self.handle(&pdu)?;
+            lane.turn().await;
+            // The system calls of one round cost about as much as four packets.
+            let mut cost = 4 * PACKET_COST;
+            while let Some(pdu) = wire.input.next()? {
+                cost += PACKET_COST + pdu.data.len();
+                if pdu.is_damaged {
+                    // At error recovery level 0 the initiator starts a new session, and sends the command again.
+                    tracing::warn!(name = self.seat.export().target.name, "iSCSI data was damaged on its way here");
+                    reject(&pdu.header, DATA_DIGEST, &mut wire.output);
+                    return Ok(());
+                }
+                self.handle(&pdu, &mut wire.output)?;
             }
-            if self.queue.is_quiet() && self.answer_pending() {
-                self.wire.say_farewell().await;
+            if self.management.answer(&self.seat, &mut self.queue, &mut wire.output) {
                 return Ok(());
             }
-            if self.pending.is_empty() {
-                self.queue.dispatch(&mut self.wire);
-            }
+            let wants_room = self.queue.dispatch(&mut wire.output);
+            lane.pay(cost + mem::take(&mut wire.output.queued));
             tokio::select! {
-                transferred = self.wire.transfer() => transferred?,
-                Some(batch) = self.queue.next_finished() => self.queue.complete(batch?, &mut self.wire),
+                biased;
+                transferred = wire.transfer(wants_room) => transferred?,
+                Some(finished) = self.queue.pool.next() => self.queue.complete(finished?, &mut wire.output),
+            }
+            while let Some(finished) = self.queue.pool.try_next() {
+                self.queue.complete(finished?, &mut wire.output);
             }
         }
     }
 
-    fn handle(&mut self, pdu: &Pdu) -> io::Result<()> {
+    fn handle(&mut self, pdu: &Pdu, output: &mut Output) -> io::Result<()> {
         let header = &pdu.header;
         match header.opcode() {
             opcode::DATA_OUT => self.queue.accept_data(pdu)?,
-            opcode::SNACK => self.reject(header, NOT_SUPPORTED),
+            opcode::SNACK => reject(header, NOT_SUPPORTED, output),
             opcode::LOGIN | 0x07.. => return Err(violation("the opcode is not valid in a session")),
-            _ if !self.wire.admit(header) => {}
-            opcode::NOP_OUT => self.answer_ping(pdu),
-            opcode::TEXT => self.answer_text(pdu)?,
+            _ if !output.admit(header) => {}
+            opcode::NOP_OUT if header.task_tag() == NO_TAG => self.queue.accept_pong(header, output),
+            opcode::NOP_OUT => self.answer_ping(pdu, output)?,
+            opcode::TEXT => self.answer_text(pdu, output)?,
             opcode::SCSI_COMMAND | opcode::TASK_MANAGEMENT if self.seat.identity().discovery => {
                 return Err(violation("a discovery session sent a command"));
             }
             opcode::SCSI_COMMAND if header.is_immediate() && self.queue.is_full() => {
-                self.reject(header, TOO_MANY_IMMEDIATE)
+                reject(header, TOO_MANY_IMMEDIATE, output)
             }
-            opcode::SCSI_COMMAND => self.queue.accept_command(pdu, &mut self.wire)?,
-            _ if self.pending.len() == MAX_PENDING_MANAGEMENT => {
-                return Err(violation("too many task management requests"));
-            }
-            opcode::TASK_MANAGEMENT | opcode::LOGOUT => self.pending.push((*header, self.queue.arrivals())),
+            opcode::SCSI_COMMAND => self.queue.accept_command(pdu, output)?,
+            opcode::TASK_MANAGEMENT | opcode::LOGOUT => self.management.accept(header, &self.seat, &mut self.queue)?,
         }
         Ok(())
     }
 
-    fn reject(&mut self, request: &Header, reason: u8) {
-        let header = Header::new(opcode::REJECT, FINAL, NO_TAG).with(field::RESPONSE, [reason]);
-        self.wire.send(header, Bytes::copy_from_slice(&request.0));
-    }
-
-    fn answer_ping(&mut self, ping: &Pdu) {
-        if ping.header.task_tag() != NO_TAG {
-            let header =
-                Header::new(opcode::NOP_IN, FINAL, ping.header.task_tag()).with_word(field::TRANSFER_TAG, NO_TAG);
-            // A copy, so that a short echo does not pin the whole input buffer.
-            let echo = Bytes::copy_from_slice(&ping.data[..ping.data.len().min(self.parameters.peer_segment)]);
-            self.wire.send(header.with(field::LUN, ping.header.lun()), echo);
+    /// An idle initiator learns here that its disk has moved.
+    fn answer_ping(&self, ping: &Pdu, output: &mut Output) -> io::Result<()> {
+        if self.seat.export().is_fenced() {
+            return Err(crate::device::fenced());
         }
+        let header = Header::new(opcode::NOP_IN, FINAL, ping.header.task_tag()).with_word(field::TRANSFER_TAG, NO_TAG);
+        let echo = &ping.data[..ping.data.len().min(self.parameters.peer_segment)];
+        output.send(header.with(field::LUN, ping.header.lun()), echo);
+        Ok(())
     }
 
     /// A session learns of no target but the one whose secret it proved.
-    fn answer_text(&mut self, request: &Pdu) -> io::Result<()> {
-        let name = &self.seat.target().name;
+    fn answer_text(&self, request: &Pdu, output: &mut Output) -> io::Result<()> {
+        if request.data.len() > text::MAX_BYTES {
+            return Err(violation("the text is too long"));
+        }
+        let name = &self.seat.export().target.name;
         let mut answers = Answers::default();
-        for (key, value) in text::parse(&request.data).ok_or_else(|| violation("the text is not key=value pairs"))? {
+        for (key, value) in text::parse(request.data).ok_or_else(|| violation("the text is not key=value pairs"))? {
             if key != "SendTargets" {
                 answers.push(key, "NotUnderstood");
             } else if ["All", "", name].contains(&value) {
                 answers.push("TargetName", name);
-                answers.push("TargetAddress", format_args!("{},1", self.wire.local_addr()?));
+                answers.push("TargetAddress", format_args!("{},1", self.address));
             }
         }
         let answers = answers.into_bytes();
         if request.header.is_final() && answers.len() <= self.parameters.peer_segment {
             let header = Header::new(opcode::TEXT_RESPONSE, FINAL, request.header.task_tag());
-            self.wire.send(header.with_word(field::TRANSFER_TAG, NO_TAG), answers);
+            output.send(header.with_word(field::TRANSFER_TAG, NO_TAG), &answers);
         } else {
-            self.reject(&request.header, NOT_SUPPORTED);
+            reject(&request.header, NOT_SUPPORTED, output);
         }
         Ok(())
     }
+}
 
-    /// Returns whether the initiator logged out.
-    fn answer_pending(&mut self) -> bool {
-        const CLOSED: u8 = 0;
-        const NO_RECOVERY: u8 = 2;
-        const REMOVE_FOR_RECOVERY: u8 = 2;
-        for (request, arrivals) in std::mem::take(&mut self.pending) {
-            let function = request.flags() & !FINAL;
-            let (opcode, response) = match request.opcode() {
-                opcode::LOGOUT if function == REMOVE_FOR_RECOVERY => (opcode::LOGOUT_RESPONSE, NO_RECOVERY),
-                opcode::LOGOUT => (opcode::LOGOUT_RESPONSE, CLOSED),
-                _ => (opcode::TASK_MANAGEMENT_RESPONSE, self.manage_tasks(function, &request, arrivals)),
-            };
-            self.wire
-                .send(Header::new(opcode, FINAL, request.task_tag()).with(field::RESPONSE, [response]), Bytes::new());
-            if (opcode, response) == (opcode::LOGOUT_RESPONSE, CLOSED) {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Each session has a task set of its own, so a reset leaves the others alone.
-    fn manage_tasks(&mut self, function: u8, request: &Header, arrivals: u64) -> u8 {
-        const ABORT_TASK: u8 = 1;
-        const ABORT_TASK_SET: u8 = 2;
-        const CLEAR_TASK_SET: u8 = 4;
-        const LUN_RESET: u8 = 5;
-        const TARGET_WARM_RESET: u8 = 6;
-        const TASK_REASSIGN: u8 = 8;
-
-        const COMPLETE: u8 = 0;
-        const NO_SUCH_TASK: u8 = 1;
-        const NO_SUCH_LUN: u8 = 2;
-        const NO_REASSIGNMENT: u8 = 4;
-        const UNSUPPORTED: u8 = 5;
-
-        let has_lun = scsi::find_lun(&self.seat.units(), request.lun()).is_some();
-        let mut abort = |matches: &dyn Fn(&Header) -> bool| self.queue.abort(arrivals, matches, &mut self.wire);
-        match function {
-            ABORT_TASK if abort(&|command| command.task_tag() == request.word(field::REFERENCED_TAG)) => COMPLETE,
-            ABORT_TASK => NO_SUCH_TASK,
-            ABORT_TASK_SET | CLEAR_TASK_SET | LUN_RESET if !has_lun => NO_SUCH_LUN,
-            ABORT_TASK_SET | CLEAR_TASK_SET | LUN_RESET | TARGET_WARM_RESET => {
-                abort(&|command| function == TARGET_WARM_RESET || command.lun() == request.lun());
-                COMPLETE
-            }
-            TASK_REASSIGN => NO_REASSIGNMENT,
-            _ => UNSUPPORTED,
-        }
-    }
+fn reject(request: &Header, reason: u8, output: &mut Output) {
+    output.send(Header::new(opcode::REJECT, FINAL, NO_TAG).with(field::RESPONSE, [reason]), &request.0);
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use uuid::Uuid;
@@ -24,6 +25,8 @@ pub struct Target {
     pub tenant: String,
     /// By number. Initiators look for LUN 0 first.
     pub luns: BTreeMap<u8, Lun>,
+    /// How long writes wait for space in a full store before they fail.
+    pub space_wait: Duration,
     pub on_login: Option<LoginCallback>,
 }
 

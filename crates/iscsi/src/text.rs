@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 
+pub(crate) const MAX_BYTES: usize = 16 << 10;
+
 /// Returns nothing if the text is malformed.
 pub(crate) fn parse(text: &[u8]) -> Option<Vec<(&str, &str)>> {
     str::from_utf8(text).ok()?.split('\0').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=')).collect()

@@ -5,8 +5,14 @@ use rackshare_api::provisioning::{Export, VOLUME_LUN};
 use rackshare_disk::Disk;
 use rackshare_iscsi::{BlockDevice, Lun, Target};
 use rackshare_netboot::SEED_BYTES;
+use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use uuid::Uuid;
+
+/// As long as Linux keeps sending a write again: six tries of 30 s.
+const SPACE_WAIT: Duration = Duration::from_secs(180);
 
 /// The volume alone, for any initiator that has the secret.
 pub(crate) fn volume_target(export: &Export, volume: Arc<dyn Disk>) -> Target {
@@ -17,11 +23,12 @@ pub(crate) fn volume_target(export: &Export, volume: Arc<dyn Disk>) -> Target {
         initiator: None,
         tenant: export.tenant.to_string(),
         luns: [(VOLUME_LUN, volume_lun(export.volume, volume))].into(),
+        space_wait: SPACE_WAIT,
         on_login: None,
     }
 }
 
-pub(crate) fn volume_lun(id: uuid::Uuid, volume: Arc<dyn Disk>) -> Lun {
+pub(crate) fn volume_lun(id: Uuid, volume: Arc<dyn Disk>) -> Lun {
     Lun { id, device: Arc::new(VolumeDisk(volume)) }
 }
 
@@ -46,6 +53,30 @@ impl BlockDevice for VolumeDisk {
 
     fn flush(&self) -> io::Result<()> {
         Ok(self.0.flush()?)
+    }
+
+    fn zero(&self, offset: u64, length: u64) -> io::Result<()> {
+        Ok(self.0.zero(offset, length)?)
+    }
+
+    fn extent(&self, offset: u64) -> io::Result<(bool, u64)> {
+        Ok(self.0.extent(offset)?)
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.0.is_fenced()
+    }
+
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        matches!(self.0.try_read_at(buffer, offset), Some(Ok(())))
+    }
+
+    fn try_write_at(&self, data: &[u8], offset: u64) -> bool {
+        matches!(self.0.try_write_at(data, offset), Some(Ok(())))
+    }
+
+    fn backing(&self, offset: u64, length: usize) -> Option<(Arc<File>, u64)> {
+        self.0.backing(offset, length)
     }
 }
 
@@ -84,5 +115,13 @@ impl BlockDevice for SeedDisk {
 
     fn flush(&self) -> io::Result<()> {
         Ok(())
+    }
+
+    fn zero(&self, _: u64, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        self.read_at(buffer, offset).is_ok()
     }
 }

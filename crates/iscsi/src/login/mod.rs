@@ -22,7 +22,6 @@ use crate::text::{self, Answers, offers};
 use crate::wire::{DEFAULT_SEGMENT, Wire};
 
 const MAX_PACKETS: usize = 16;
-const MAX_TEXT_BYTES: usize = 16 << 10;
 
 const TRANSIT: u8 = 0x80;
 const CONTINUE: u8 = 0x40;
@@ -45,6 +44,8 @@ enum Refusal {
     NoSuchSession,
     #[error("the target was removed")]
     Removed,
+    #[error("another server has taken the disk")]
+    Fenced,
 }
 
 impl Refusal {
@@ -57,6 +58,8 @@ impl Refusal {
             Self::Version => [2, 0x05],
             Self::MissingName => [2, 0x07],
             Self::NoSuchSession => [2, 0x0a],
+            // "Service unavailable", which initiators take as a reason to try again.
+            Self::Fenced => [3, 0x01],
         }
     }
 }
@@ -86,12 +89,17 @@ struct Negotiation {
 /// Returns with the last response queued.
 pub(crate) async fn run(wire: &mut Wire, peer: SocketAddr, exports: &Exports) -> io::Result<(Arc<Seat>, Parameters)> {
     let mut negotiation = Negotiation::default();
-    for _ in 0..MAX_PACKETS {
-        let request = wire.receive().await?;
+    let mut packets = 0;
+    while packets < MAX_PACKETS {
+        let Some(request) = wire.input.next()? else {
+            wire.transfer(false).await?;
+            continue;
+        };
+        packets += 1;
         if request.header.opcode() != opcode::LOGIN {
             return Err(violation("a packet came before the login was complete"));
         }
-        wire.exp_cmd_sn = request.header.word(field::CMD_SN);
+        wire.output.exp_cmd_sn = request.header.word(field::CMD_SN);
         let isid = request.header.bytes(field::ISID);
         let response =
             |flags| Header::new(opcode::LOGIN_RESPONSE, flags, request.header.task_tag()).with(field::ISID, isid);
@@ -99,22 +107,23 @@ pub(crate) async fn run(wire: &mut Wire, peer: SocketAddr, exports: &Exports) ->
         let refusal = match negotiation.step(&request, exports) {
             Err(refusal) => refusal,
             Ok((flags, answers)) if negotiation.stage != FULL_FEATURE => {
-                wire.send(response(flags), answers);
+                wire.output.send(response(flags), &answers);
                 continue;
             }
+            Ok(_) if matches!(&negotiation.proof, Proof::Given(export) if export.is_fenced()) => Refusal::Fenced,
             Ok((flags, answers)) => match negotiation.take_seat(isid, peer).await {
                 None => Refusal::Removed,
                 Some(seat) => {
                     // Nothing refers to the session's handle later, since no connection can be added.
                     let handle: u16 = rand::random_range(1..=u16::MAX);
-                    wire.send(response(flags).with(field::TSIH, handle.to_be_bytes()), answers);
-                    wire.max_segment = parameters::MAX_SEGMENT;
+                    wire.output.send(response(flags).with(field::TSIH, handle.to_be_bytes()), &answers);
+                    wire.start_session(parameters::MAX_SEGMENT, negotiation.parameters.digests);
                     return Ok((seat, negotiation.parameters));
                 }
             },
         };
         tracing::info!(%peer, initiator = ?negotiation.initiator, name = ?negotiation.target, %refusal, "iSCSI login refused");
-        wire.send(response(0).with(field::LOGIN_STATUS, refusal.status()), Bytes::new());
+        wire.output.send(response(0).with(field::LOGIN_STATUS, refusal.status()), &[]);
         wire.say_farewell().await;
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal));
     }
@@ -127,10 +136,10 @@ impl Negotiation {
         let flags = request.header.flags();
         let (stage, next_stage) = (flags >> 2 & 3, flags & 3);
         self.check(&request.header, stage)?;
-        if self.text.len() + request.data.len() > MAX_TEXT_BYTES {
+        if self.text.len() + request.data.len() > text::MAX_BYTES {
             return Err(Refusal::Malformed("the login text is too long"));
         }
-        self.text.extend_from_slice(&request.data);
+        self.text.extend_from_slice(request.data);
         if flags & CONTINUE != 0 {
             return Ok((stage << 2, Bytes::new()));
         }
@@ -183,7 +192,7 @@ impl Negotiation {
         for (key, value) in &pairs {
             let settled = ["InitiatorName", "InitiatorAlias", "TargetName", "SessionType", "AuthMethod"];
             if !settled.contains(key) && !key.starts_with("CHAP_") {
-                let refusal = Refusal::Malformed("it asked for a digest, or gave a key an invalid value");
+                let refusal = Refusal::Malformed("it gave a key an invalid value");
                 self.parameters.negotiate(key, value, &mut answers).ok_or(refusal)?;
             }
         }

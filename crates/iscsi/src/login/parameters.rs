@@ -1,7 +1,7 @@
 //! Operational keys (RFC 7143, section 13).
 
-use crate::text::{Answers, offers};
-use crate::wire::DEFAULT_SEGMENT;
+use crate::text::Answers;
+use crate::wire::{DEFAULT_SEGMENT, Digests};
 
 /// The longest data segment that we take once logged in.
 pub(super) const MAX_SEGMENT: usize = 256 << 10;
@@ -18,6 +18,7 @@ pub(crate) struct Parameters {
     pub(crate) immediate_data: bool,
     /// Whether Data-Out packets must wait to be asked for.
     pub(crate) initial_r2t: bool,
+    pub(super) digests: Digests,
 }
 
 impl Default for Parameters {
@@ -28,6 +29,7 @@ impl Default for Parameters {
             first_burst: 64 << 10,
             immediate_data: true,
             initial_r2t: true,
+            digests: Digests::default(),
         }
     }
 }
@@ -54,7 +56,12 @@ impl Parameters {
                 self.initial_r2t = boolean(value)?;
                 answers.push(key, value);
             }
-            "HeaderDigest" | "DataDigest" => answers.push(key, offers(value, "None").then_some("None")?),
+            "HeaderDigest" | "DataDigest" => {
+                let choice = value.split(',').find(|choice| ["None", "CRC32C"].contains(choice))?;
+                let digest = if key == "HeaderDigest" { &mut self.digests.header } else { &mut self.digests.data };
+                *digest = choice != "None";
+                answers.push(key, choice);
+            }
             "DefaultTime2Wait" => answers.push(key, number(value)?),
             "DefaultTime2Retain" | "ErrorRecoveryLevel" => answers.push(key, 0),
             "MaxConnections" | "MaxOutstandingR2T" => answers.push(key, 1),

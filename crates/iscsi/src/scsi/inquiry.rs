@@ -1,7 +1,7 @@
 //! INQUIRY, and its pages of vital product data.
 
-use super::{Cdb, PHYSICAL_BLOCK_EXPONENT, Sense, length_field};
-use crate::Lun;
+use super::{Cdb, Sense, length_field, provisioning};
+use crate::unit::Unit;
 
 const VENDOR: &[u8; 8] = b"RACKSHAR";
 const PRODUCT: &[u8; 16] = b"Rackshare disk  ";
@@ -12,12 +12,13 @@ const SERIAL_NUMBER: u8 = 0x80;
 const IDENTIFICATION: u8 = 0x83;
 const BLOCK_LIMITS: u8 = 0xb0;
 const CHARACTERISTICS: u8 = 0xb1;
+const PROVISIONING: u8 = 0xb2;
 
-pub(super) fn answer(lun: Option<&Lun>, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+pub(super) fn answer(unit: Option<&Unit>, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
     match (cdb[1], cdb[2]) {
-        (0, 0) => Ok(standard(lun.is_some())),
+        (0, 0) => Ok(standard(unit.is_some())),
         (1, page) => {
-            let body = vital_data(lun.ok_or(Sense::NO_SUCH_LUN)?, page)?;
+            let body = vital_data(unit.ok_or(Sense::NO_SUCH_LUN)?, page)?;
             Ok([&[0, page], &length_field::<2>(body.len()), &body[..]].concat())
         }
         _ => Err(Sense::INVALID_FIELD),
@@ -39,23 +40,25 @@ fn standard(present: bool) -> Vec<u8> {
     data
 }
 
-fn vital_data(lun: &Lun, page: u8) -> Result<Vec<u8>, Sense> {
-    let serial = lun.id.simple().to_string().into_bytes();
+fn vital_data(unit: &Unit, page: u8) -> Result<Vec<u8>, Sense> {
+    let serial = unit.id.simple().to_string().into_bytes();
     Ok(match page {
-        SUPPORTED_PAGES => vec![SUPPORTED_PAGES, SERIAL_NUMBER, IDENTIFICATION, BLOCK_LIMITS, CHARACTERISTICS],
+        SUPPORTED_PAGES => {
+            vec![SUPPORTED_PAGES, SERIAL_NUMBER, IDENTIFICATION, BLOCK_LIMITS, CHARACTERISTICS, PROVISIONING]
+        }
         SERIAL_NUMBER => serial,
         IDENTIFICATION => {
             const BINARY_NAA: [u8; 3] = [1, 3, 0];
             const TEXT_WITH_VENDOR: [u8; 3] = [2, 1, 0];
             // NAA 3 is "locally assigned", and needs no registered company number.
-            let (high, low) = lun.id.as_u64_pair();
+            let (high, low) = unit.id.as_u64_pair();
             let naa = 3 << 60 | (high ^ low) & (u64::MAX >> 4);
             let descriptor = |kind: [u8; 3], name: &[u8]| [&kind[..], &length_field::<1>(name.len()), name].concat();
             [descriptor(BINARY_NAA, &naa.to_be_bytes()), descriptor(TEXT_WITH_VENDOR, &[VENDOR, &serial[..]].concat())]
                 .concat()
         }
-        // Only the optimal granularity is set: no transfer is too long.
-        BLOCK_LIMITS => [&[0, 0, 0, 1 << PHYSICAL_BLOCK_EXPONENT][..], &[0; 56]].concat(),
+        BLOCK_LIMITS => provisioning::limits(),
+        PROVISIONING => provisioning::abilities(),
         // A rotation rate of 1 means "does not rotate", so guests do not sort requests for a head that is not there.
         CHARACTERISTICS => [&[0, 1][..], &[0; 58]].concat(),
         _ => return Err(Sense::INVALID_FIELD),

@@ -1,76 +1,101 @@
-//! What a SCSI command means for a direct-access disk (SPC-4, SBC-3). Nothing here does I/O.
+//! What a SCSI command means for a direct-access disk (SPC-4, SBC-3). Only `work` does I/O.
 
+mod block;
 mod commands;
 mod inquiry;
 mod mode;
+mod nexus;
+mod provisioning;
 mod sense;
+mod work;
 
 use std::sync::Arc;
 
 use self::commands::Command;
-pub(crate) use self::sense::Sense;
+pub(crate) use self::nexus::Nexus;
+pub(crate) use self::sense::{Failure, Sense};
+pub(crate) use self::work::{Flow, Setback, Work};
+use crate::BLOCK_SIZE;
 use crate::unit::{Unit, Units};
-use crate::{BLOCK_SIZE, Lun};
-
-/// Hosts keep disks in pages of 4 KiB, which is 2^3 blocks. Guests that are told so align their writes.
-const PHYSICAL_BLOCK_EXPONENT: u8 = 3;
 
 pub(crate) type Cdb = [u8; 16];
 
 pub(crate) enum Action {
     Reply(Vec<u8>),
-    Transfer(Transfer),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Read,
-    Write,
-}
-
-/// Work for a device, in bytes. A plain flush is an empty write.
-pub(crate) struct Transfer {
-    pub(crate) unit: Arc<Unit>,
-    pub(crate) direction: Direction,
-    pub(crate) offset: u64,
-    pub(crate) length: u64,
-    /// Before a read; after a write.
-    pub(crate) flush: bool,
+    Work(Work),
 }
 
 /// Takes single-level addresses, peripheral or flat.
-pub(crate) fn find_lun(luns: &Units, address: [u8; 8]) -> Option<&Arc<Unit>> {
+pub(crate) fn find_unit(units: &Units, address: [u8; 8]) -> Option<&Arc<Unit>> {
     match address {
-        [0x00 | 0x40, number, 0, 0, 0, 0, 0, 0] => luns.get(&number),
+        [0x00 | 0x40, number, 0, 0, 0, 0, 0, 0] => units.get(&number),
         _ => None,
     }
 }
 
-pub(crate) fn interpret(luns: &Units, address: [u8; 8], cdb: &Cdb) -> Result<Action, Sense> {
-    let unit = find_lun(luns, address);
-    let lun = unit.map(|unit| &unit.lun);
-    let (mut reply, allocation) = match (commands::identify(cdb), lun) {
-        (Ok(Command::Inquiry), _) => (inquiry::answer(lun, cdb)?, number(&cdb[3..5])),
-        (Ok(Command::ReportLuns), _) => (report_luns(luns, cdb)?, number(&cdb[6..10])),
-        (Ok(Command::RequestSense), _) => (request_sense(lun, cdb)?, number(&cdb[4..5])),
-        (_, None) => return Err(Sense::NO_SUCH_LUN),
-        (Err(sense), _) => return Err(sense),
-        (Ok(Command::TestUnitReady), _) => (Vec::new(), 0),
-        (Ok(Command::ModeSense6), Some(lun)) => (mode::sense_6(lun, cdb)?, number(&cdb[4..5])),
-        (Ok(Command::ModeSense10), Some(lun)) => (mode::sense_10(lun, cdb)?, number(&cdb[7..9])),
-        (Ok(Command::ReadCapacity10), Some(lun)) => (capacity_10(lun), 8),
-        (Ok(Command::ReadCapacity16), Some(lun)) => (capacity_16(lun), number(&cdb[10..14])),
-        (Ok(Command::ReportOpcodes), _) => (commands::report(cdb)?, number(&cdb[6..10])),
-        (Ok(Command::Read), Some(_)) => return read_or_write(unit.ok_or(Sense::NO_SUCH_LUN)?, cdb, Direction::Read),
-        (Ok(Command::Write), Some(_)) => return read_or_write(unit.ok_or(Sense::NO_SUCH_LUN)?, cdb, Direction::Write),
-        (Ok(Command::SynchronizeCache), Some(lun)) => {
-            return extent(lun, cdb).and(unit.map(flush).ok_or(Sense::NO_SUCH_LUN));
+pub(crate) fn interpret(nexus: &mut Nexus, units: &Arc<Units>, address: [u8; 8], cdb: &Cdb) -> Result<Action, Failure> {
+    nexus.refresh(units);
+    let (command, unit) = (commands::identify(cdb), find_unit(units, address));
+    let mut attention = || nexus.take_attention(address[1], unit?);
+    // The first three are answered whatever the LUN's state.
+    match command {
+        Ok(Command::Inquiry) => Ok(reply(inquiry::answer(unit.map(Arc::as_ref), cdb)?, &cdb[3..5])),
+        Ok(Command::RequestSense) => {
+            const DESCRIPTOR_FORMAT: u8 = 0x01;
+            refuse_flags(cdb, DESCRIPTOR_FORMAT)?;
+            // Other sense travels with its failure, so none is left to ask for.
+            let sense = unit.map_or(Sense::NO_SUCH_LUN, |_| attention().unwrap_or(Sense::NONE));
+            Ok(reply(sense.fixed_format().into(), &cdb[4..5]))
         }
-        // The disk never stops, but whoever stops it expects its cache to be written.
-        (Ok(Command::StartStopUnit), Some(_)) => return unit.map(flush).ok_or(Sense::NO_SUCH_LUN),
-    };
-    reply.truncate(usize::try_from(allocation).unwrap_or(usize::MAX));
-    Ok(Action::Reply(reply))
+        Ok(Command::ReportLuns) => {
+            let list = report_luns(units, cdb)?;
+            nexus.luns_changed = false;
+            Ok(reply(list, &cdb[6..10]))
+        }
+        _ => {
+            let unit = unit.ok_or(Sense::NO_SUCH_LUN)?;
+            attention().map_or(Ok(()), Err)?;
+            serve(command?, unit, nexus.id, cdb)
+        }
+    }
+}
+
+fn serve(command: Command, unit: &Arc<Unit>, session: u64, cdb: &Cdb) -> Result<Action, Failure> {
+    /// Reservations for another initiator, or of part of the disk.
+    const THIRD_PARTY_OR_EXTENT: u8 = 0x1f;
+    if matches!(command, Command::Reserve | Command::Release) {
+        refuse_flags(cdb, THIRD_PARTY_OR_EXTENT)?;
+    }
+    Ok(match command {
+        Command::Release => {
+            unit.release(session);
+            Action::Reply(Vec::new())
+        }
+        Command::Reserve if !unit.reserve(session) => return Err(Failure::ReservationConflict),
+        _ if unit.is_reserved_against(session) => return Err(Failure::ReservationConflict),
+        Command::Block(command) => Action::Work(block::plan(command, unit, cdb)?),
+        Command::ModeSense6 => reply(mode::sense_6(unit, cdb)?, &cdb[4..5]),
+        Command::ModeSense10 => reply(mode::sense_10(unit, cdb)?, &cdb[7..9]),
+        Command::ReadCapacity10 => Action::Reply(capacity_10(unit)),
+        Command::ReadCapacity16 => reply(capacity_16(unit), &cdb[10..14]),
+        // The lists that were asked for, in the format that was asked for, and empty.
+        Command::ReadDefects10 => reply(vec![0, cdb[2] & 0x1f, 0, 0], &cdb[7..9]),
+        Command::ReadDefects12 => reply(vec![0, cdb[1] & 0x1f, 0, 0, 0, 0, 0, 0], &cdb[6..10]),
+        Command::ReportOpcodes => reply(commands::report(cdb)?, &cdb[6..10]),
+        Command::TestUnitReady | Command::Reserve => Action::Reply(Vec::new()),
+        Command::Inquiry | Command::RequestSense | Command::ReportLuns => unreachable!("answered without a LUN"),
+    })
+}
+
+/// Cut to the command's allocation length.
+fn reply(mut data: Vec<u8>, allocation: &[u8]) -> Action {
+    data.truncate(usize::try_from(number(allocation)).unwrap_or(usize::MAX));
+    Action::Reply(data)
+}
+
+/// Of the command's second byte.
+fn refuse_flags(cdb: &Cdb, flags: u8) -> Result<(), Sense> {
+    if cdb[1] & flags == 0 { Ok(()) } else { Err(Sense::INVALID_FIELD) }
 }
 
 fn number(big_endian: &[u8]) -> u64 {
@@ -83,70 +108,33 @@ fn length_field<const N: usize>(length: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[bytes.len() - N + index])
 }
 
-fn blocks(lun: &Lun) -> u64 {
-    lun.device.size() / BLOCK_SIZE
-}
-
-/// The offset and length in bytes that a command of any size addresses.
-fn extent(lun: &Lun, cdb: &Cdb) -> Result<(u64, u64), Sense> {
-    let (first, count) = match commands::cdb_length(cdb[0]) {
-        6 => (number(&cdb[1..4]) & 0x1f_ffff, if cdb[4] == 0 { 256 } else { cdb[4].into() }),
-        10 => (number(&cdb[2..6]), number(&cdb[7..9])),
-        12 => (number(&cdb[2..6]), number(&cdb[6..10])),
-        _ => (number(&cdb[2..10]), number(&cdb[10..14])),
-    };
+/// The offset and length in bytes of some blocks.
+fn byte_range(unit: &Unit, first: u64, count: u64) -> Result<(u64, u64), Sense> {
     match first.checked_add(count) {
-        Some(end) if end <= blocks(lun) => Ok((first * BLOCK_SIZE, count * BLOCK_SIZE)),
+        Some(end) if end <= unit.blocks() => Ok((first * BLOCK_SIZE, count * BLOCK_SIZE)),
         _ => Err(Sense::OUT_OF_RANGE),
     }
 }
 
-fn read_or_write(unit: &Arc<Unit>, cdb: &Cdb, direction: Direction) -> Result<Action, Sense> {
-    const PROTECTION: u8 = 0xe0;
-    const FORCE_UNIT_ACCESS: u8 = 0x08;
-    let lun = &unit.lun;
-    let flags = if commands::cdb_length(cdb[0]) == 6 { 0 } else { cdb[1] };
-    if flags & PROTECTION != 0 {
-        return Err(Sense::INVALID_FIELD);
-    }
-    if direction == Direction::Write && lun.device.is_read_only() {
-        return Err(Sense::WRITE_PROTECTED);
-    }
-    let (offset, length) = extent(lun, cdb)?;
-    let flush = flags & FORCE_UNIT_ACCESS != 0;
-    Ok(Action::Transfer(Transfer { unit: unit.clone(), direction, offset, length, flush }))
-}
-
-fn flush(unit: &Arc<Unit>) -> Action {
-    Action::Transfer(Transfer { unit: unit.clone(), direction: Direction::Write, offset: 0, length: 0, flush: true })
-}
-
-fn capacity_10(lun: &Lun) -> Vec<u8> {
+fn capacity_10(unit: &Unit) -> Vec<u8> {
     // All ones sends the initiator on to the 16-byte command.
-    let last = u32::try_from(blocks(lun) - 1).unwrap_or(u32::MAX);
+    let last = u32::try_from(unit.blocks() - 1).unwrap_or(u32::MAX);
     [&last.to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..]].concat()
 }
 
-fn capacity_16(lun: &Lun) -> Vec<u8> {
-    [&(blocks(lun) - 1).to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..], &[0, PHYSICAL_BLOCK_EXPONENT], &[0; 18]].concat()
+fn capacity_16(unit: &Unit) -> Vec<u8> {
+    const THIN_AND_READS_ZEROS: u8 = 0xc0;
+    let traits = [0, 0, THIN_AND_READS_ZEROS];
+    [&(unit.blocks() - 1).to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..], &traits, &[0; 17]].concat()
 }
 
-fn report_luns(luns: &Units, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+fn report_luns(units: &Units, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
     const WELL_KNOWN_ONLY: u8 = 1;
     let count = match cdb[2] {
         WELL_KNOWN_ONLY => 0,
-        0 | 2 => luns.len(),
+        0 | 2 => units.len(),
         _ => return Err(Sense::INVALID_FIELD),
     };
-    let addresses = luns.keys().copied().take(count).flat_map(|number| [0, number, 0, 0, 0, 0, 0, 0]);
+    let addresses = units.keys().take(count).flat_map(|number| [0, *number, 0, 0, 0, 0, 0, 0]);
     Ok(length_field::<4>(count * 8).into_iter().chain([0; 4]).chain(addresses).collect())
-}
-
-/// Sense travels with each failure, so none is ever left to ask for.
-fn request_sense(lun: Option<&Lun>, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
-    const DESCRIPTOR_FORMAT: u8 = 0x01;
-    if cdb[1] & DESCRIPTOR_FORMAT != 0 {
-        return Err(Sense::INVALID_FIELD);
-    }
-    Ok(lun.map_or(Sense::NO_SUCH_LUN, |_| Sense::NONE).fixed_format().into())
 }

@@ -1,37 +1,39 @@
 //! MODE SENSE. Nothing can be changed, so there is no MODE SELECT.
 
-use super::{Cdb, Sense, blocks, length_field};
-use crate::{BLOCK_SIZE, Lun};
+use super::{Cdb, Sense, length_field};
+use crate::BLOCK_SIZE;
+use crate::unit::Unit;
 
 /// Says that the write cache is on (WCE), without which Linux would never send a flush.
 const CACHING: &[u8] = &[0x08, 18, 0x04, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 /// Says that each session has its own task set, and that simple tasks may be reordered.
 const CONTROL: &[u8] = &[0x0a, 10, 0x20, 0x10, 0, 0, 0, 0, 0, 0, 0, 0];
 
-pub(super) fn sense_6(lun: &Lun, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
-    let (descriptor, pages) = (block_descriptor(lun, cdb), pages(cdb)?);
+pub(super) fn sense_6(unit: &Unit, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+    let (descriptor, pages) = (block_descriptor(unit, cdb), pages(cdb)?);
     let length = length_field::<1>(3 + descriptor.len() + pages.len());
-    Ok([&length[..], &[0, device_flags(lun)], &length_field::<1>(descriptor.len()), &descriptor, &pages].concat())
+    Ok([&length[..], &[0, device_flags(unit)], &length_field::<1>(descriptor.len()), &descriptor, &pages].concat())
 }
 
-pub(super) fn sense_10(lun: &Lun, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
-    let (descriptor, pages) = (block_descriptor(lun, cdb), pages(cdb)?);
+pub(super) fn sense_10(unit: &Unit, cdb: &Cdb) -> Result<Vec<u8>, Sense> {
+    let (descriptor, pages) = (block_descriptor(unit, cdb), pages(cdb)?);
     let length = length_field::<2>(6 + descriptor.len() + pages.len());
-    Ok([&length[..], &[0, device_flags(lun), 0, 0], &length_field::<2>(descriptor.len()), &descriptor, &pages].concat())
+    Ok([&length[..], &[0, device_flags(unit), 0, 0], &length_field::<2>(descriptor.len()), &descriptor, &pages]
+        .concat())
 }
 
-fn device_flags(lun: &Lun) -> u8 {
+fn device_flags(unit: &Unit) -> u8 {
     const WRITE_PROTECTED: u8 = 0x80;
     const HONOURS_FUA: u8 = 0x10;
-    if lun.device.is_read_only() { HONOURS_FUA | WRITE_PROTECTED } else { HONOURS_FUA }
+    if unit.device.is_read_only() { HONOURS_FUA | WRITE_PROTECTED } else { HONOURS_FUA }
 }
 
-fn block_descriptor(lun: &Lun, cdb: &Cdb) -> Vec<u8> {
+fn block_descriptor(unit: &Unit, cdb: &Cdb) -> Vec<u8> {
     const DISABLE_DESCRIPTORS: u8 = 0x08;
     if cdb[1] & DISABLE_DESCRIPTORS != 0 {
         return Vec::new();
     }
-    [&u32::try_from(blocks(lun)).unwrap_or(u32::MAX).to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..]].concat()
+    [&u32::try_from(unit.blocks()).unwrap_or(u32::MAX).to_be_bytes(), &BLOCK_SIZE.to_be_bytes()[4..]].concat()
 }
 
 fn pages(cdb: &Cdb) -> Result<Vec<u8>, Sense> {

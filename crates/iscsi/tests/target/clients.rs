@@ -8,7 +8,7 @@ use crate::fixture::{DISK_BYTES, Fixture, NAME, SECRET, USER, pattern};
 pub(crate) static SPAWNING: Mutex<()> = Mutex::new(());
 
 /// Returns the output, as an error if the program failed.
-fn run(secret: &str, program: &str, arguments: &[&str]) -> Result<String, String> {
+pub(crate) fn run(secret: &str, program: &str, arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new("timeout");
     command.args(["100", program]).args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.env("LIBISCSI_CHAP_USERNAME", USER).env("LIBISCSI_CHAP_PASSWORD", secret);
@@ -18,7 +18,7 @@ fn run(secret: &str, program: &str, arguments: &[&str]) -> Result<String, String
     if output.status.success() { Ok(text) } else { Err(text) }
 }
 
-fn url(fixture: &Fixture, lun: u8) -> String {
+pub(crate) fn url(fixture: &Fixture, lun: u8) -> String {
     format!("iscsi://{}/{NAME}/{lun}", fixture.address)
 }
 

@@ -5,10 +5,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::fixture::{Fixture, pattern};
-use crate::initiator::{Credentials, GOOD, IPXE, Initiator, LINUX, NO_TAG, Packet, cdb_10};
-
-const READ: u8 = 0x28;
-const WRITE: u8 = 0x2a;
+use crate::initiator::{Credentials, GOOD, IPXE, Initiator, LINUX, NO_TAG, Packet, READ, WRITE, cdb_10};
 
 fn logged_in() -> (Fixture, Initiator) {
     let fixture = Fixture::new();
@@ -18,8 +15,9 @@ fn logged_in() -> (Fixture, Initiator) {
 
 #[test]
 fn short_and_long_transfers_arrive_whole() {
-    for offer in [IPXE, LINUX] {
+    for (offer, cached) in [(IPXE, false), (LINUX, false), (IPXE, true), (LINUX, true)] {
         let fixture = Fixture::new();
+        fixture.disk.state().cached = cached;
         let mut initiator = Initiator::log_in(fixture.address, &Credentials { offer, ..GOOD }).unwrap();
         for (block, length) in [(0, 512), (3, 65_536), (9, 300 << 10), (1, 9 << 20)] {
             let data = pattern(length);
@@ -33,6 +31,7 @@ fn short_and_long_transfers_arrive_whole() {
 #[test]
 fn flushes_and_forced_writes_reach_the_device() {
     let (fixture, mut initiator) = logged_in();
+    fixture.disk.state().cached = true;
     let caching = initiator.read(0, &[0x1a, 0x08, 0x08, 0, 255], 255).unwrap();
     assert_eq!((caching[2] & 0x10, caching[4], caching[6] & 0x04), (0x10, 0x08, 0x04), "FUA and WCE are advertised");
 
@@ -75,6 +74,7 @@ fn a_write_with_misnumbered_or_missing_data_fails_alone() {
     assert_eq!(fixture.disk.state().writes_started, 0);
 }
 
+/// A ping that waits behind disk work gets a guest's file system remounted read-only.
 #[test]
 fn pings_are_answered_while_a_full_window_of_writes_stalls() {
     let (fixture, mut initiator) = logged_in();
@@ -134,7 +134,7 @@ fn an_abort_is_confirmed_only_when_its_write_cannot_land() {
     assert_eq!(initiator.receive(0x22).header[2], 1, "the task had finished");
 
     for (request, response) in
-        [(manage(5, NO_TAG), 0), (manage(5, NO_TAG).with(9, &[9]), 2), (manage(6, NO_TAG), 0), (manage(7, NO_TAG), 5)]
+        [(manage(5, NO_TAG), 0), (manage(5, NO_TAG).with(9, &[9]), 2), (manage(6, NO_TAG), 0), (manage(3, NO_TAG), 5)]
     {
         initiator.send(&request);
         assert_eq!(initiator.receive(0x22).header[2], response);

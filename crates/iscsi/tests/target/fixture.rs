@@ -1,4 +1,4 @@
-//! A portal to test against, and a disk that can stall and fill up.
+//! A portal to test against, and a disk that can stall, fill up, grow and be fenced.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -8,6 +8,8 @@ use std::time::Duration;
 use rackshare_iscsi::{BlockDevice, Lun, MemoryDevice, Portal, Target};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
+
+use crate::initiator::{Credentials, GOOD, Initiator};
 
 pub(crate) const NAME: &str = "iqn.2027-01.test:disk";
 pub(crate) const USER: &str = "tenant";
@@ -20,8 +22,12 @@ pub(crate) struct DiskState {
     pub(crate) bytes: Vec<u8>,
     pub(crate) unflushed: bool,
     pub(crate) full: bool,
+    pub(crate) fenced: bool,
+    /// Whether the paths that do not block serve anything.
+    pub(crate) cached: bool,
     pub(crate) stalled: bool,
     pub(crate) writes_started: usize,
+    pub(crate) bytes_freed: u64,
 }
 
 pub(crate) struct Disk {
@@ -53,7 +59,7 @@ impl Disk {
 
 impl BlockDevice for Disk {
     fn size(&self) -> u64 {
-        DISK_BYTES as u64
+        self.state().bytes.len() as u64
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
@@ -65,6 +71,9 @@ impl BlockDevice for Disk {
         self.state().writes_started += 1;
         self.changed.notify_all();
         let mut state = self.wait_until(|state| !state.stalled);
+        if state.fenced {
+            return Err(io::ErrorKind::Other.into());
+        }
         if state.full {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -76,6 +85,36 @@ impl BlockDevice for Disk {
     fn flush(&self) -> io::Result<()> {
         self.state().unflushed = false;
         Ok(())
+    }
+
+    fn zero(&self, offset: u64, length: u64) -> io::Result<()> {
+        let mut state = self.state();
+        state.bytes[usize::try_from(offset).unwrap()..][..usize::try_from(length).unwrap()].fill(0);
+        state.bytes_freed += length;
+        Ok(())
+    }
+
+    /// A page of zeros holds no data.
+    fn extent(&self, offset: u64) -> io::Result<(bool, u64)> {
+        let state = self.state();
+        let pages = state.bytes.chunks(4096).skip(usize::try_from(offset / 4096).unwrap());
+        let mut have_data = pages.map(|page| page != [0; 4096]);
+        let first = have_data.next().unwrap();
+        Ok((first, (have_data.take_while(|next| *next == first).count() as u64 + 1) * 4096 - offset % 4096))
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.state().fenced
+    }
+
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let cached = self.state().cached;
+        cached && self.read_at(buffer, offset).is_ok()
+    }
+
+    fn try_write_at(&self, data: &[u8], offset: u64) -> bool {
+        let cached = self.state().cached;
+        cached && self.write_at(data, offset).is_ok()
     }
 }
 
@@ -93,6 +132,7 @@ pub(crate) fn target(name: &str, disk: &Arc<Disk>) -> Target {
         initiator: None,
         tenant: name.into(),
         luns: [(0, lun(0xd15c, disk.clone())), (1, lun(0x5eed, seed))].into(),
+        space_wait: Duration::ZERO,
         on_login: None,
     }
 }
@@ -111,10 +151,21 @@ pub(crate) struct Fixture {
 impl Fixture {
     /// Serves `NAME`.
     pub(crate) fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub(crate) fn log_in(&self, isid: u8) -> Initiator {
+        Initiator::log_in(self.address, &Credentials { isid, ..GOOD }).unwrap()
+    }
+
+    pub(crate) fn with(change: impl FnOnce(&mut Target)) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let portal = runtime.block_on(async { Portal::new(listen()) }).unwrap();
         let disk = Disk::new();
-        portal.add_target(target(NAME, &disk)).unwrap();
+        // Tests share a process, and so would share a tenant's threads.
+        let mut target = Target { tenant: portal.local_addr().to_string(), ..target(NAME, &disk) };
+        change(&mut target);
+        portal.add_target(target).unwrap();
         Self { address: portal.local_addr(), portal, disk, runtime }
     }
 }

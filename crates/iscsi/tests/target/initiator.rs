@@ -10,6 +10,8 @@ use crate::fixture::{DEADLINE, NAME, SECRET, USER};
 
 pub(crate) const INITIATOR: &str = "iqn.2027-01.test:node";
 pub(crate) const NO_TAG: u32 = u32::MAX;
+pub(crate) const READ: u8 = 0x28;
+pub(crate) const WRITE: u8 = 0x2a;
 pub(crate) const AUTHENTICATION_FAILED: u16 = 0x0201;
 
 /// What iPXE offers.
@@ -82,6 +84,12 @@ pub(crate) fn cdb_10(opcode: u8, flags: u8, block: u32, bytes: usize) -> Vec<u8>
     [&[opcode, flags][..], &block.to_be_bytes(), &[0], &u16::try_from(bytes / 512).unwrap().to_be_bytes()].concat()
 }
 
+/// A bit at a time, in the order that it is sent.
+pub(crate) fn crc32c(bytes: &[u8]) -> [u8; 4] {
+    let shift = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78);
+    (!bytes.iter().fold(u32::MAX, |crc, byte| (0..8).fold(crc ^ u32::from(*byte), shift))).to_le_bytes()
+}
+
 pub(crate) struct Initiator {
     pub(crate) stream: TcpStream,
     pub(crate) agreed: HashMap<String, String>,
@@ -132,16 +140,36 @@ impl Initiator {
     }
 
     pub(crate) fn send(&mut self, packet: &Packet) {
-        let padding = vec![0; packet.data.len().next_multiple_of(4) - packet.data.len()];
-        self.stream.write_all(&[&packet.header[..], &packet.data, &padding].concat()).unwrap();
+        self.stream.write_all(&self.encode(packet)).unwrap();
+    }
+
+    pub(crate) fn encode(&self, packet: &Packet) -> Vec<u8> {
+        let mut data = packet.data.clone();
+        data.resize(data.len().next_multiple_of(4), 0);
+        let digests = (self.digest("HeaderDigest", &packet.header), self.digest("DataDigest", &data));
+        [&packet.header[..], &digests.0, &data, &digests.1].concat()
+    }
+
+    /// Empty unless it was agreed.
+    fn digest(&self, key: &str, bytes: &[u8]) -> Vec<u8> {
+        let is_due = !bytes.is_empty() && self.agreed.get(key).is_some_and(|digest| digest == "CRC32C");
+        if is_due { crc32c(bytes).into() } else { Vec::new() }
+    }
+
+    fn receive_checked(&mut self, key: &str, bytes: &mut [u8]) {
+        self.stream.read_exact(bytes).unwrap();
+        let expected = self.digest(key, bytes);
+        let mut digest = vec![0; expected.len()];
+        self.stream.read_exact(&mut digest).unwrap();
+        assert_eq!(digest, expected);
     }
 
     pub(crate) fn receive_any(&mut self) -> Packet {
         let mut packet = Packet::new(0, 0, 0);
-        self.stream.read_exact(&mut packet.header).unwrap();
+        self.receive_checked("HeaderDigest", &mut packet.header);
         let length = packet.word(4) as usize;
         packet.data.resize(length.next_multiple_of(4), 0);
-        self.stream.read_exact(&mut packet.data).unwrap();
+        self.receive_checked("DataDigest", &mut packet.data);
         packet.data.truncate(length);
         packet
     }

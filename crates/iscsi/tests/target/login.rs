@@ -114,7 +114,7 @@ fn login_text_may_continue_but_is_bounded() {
 
     assert_eq!(Initiator::connect(fixture.address).login_step(0x81, "no-equals-sign").err(), Some(0x0200));
     assert_eq!(Initiator::connect(fixture.address).login_step(0x81, "AuthMethod=CHAP").err(), Some(0x0207));
-    for offer in ["MaxBurstLength=0", "HeaderDigest=CRC32C", "InitialR2T=Maybe"] {
+    for offer in ["MaxBurstLength=0", "HeaderDigest=MD5", "InitialR2T=Maybe"] {
         assert_eq!(Initiator::log_in(fixture.address, &Credentials { offer, ..GOOD }).err(), Some(0x0200));
     }
 }
