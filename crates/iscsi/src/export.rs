@@ -85,6 +85,9 @@ impl Export {
         validate_luns(&luns)?;
         let removed: Vec<_> = {
             let mut units = lock(&self.units);
+            if units.get(&0).is_some_and(|first| luns.get(&0).is_none_or(|lun| lun.id != first.id)) {
+                return Err(TargetError::FirstLun);
+            }
             let mut old = Units::clone(&units);
             let mut keep_or_make = |number, lun: Lun| match old.entry(number) {
                 Entry::Occupied(entry) if entry.get().id == lun.id => entry.remove(),

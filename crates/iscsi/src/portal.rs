@@ -46,8 +46,8 @@ impl Portal {
     }
 
     /// Replaces a target's LUNs under its sessions, which are told at their next command. A LUN that keeps its number
-    /// and its id is left alone, with the device that it had. When this returns, no call to another's device is running
-    /// or will start. It does not flush.
+    /// and its id is left alone, with the device that it had; LUN 0 must. When this returns, no call to a removed device
+    /// is running or will start. It does not flush.
     pub async fn set_luns(&self, target_name: &str, luns: BTreeMap<u8, Lun>) -> Result<(), TargetError> {
         self.exports.get(target_name).ok_or_else(|| TargetError::Unknown(target_name.into()))?.set_luns(luns).await
     }

@@ -56,6 +56,8 @@ pub enum TargetError {
     WeakCredentials,
     #[error("a target needs at least one LUN")]
     NoLuns,
+    #[error("LUN 0 cannot be removed or replaced; remove its target")]
+    FirstLun,
     #[error("this portal has no target {0}; add it first")]
     Unknown(String),
     #[error("a LUN of {0} bytes cannot be served; make it a positive multiple of {BLOCK_SIZE} bytes")]

@@ -44,12 +44,15 @@ impl Task {
 
     /// Sends what the device has in memory, while the output has room. Returns whether the task is over.
     pub(crate) fn send_cached(&mut self, output: &mut Output, parameters: &Parameters) -> bool {
+        // Pages in a socket cannot be called back, and would show what their file holds later. LUN 0 leaves only with
+        // its target, which resets the socket.
+        let may_lend = output.takes_files() && self.command.lun()[1] == 0;
         while !output.is_busy() && self.sent < self.total {
             let length = self.next_segment(parameters);
             let Some(work) = &mut self.work else { break };
             let found = work.try_read(length, |device, offset| {
                 if length >= MIN_LENT_BYTES
-                    && output.takes_files()
+                    && may_lend
                     && let Some((file, start)) = device.backing(offset, length)
                     && let Some(range) = Resident::new(file, start, length)
                 {

@@ -51,6 +51,7 @@ fn luns_come_and_go_under_a_session() {
     set(luns()).unwrap();
     assert_eq!(is_ready(&mut initiator, 0), Ok(()), "nothing changed");
     assert_eq!(set([].into()), Err(TargetError::NoLuns));
+    assert_eq!(set([(0, lun(1, data.clone()))].into()), Err(TargetError::FirstLun));
     assert_eq!(fixture.runtime.block_on(fixture.portal.set_luns("x", luns())), Err(TargetError::Unknown("x".into())));
 
     set([(0, lun(0xd15c, fixture.disk.clone()))].into()).unwrap();
@@ -59,16 +60,18 @@ fn luns_come_and_go_under_a_session() {
 
 #[test]
 fn removing_a_lun_waits_for_its_writes_and_stops_the_rest() {
-    let fixture = Fixture::new();
+    let root = || (0, lun(1, Disk::new()));
+    let fixture = Fixture::with(|target| target.luns = [root(), (1, target.luns[&0].clone())].into());
     let mut initiator = fixture.log_in(1);
     fixture.disk.set_stalled(true);
-    initiator.start_write(0, 7);
+    let early = initiator.command(0xa1, 1, &cdb_10(WRITE, 0, 0, 512), 512).with_data(&[7; 512]);
+    initiator.send(&early);
     drop(fixture.disk.wait_until(|disk| disk.writes_started == 1));
-    let late = initiator.command(0xa1, 0, &cdb_10(WRITE, 0, 1, 512), 512);
+    let late = initiator.command(0xa1, 1, &cdb_10(WRITE, 0, 1, 512), 512);
     initiator.send(&late);
     let transfer_tag = initiator.receive(0x31).word(20);
 
-    let mut removal = pin!(fixture.portal.set_luns(NAME, [(1, lun(1, Disk::new()))].into()));
+    let mut removal = pin!(fixture.portal.set_luns(NAME, [root()].into()));
     assert!(removal.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
     initiator.ping();
     fixture.disk.set_stalled(false);

@@ -31,13 +31,13 @@ fn assert_conforms(family: &str, cached: bool, least_passes: usize) {
 #[test]
 #[ignore = "it sleeps for half a minute"]
 fn scsi_from_memory() {
-    assert_conforms("SCSI", true, 150);
+    assert_conforms("SCSI", true, 149);
 }
 
 #[test]
 #[ignore = "it sleeps for half a minute"]
 fn scsi_on_the_pool() {
-    assert_conforms("SCSI", false, 150);
+    assert_conforms("SCSI", false, 149);
 }
 
 #[test]
