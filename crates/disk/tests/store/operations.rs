@@ -74,3 +74,18 @@ fn fast_writes_are_whole_blocks_whose_map_is_ready() {
     volume.try_write_at(&[2; 8192], 4096).unwrap().unwrap();
     assert!(read_all(&*volume) == [&[1; 4096][..], &[2; 8192], &pattern(16_384)[12_288..]].concat());
 }
+
+#[test]
+fn a_snapshot_of_thousands_of_scattered_writes_reads_right() {
+    let mut expected = pattern(16 << 20);
+    let (_directory, store) = store_with(&expected);
+    let volume = store.open_writer(VOLUME, 0).unwrap();
+    for (snapshot, stride) in [(SNAPSHOT, 5), (OTHER, 7)] {
+        for offset in (0..expected.len()).step_by(usize::from(stride) * 4096) {
+            expected[offset..][..4096].fill(stride);
+            volume.write_at(&[stride; 4096], offset as u64).unwrap();
+        }
+        store.snapshot_volume(snapshot, VOLUME).unwrap();
+    }
+    assert!(read_all(&*volume) == expected && read(&*volume, 5000, 30_000) == expected[5000..35_000]);
+}
