@@ -33,6 +33,9 @@ views! {
         pub data: Vec<String>,
         pub networks: Vec<String>,
         pub snapshot: bool,
+        /// Its holder boots its nodes.
+        #[serde(default)]
+        pub no_boot_service: bool,
         pub labels: BTreeMap<String, String>,
         #[schema(value_type = String, format = DateTime)]
         pub created: Timestamp,
@@ -42,6 +45,12 @@ views! {
         pub progress: Vec<Progress>,
         /// Maintenance that is going to take one of its nodes.
         pub warnings: Vec<String>,
+    }
+
+    /// What opens the Redfish service at the site's `/redfish/v1`, for one lease.
+    pub struct LeaseBmc {
+        pub user: String,
+        pub password: crate::Secret,
     }
 
     pub struct LeaseGroup {

@@ -222,6 +222,14 @@ impl Client {
         self.submit(Method::PATCH, &["leases", lease], update).await
     }
 
+    /// With `rotate`, the password that it had stops working.
+    pub async fn lease_bmc(&self, lease: &str, rotate: bool) -> Result<crate::view::LeaseBmc> {
+        match rotate {
+            true => self.call(Method::POST, &["leases", lease, "bmc", "rotate"]).await,
+            false => self.call(Method::PUT, &["leases", lease, "bmc"]).await,
+        }
+    }
+
     /// Ending one that has ended is no error.
     pub async fn end_lease(&self, lease: &str) -> Result<Lease> {
         self.call(Method::DELETE, &["leases", lease]).await

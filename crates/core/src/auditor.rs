@@ -108,9 +108,14 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
         // A deleted project's boot network, while its node shuts down.
         None => !held,
     };
+    let on_boot_network = |link: &crate::model::Attachment| {
+        state.networks.get(link.network).is_some_and(|network| network.kind == NetworkKind::Boot)
+    };
+    let served = machine.boot.is_some() || machine.attachments.iter().any(on_boot_network);
     let touched = !machine.wiring.is_confirmed() || machine.power.order.is_some();
     let checks = [
         (held && machine.maintenance, "is held during maintenance"),
+        (served && lease.is_some_and(|lease| lease.no_boot_service), "has the boot service, which its lease declined"),
         (held && !covered, "is held without an active lease"),
         (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
         (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),

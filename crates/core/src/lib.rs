@@ -30,7 +30,7 @@ pub use id::{
 };
 pub use name::{Mac, Name, PortName};
 pub use refusal::{Ground, Refusal, Result};
-pub use rules::{Affected, Credential, Imported, Sighting};
+pub use rules::{Affected, BmcLogin, Credential, Imported, Sighting};
 pub use secret::{Digest, Sealed, Sealer, Secret};
 pub use state::{Change, Row, State, Stored, TABLES};
 pub use table::{Record, Table};

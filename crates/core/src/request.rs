@@ -217,6 +217,9 @@ requests! {
         /// The holder's own notes.
         #[serde(default)]
         pub labels: BTreeMap<String, String>,
+        /// The holder boots the nodes, on the first of `networks` that is not tagged. They join no boot network.
+        #[serde(default)]
+        pub no_boot_service: bool,
     }
 
     /// A `count` of nodes that may be any that match, or particular ones: by `names`, or `like` an earlier lease.

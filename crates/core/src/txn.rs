@@ -47,7 +47,7 @@ pub struct Txn<'a> {
     pub(crate) sealer: &'a dyn Sealer,
     ids: Ids,
     /// Whom the events are put down to.
-    author: String,
+    pub(crate) author: String,
     changes: Vec<Change>,
     events: Vec<Event>,
 }

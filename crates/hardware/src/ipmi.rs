@@ -106,20 +106,22 @@ impl Bmc for Ipmi {
         self.run(&["chassis", "power", "soft"]).await.map(drop)
     }
 
-    async fn set_boot_device(&self, device: BootDevice) -> Result<()> {
+    async fn set_boot_device(&self, device: BootDevice, once: bool) -> Result<()> {
         let device = match device {
             BootDevice::Network => "pxe",
             BootDevice::Disk => "disk",
             BootDevice::Setup => "bios",
             BootDevice::Normal => "none",
         };
-        // Persistent, so that a reboot from inside the node comes back to the same disk.
-        let options = match self.mode {
-            BootMode::Bios => "options=persistent",
-            BootMode::Uefi => "options=persistent,efiboot",
+        // Persistent unless asked otherwise, so that a reboot from inside the node comes back to the same disk.
+        let options: &[&str] = match (self.mode, once) {
+            (BootMode::Bios, false) => &["options=persistent"],
+            (BootMode::Uefi, false) => &["options=persistent,efiboot"],
+            (BootMode::Bios, true) => &[],
+            (BootMode::Uefi, true) => &["options=efiboot"],
         };
         // Some releases exit with success after the BMC refused, and then leave out this line.
-        let answer = self.run(&["chassis", "bootdev", device, options]).await?;
+        let answer = self.run(&[&["chassis", "bootdev", device], options].concat()).await?;
         if answer.contains("Set Boot Device to") {
             Ok(())
         } else {

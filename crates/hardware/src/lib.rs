@@ -85,7 +85,8 @@ pub trait Bmc: Send + Sync {
     /// Presses the power button, which asks the system to shut down.
     async fn press_power_button(&self) -> Result<()>;
 
-    async fn set_boot_device(&self, device: BootDevice) -> Result<()>;
+    /// For every start, or with `once` for the next one only.
+    async fn set_boot_device(&self, device: BootDevice, once: bool) -> Result<()>;
 
     /// Changes nothing.
     async fn inspect(&self) -> Result<BmcReport>;

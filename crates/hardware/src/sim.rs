@@ -262,7 +262,7 @@ impl Bmc for Simulated<NodeId> {
     }
 
     /// Nothing boots on a simulated node, so only an outright failure applies to this.
-    async fn set_boot_device(&self, device: BootDevice) -> Result<()> {
+    async fn set_boot_device(&self, device: BootDevice, _once: bool) -> Result<()> {
         self.simulator.call(Device::Bmc(self.id), Vec::new()).await?;
         if self.simulator.boot_device(self.id) != device {
             self.simulator.world().change(vec![Fact::BootDevice(self.id, device)]);

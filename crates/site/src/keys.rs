@@ -1,6 +1,6 @@
 //! The site's one key, and all that is sealed with it or derived from it.
 
-use rackshare_core::{Digest, ExportId, Sealed, Sealer, Secret, SubscriptionId, TokenId};
+use rackshare_core::{BmcLogin, Digest, ExportId, Sealed, Sealer, Secret, SubscriptionId, TokenId};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::{digest, hmac};
 use uuid::Uuid;
@@ -55,6 +55,12 @@ impl Keys {
         let tag = derive(&self.deriving, "chap", &[export.0.as_bytes()]);
         let letter = |pair: &[u8; 2]| char::from(ALPHABET[usize::from(u16::from_be_bytes(*pair)) % ALPHABET.len()]);
         Secret(tag.as_ref().as_chunks().0.iter().map(letter).collect())
+    }
+
+    /// Opens one lease's Redfish endpoint. Its prefix is no token's, so that nobody takes it for one.
+    pub(crate) fn bmc_password(&self, login: BmcLogin) -> Secret {
+        let tag = derive(&self.deriving, "bmc", &[login.lease.0.as_bytes(), &login.edition.to_be_bytes()]);
+        Secret(format!("rkb_{}", hex::encode(&tag.as_ref()[..20])))
     }
 
     /// Lets a calendar program, which can send no token, read what that token may.

@@ -31,6 +31,7 @@ Examples:
   rackshare lease create again --like run1 --for 4h
   rackshare lease create mixed --group '1: gpu' --group '4-8 same rack' --for 1d
   rackshare lease create net --nodes 2 --vlan data --network data --for 1d
+  rackshare lease create own --nodes 2 --no-boot-service --network pxe --for 7d
   rackshare lease create door --addresses 1 --for 30d")]
 pub(crate) struct Create {
     /// A name for the lease
@@ -101,7 +102,10 @@ pub(crate) struct Create {
     data: Vec<String>,
     /// Put each node on this network, tagged unless it is NAME:native; may be repeated
     #[arg(long, value_name = "NAME[:native]", value_parser = parse_link, help_heading = HAND_OVER)]
-    network: Vec<NetworkLink>,
+    network: Vec<LinkChoice>,
+    /// Boot the nodes yourself: they get no DHCP or disks from the site, and the first --network is their native one
+    #[arg(long, requires = "network", conflicts_with = "disk", help_heading = HAND_OVER)]
+    no_boot_service: bool,
     #[command(flatten, next_help_heading = HAND_OVER)]
     seed: SeedFiles,
 }
@@ -155,11 +159,13 @@ fn parse_resource(text: &str) -> Result<ResourcePart, &'static str> {
     Ok(ResourcePart { kind: kind.into(), count, max, names: Vec::new() })
 }
 
-fn parse_link(text: &str) -> Result<NetworkLink, &'static str> {
-    match text.split_once(':').unwrap_or((text, "tagged")) {
-        (network, mode @ ("tagged" | "native")) => {
-            Ok(NetworkLink { network: network.into(), tagged: mode == "tagged" })
-        }
+/// A network, and whether it is tagged if that was said.
+type LinkChoice = (String, Option<bool>);
+
+fn parse_link(text: &str) -> Result<LinkChoice, &'static str> {
+    match text.split_once(':') {
+        None => Ok((text.into(), None)),
+        Some((network, mode @ ("tagged" | "native"))) => Ok((network.into(), Some(mode == "tagged"))),
         _ => Err("write it like data, data:tagged or data:native"),
     }
 }
@@ -172,6 +178,10 @@ impl Create {
         let address = |count, names| ResourcePart { kind: ADDRESS.into(), count, max: None, names };
         let named = (!self.address.is_empty()).then(|| address(None, self.address));
         let counted = self.addresses.map(|count| address(Some(count), Vec::new()));
+        let link = |(index, (network, tagged)): (usize, LinkChoice)| NetworkLink {
+            network,
+            tagged: tagged.unwrap_or(index > 0 || !self.no_boot_service),
+        };
         Ok(NewLease {
             name: self.name,
             project: None,
@@ -190,7 +200,8 @@ impl Create {
             image: self.image,
             volumes: self.volume,
             data: self.data,
-            networks: self.network,
+            networks: self.network.into_iter().enumerate().map(link).collect(),
+            no_boot_service: self.no_boot_service,
             snapshot: self.snapshot,
             labels: self.label.into_iter().collect(),
         })
@@ -220,7 +231,7 @@ mod tests {
         assert_eq!(parse_resource("scope=2-3").unwrap().max, Some(3));
         assert_eq!(parse_resource("scope:a,b").unwrap().names, ["a", "b"]);
         assert!(parse_resource("scope=a").is_err());
-        assert!(parse_link("data").unwrap().tagged && !parse_link("data:native").unwrap().tagged);
+        assert_eq!(["data", "data:native"].map(|text| parse_link(text).unwrap().1), [None, Some(false)]);
         assert!(parse_link("data:plain").is_err());
     }
 }

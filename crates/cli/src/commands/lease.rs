@@ -1,6 +1,8 @@
 //! `lease`. Making one is in `booking`.
 
 use super::booking::Create;
+use super::lease_export::{Bmc, Export};
+use crate::global::Site;
 use crate::output::Output;
 use crate::values::{When, parse_duration, parse_setting};
 use crate::wait;
@@ -52,6 +54,16 @@ pub(crate) enum Command {
         /// Its name or id
         lease: String,
     },
+    /// Show the address, user and password of the Redfish endpoint that controls a lease's nodes
+    Bmc {
+        /// Its name or id
+        lease: String,
+        /// Make a new password; the old one and its sessions stop working
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Write a lease's nodes as Ironic, MAAS, Ansible or ssh takes them
+    Export(Export),
     /// Give everything back, or cancel a pending lease; volumes are kept
     #[command(visible_alias = "delete")]
     End {
@@ -136,7 +148,8 @@ impl Update {
 }
 
 impl Command {
-    pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
+    pub(super) async fn run(self, site: &Site, out: Output) -> Result<()> {
+        let client = &site.client()?;
         let show = async |lease, wait| out.show(&if wait { wait::lease_ready(client, lease).await? } else { lease });
         match self {
             Self::Create(create) => {
@@ -154,6 +167,8 @@ impl Command {
             Self::Release { lease, nodes } => out.show(&client.release_nodes(&lease, nodes).await?),
             Self::Replace { lease, node, wait } => show(client.replace_node(&lease, &node).await?, wait).await,
             Self::Wait { lease } => show(client.lease(&lease).await?, true).await,
+            Self::Bmc { lease, rotate } => out.show(&Bmc::fetch(client, &lease, rotate).await?),
+            Self::Export(export) => export.run(client, site, out).await,
             Self::End { lease, wait } => {
                 let lease = client.end_lease(&lease).await?;
                 let lease = if wait { wait::lease_cleaned(client, lease).await? } else { lease };

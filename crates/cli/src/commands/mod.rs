@@ -12,6 +12,7 @@ mod image_export;
 mod image_import;
 mod inventory;
 mod lease;
+mod lease_export;
 mod login;
 mod maintenance;
 mod network;
@@ -108,7 +109,7 @@ impl Command {
             Self::Login(login) => login.run(global).await?,
             Self::Logout => login::logout(global)?,
             Self::Whoami => out.show(&global.client()?.whoami().await?)?,
-            Self::Lease(command) => command.run(&global.client()?, out).await?,
+            Self::Lease(command) => command.run(&global.site()?, out).await?,
             Self::Calendar(calendar) => calendar.run(&global.client()?, out).await?,
             Self::Address(command) => command.run(&global.client()?, out).await?,
             Self::Resource(command) => command.run(&global.client()?, out).await?,

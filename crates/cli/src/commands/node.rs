@@ -49,7 +49,7 @@ pub(crate) enum Command {
     Power {
         /// Its name or id
         node: String,
-        /// `off` cuts the power at once; `shutdown` first asks the system to stop
+        /// `off` cuts the power at once; `shutdown` and `reboot` first ask the system to stop
         #[arg(value_parser = one_of::<PowerAction>(PowerAction::WORDS))]
         action: PowerAction,
         /// Return before the BMC has confirmed it

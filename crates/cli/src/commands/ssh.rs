@@ -27,7 +27,7 @@ Examples:
   rackshare ssh root@n1 -i ~/.ssh/id_ed25519 -- uname -a
   rackshare ssh n1 -L 8888:localhost:8888
 
-For scp, rsync and Ansible, put this in ~/.ssh/config:
+For scp, rsync and Ansible, see `rackshare lease export`, or put this in ~/.ssh/config:
   Host n1 n2
       User root
       ProxyCommand rackshare ssh --stdio %h")]
@@ -95,18 +95,23 @@ async fn boot_of(client: &Client, node: &str) -> Result<Boot> {
     bail!("{node} has not been booted from a volume; run `rackshare node boot {node} --image IMAGE`")
 }
 
-fn own_options(node: &str, boot: &Boot) -> Result<Vec<String>> {
+/// What leads ssh to a node through the site. `flags` are for the `rackshare` that carries the connection.
+pub(super) fn route_options(node: &str, boot: &Boot, flags: &[&str]) -> Result<Vec<String>> {
     let executable = std::env::current_exe().context("cannot find this program's own path")?;
-    let mut options = vec![
-        proxy_option(&executable, node)?,
+    Ok(vec![
+        proxy_option(&executable, node, flags)?,
         // A node's host key changes with its volume, so it is remembered for each boot and not for the name.
         format!("HostKeyAlias=rackshare-{}", boot.id),
         "StrictHostKeyChecking=accept-new".into(),
         known_hosts_option(&own_folder()?.join("known_hosts"))?,
         // A shared connection to this name might lead to an earlier boot, or to another host.
         "ControlPath=none".into(),
-        "LogLevel=ERROR".into(),
-    ];
+    ])
+}
+
+fn own_options(node: &str, boot: &Boot) -> Result<Vec<String>> {
+    let mut options = route_options(node, boot, &[])?;
+    options.push("LogLevel=ERROR".into());
     if !std::io::stdin().is_terminal() && !std::io::stderr().is_terminal() {
         options.push("BatchMode=yes".into());
     }
@@ -118,8 +123,8 @@ fn text(path: &Path) -> Result<&str> {
 }
 
 /// ssh expands `%`, and then hands the line to a shell.
-fn proxy_option(executable: &Path, node: &str) -> Result<String> {
-    let line = shlex::try_join([text(executable)?, "ssh", "--stdio", node])?;
+fn proxy_option(executable: &Path, node: &str, flags: &[&str]) -> Result<String> {
+    let line = shlex::try_join([&[text(executable)?], flags, &["ssh", "--stdio", node]].concat())?;
     Ok(format!("ProxyCommand={}", line.replace('%', "%%")))
 }
 
@@ -162,7 +167,7 @@ mod tests {
     #[test]
     fn paths_are_quoted_for_ssh() {
         let path = Path::new("/opt/100% $x/rackshare");
-        assert_eq!(proxy_option(path, "n1").unwrap(), "ProxyCommand='/opt/100%% $x/rackshare' ssh --stdio n1");
+        assert_eq!(proxy_option(path, "n1", &[]).unwrap(), "ProxyCommand='/opt/100%% $x/rackshare' ssh --stdio n1");
         assert_eq!(known_hosts_option(Path::new(r#"/a "b"/5%"#)).unwrap(), r#"UserKnownHostsFile="/a \"b\"/5%%""#);
     }
 }

@@ -48,6 +48,7 @@ impl View for Lease {
             ("image", listed(&self.image)),
             ("volumes", listed(&self.volumes)),
             ("networks", listed(&self.networks)),
+            ("boot service", listed(self.no_boot_service.then_some("none"))),
             ("snapshot", listed(self.snapshot.then_some("at the end"))),
             ("labels", listed(self.labels.iter().map(|(key, value)| format!("{key}={value}")))),
             ("cost", self.cost.clone()),

@@ -1,8 +1,8 @@
 use super::{DataDisk, Seed};
-use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId};
+use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId, UserId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use uuid::Uuid;
 
 words! {
@@ -62,8 +62,22 @@ pub struct Lease {
     /// The holder's own notes. They mean nothing here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
+    /// Its holder boots its nodes, which never join a boot network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_boot_service: bool,
+    /// None until a member asks for the password of its Redfish endpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bmc: Option<BmcAccess>,
 }
 record!(Lease, LeaseId, "lease", |lease| (lease.phase != LeasePhase::Ended).then_some(&lease.name));
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BmcAccess {
+    /// The password is derived from this, so each rotation raises it.
+    pub edition: u64,
+    /// The password is rotated when one of them is no longer a member.
+    pub known_to: BTreeSet<UserId>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alarms {

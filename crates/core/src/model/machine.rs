@@ -1,4 +1,4 @@
-use super::{Bios, Node, Port, PortState};
+use super::{Bios, BootMode, Node, Port, PortState};
 use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ words! {
         Cycle = "cycle",
         /// Ask the system to stop, and cut the power after a grace.
         Shutdown = "shutdown",
+        /// A shutdown, and then a start.
+        Reboot = "reboot",
     }
 }
 
@@ -100,6 +102,12 @@ pub struct Machine {
     pub wiring: Wiring,
     pub power: Power,
     pub boot_device: BootDevice,
+    /// The boot device holds for one start only.
+    #[serde(default)]
+    pub boot_once: bool,
+    /// What its holder asked for, in place of the inventory's.
+    #[serde(default)]
+    pub boot_mode: Option<BootMode>,
     #[serde(default)]
     pub bios: Bios,
     pub boot: Option<Boot>,
@@ -229,6 +237,15 @@ impl Power {
         self.order.is_none() && self.seen == Some(PowerState::Off)
     }
 
+    /// Whether carrying out the order starts the firmware afresh.
+    pub(crate) fn is_starting(&self) -> bool {
+        match self.order {
+            Some(PowerOrder::Switch(PowerAction::Cycle | PowerAction::Reboot)) => true,
+            Some(PowerOrder::Switch(PowerAction::On)) => self.seen != Some(PowerState::On),
+            _ => false,
+        }
+    }
+
     pub(crate) fn command(&mut self, order: PowerOrder) {
         self.generation += 1;
         self.order = Some(order);
@@ -246,6 +263,8 @@ impl Machine {
             wiring: Wiring::default(),
             power: Power::default(),
             boot_device: BootDevice::default(),
+            boot_once: false,
+            boot_mode: None,
             bios: Bios::default(),
             boot: None,
             boot_failure: None,

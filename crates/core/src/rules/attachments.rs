@@ -69,6 +69,7 @@ impl Txn<'_> {
     }
 
     pub(super) fn attach_disk(&mut self, node: NodeId, lease: &Lease, disk: DataDisk) -> Result<()> {
+        self.require_boot_service(node)?;
         let volume = self.booked_disk(disk.volume, lease.project)?;
         match disk.read_only {
             true => self.require_unwritten(&volume)?,

@@ -108,6 +108,8 @@ impl Txn<'_> {
             alarms: Default::default(),
             usage: Default::default(),
             labels: checked_labels(&request.labels)?,
+            no_boot_service: super::own_provisioner::opts_out(request)?,
+            bmc: None,
         };
         let mut parts = self.draft_parts(actor, &mut lease, request)?;
         let plan = self.fit(&mut lease, &mut parts, request.earliest)?;

@@ -136,7 +136,7 @@ impl Txn<'_> {
         self.edit_machine(node, |machine| {
             machine.boot = Some(Boot { export, step: BootStep::Connecting, retried: false });
             machine.boot_failure = None;
-            machine.boot_device = BootDevice::Network;
+            (machine.boot_device, machine.boot_once) = (BootDevice::Network, false);
             if !machine.power.is_off() {
                 machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
             }

@@ -20,7 +20,7 @@ impl Txn<'_> {
             machine.phase =
                 Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff, quarantine: None, failed_rounds: 0 });
             machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
-            machine.boot_device = BootDevice::default();
+            (machine.boot_device, machine.boot_once, machine.boot_mode) = (BootDevice::default(), false, None);
             machine.bios.wanted.clear();
             machine.boot = None;
             machine.boot_failure = None;

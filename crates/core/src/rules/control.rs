@@ -1,6 +1,6 @@
 //! Who may work a node, and its power and boot device.
 
-use crate::model::{BootDevice, BootStep, Lease, Node, Phase, PowerAction, PowerOrder, PowerState, Role};
+use crate::model::{BootDevice, BootMode, BootStep, Lease, Node, Phase, PowerAction, PowerOrder, PowerState, Role};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, NodeId, State, Txn};
 use std::sync::Arc;
@@ -53,12 +53,13 @@ impl Txn<'_> {
         self.log_for_holder(node.id, "node.power", action);
         let machine = self.machines[node.id].clone();
         let step = machine.boot.map(|boot| boot.step);
-        let turns_on = matches!(action, PowerAction::On | PowerAction::Cycle);
+        let restarts = matches!(action, PowerAction::Cycle | PowerAction::Reboot);
+        let turns_on = restarts || action == PowerAction::On;
         let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
         match step {
             // It is powered on as soon as it has a disk.
             Some(BootStep::Connecting) if turns_on => {}
-            Some(_) if action == PowerAction::Cycle || (turns_on && !running) => {
+            Some(_) if restarts || (turns_on && !running) => {
                 self.edit_boot(node.id, |boot| boot.retried = false);
                 self.power_up(node.id, action);
             }
@@ -74,17 +75,45 @@ impl Txn<'_> {
 
     /// It holds for every start until the lease ends.
     pub fn set_boot_device(&mut self, actor: &Actor, node: &str, device: BootDevice) -> Result<NodeId> {
+        self.override_boot(actor, node, device, false)
+    }
+
+    /// With `once`, it holds for the next start only.
+    pub fn override_boot(&mut self, actor: &Actor, node: &str, device: BootDevice, once: bool) -> Result<NodeId> {
         let node = self.nodes.find(node)?;
         self.tenancy(actor, &node, Role::Member)?;
         self.edit_machine(node.id, |machine| {
-            machine.boot_device = device;
+            (machine.boot_device, machine.boot_once) = (device, once);
             machine.power.command(machine.power.order.unwrap_or(PowerOrder::SetBootDevice));
         });
         self.edit_seat(node.id, |seat| seat.netboot = device == BootDevice::Network);
         if device != BootDevice::Network && self.machines[node.id].boot.is_some_and(|boot| boot.step.is_under_way()) {
             self.stop_following_boot(node.id);
         }
-        self.log_for_holder(node.id, "node.boot-device", device);
+        self.log_for_holder(node.id, "node.boot-device", format!("{device}{}", if once { ", once" } else { "" }));
         Ok(node.id)
+    }
+
+    /// It goes to the BMC with each boot device, until the lease ends.
+    pub fn set_boot_mode(&mut self, actor: &Actor, node: &str, mode: BootMode) -> Result<NodeId> {
+        let node = self.nodes.find(node)?;
+        self.tenancy(actor, &node, Role::Member)?;
+        if self.machines[node.id].boot_mode.unwrap_or(node.boot_mode) != mode {
+            self.edit_machine(node.id, |machine| {
+                machine.boot_mode = Some(mode);
+                machine.power.command(machine.power.order.unwrap_or(PowerOrder::SetBootDevice));
+            });
+            self.log_for_holder(node.id, "node.boot-mode", mode);
+        }
+        Ok(node.id)
+    }
+
+    /// The BMC drops a one-time override by itself. Telling it so could beat the firmware to reading it.
+    pub(super) fn spend_boot_override(&mut self, node: NodeId) {
+        self.edit_machine(node, |machine| {
+            machine.boot_device = if machine.boot.is_some() { BootDevice::Network } else { BootDevice::Normal };
+            machine.boot_once = false;
+        });
+        self.edit_seat(node, |seat| seat.netboot = true);
     }
 }

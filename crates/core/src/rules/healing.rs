@@ -183,7 +183,11 @@ impl Txn<'_> {
             return place.kit.clone();
         }
         let export = machine.boot.map(|boot| &self.exports[boot.export]);
-        let chosen = machine.attachments.iter().filter(|link| self.networks[link.network].kind != NetworkKind::Boot);
+        // NIC by NIC, so that the next node's firmware boots on the same network.
+        let chosen = self.nodes[place.id]
+            .cabled()
+            .flat_map(|(nic, _)| machine.attachments.iter().filter(|link| link.nic == nic.name))
+            .filter(|link| self.networks[link.network].kind != NetworkKind::Boot);
         Some(Box::new(Kit {
             volume: export.map(|export| export.volume),
             seed: export.and_then(|export| export.seat()).map(|seat| seat.seed.clone()),

@@ -40,7 +40,7 @@ impl Txn<'_> {
             machine.lease = Some(lease.id);
             machine.usage.held_since = Some(now);
         });
-        // Without a VLAN to spare, a node that we are not to boot is still of use with its holder's own networks.
+        // Without the boot service, or a VLAN to spare, a node is still of use with its holder's own networks.
         if self.join_boot_network(node, lease.project).is_err() {
             self.rewire(node, |_| {});
         }

@@ -17,6 +17,7 @@ mod lifecycle;
 mod maintenance;
 mod networks;
 mod notices;
+mod own_provisioner;
 mod placement;
 mod policies;
 mod provisioners;
@@ -31,6 +32,7 @@ mod volumes;
 
 pub use import::Imported;
 pub use maintenance::Affected;
+pub use own_provisioner::BmcLogin;
 pub use sightings::Sighting;
 pub use tokens::Credential;
 

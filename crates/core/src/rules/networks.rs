@@ -203,6 +203,9 @@ impl Txn<'_> {
 
     /// Changes nothing if it refuses.
     fn link(&mut self, node: &Node, network: &Network, nic: Option<&str>, tagged: bool) -> Result<Attachment> {
+        if network.kind == NetworkKind::Boot {
+            self.require_boot_service(node.id)?;
+        }
         let links = self.machines[node.id].attachments.clone();
         if let Some(link) = links.iter().find(|link| link.network == network.id) {
             if link.tagged == tagged && nic.is_none_or(|nic| nic == link.nic.as_str()) {

@@ -178,6 +178,7 @@ impl Txn<'_> {
         if let Some(request) = request {
             let node = self.nodes.find(&request.node)?;
             self.tenancy(&actor.scoped_to(project), &node, Role::Member)?;
+            self.require_boot_service(node.id)?;
             mapping = Some(Mapping { node: Some(node.id), ports: open_ports(&request.ports)? });
         }
         let detail = request

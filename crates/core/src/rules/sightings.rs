@@ -55,6 +55,9 @@ impl Txn<'_> {
                     Ok(state) => self.log_for_holder(node, "node.powered", state),
                     Err(reason) => self.log(None, "node.power-failed", name, reason),
                 }
+                if machine.boot_once && power.is_starting() && result == Ok(PowerState::On) {
+                    self.spend_boot_override(node);
+                }
                 self.edit_machine(node, |machine| {
                     machine.power.order = None;
                     machine.power.seen = result.clone().ok();

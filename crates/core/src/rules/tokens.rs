@@ -148,6 +148,7 @@ impl Txn<'_> {
     }
 
     pub(super) fn revoke_baseless_tokens(&mut self) {
+        self.rotate_baseless_bmcs();
         let baseless: Vec<_> = self.tokens.iter().filter(|token| !self.is_founded(token)).cloned().collect();
         baseless.iter().for_each(|token| self.revoke(token, ": its user, project or maker lost the right to it"));
     }

@@ -97,6 +97,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("DELETE /v1/volumes/{data}/attachments/{node}", Member, "", 202),
     ("PUT /v1/resources/{address}/mapping", Holder, r#"{"node": "{node}"}"#, 200),
     ("DELETE /v1/resources/{address}/mapping", Holder, "", 200),
+    ("PUT /v1/leases/{lease}/bmc", Member, "", 200),
+    ("POST /v1/leases/{lease}/bmc/rotate", Member, "", 200),
     // A node that was chosen by name has no replacement.
     ("POST /v1/leases/{lease}/replace", Member, r#"{"node": "{node}"}"#, 409),
     ("POST /v1/leases/{lease}/release", Member, r#"{"nodes": ["{node}"]}"#, 200),

@@ -1,5 +1,6 @@
 //! The single writer and the reconcilers: the site without its API. The simulation runs this very code.
 
+mod gauges;
 mod power;
 mod reconcile;
 mod wiring;
@@ -44,6 +45,7 @@ pub struct Engine {
     jobs: mpsc::Sender<writer::Job>,
     snapshots: watch::Receiver<Arc<State>>,
     healthy: Arc<AtomicBool>,
+    gauges: Arc<gauges::Gauges>,
 }
 
 impl Engine {
@@ -51,7 +53,13 @@ impl Engine {
         let world = Arc::new(world);
         let writer = writer::Writer::open(world.clone()).await?;
         let (jobs, queue) = mpsc::channel(writer::QUEUE);
-        let engine = Self { world, jobs, snapshots: writer.published.subscribe(), healthy: writer.healthy.clone() };
+        let engine = Self {
+            world,
+            jobs,
+            snapshots: writer.published.subscribe(),
+            healthy: writer.healthy.clone(),
+            gauges: Arc::default(),
+        };
         tasks.spawn(writer.run(queue));
         tasks.spawn(reconcile::run(engine.clone()));
         Ok(engine)

@@ -1,5 +1,6 @@
 //! One BMC's reconciler. It carries out the node's latest power order, reads it back and reports.
 
+use super::gauges::Reading;
 use super::reconcile::{Desk, TRIES, backoff};
 use rackshare_core::model::{Machine, Node, PowerAction, PowerOrder, PowerState};
 use rackshare_core::{NodeId, Sighting};
@@ -28,12 +29,14 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
     let mut driver: Option<(Arc<Node>, Box<dyn Bmc>)> = None;
     let mut doubt_until = Instant::now();
     let mut sweep_at = Instant::now();
+    let gauge = desk.engine.gauges.install(id);
     loop {
         let state = desk.engine.snapshot();
         let (Some(node), Some(machine)) = (state.nodes.get(id).cloned(), state.machines.get(id).cloned()) else {
             return;
         };
         drop(state);
+        let node = machine.boot_mode.map_or(node.clone(), |boot_mode| Node { boot_mode, ..Node::clone(&node) }.into());
         let generation = machine.power.generation;
         let bmc = match driver
             .take()
@@ -55,10 +58,16 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
             Some(order) => errand.carry_out(order).await.map(Sighting::Powered),
             None if machine.holder().is_some() && sweep_at <= Instant::now() => {
                 let changed = |state: &PowerState| machine.power.seen != Some(*state);
-                errand.power().await.ok().filter(changed).map(Sighting::PowerIs)
+                let power = errand.power().await.ok();
+                gauge.show(Reading { power, generation, at: Instant::now() });
+                power.filter(changed).map(Sighting::PowerIs)
             }
             None => {
-                desk.rest_until(if machine.holder().is_some() { sweep_at } else { desk.next_sweep() }).await;
+                tokio::select! {
+                    biased;
+                    () = desk.rest_until(if machine.holder().is_some() { sweep_at } else { desk.next_sweep() }) => {}
+                    () = gauge.asked() => sweep_at = Instant::now(),
+                }
                 driver = Some((node, bmc));
                 continue;
             }
@@ -99,10 +108,10 @@ impl Errand<'_> {
 
     /// What is done of an order is taken out of it, so that a retry does not cycle the node or wait for it twice.
     async fn attempt(&mut self, order: &mut PowerOrder) -> Result<PowerState> {
-        use PowerAction::{Cycle, Off, On, Shutdown};
+        use PowerAction::{Cycle, Off, On, Reboot, Shutdown};
         let mut state = self.power().await?;
-        if *order == PowerOrder::Switch(Shutdown) {
-            *order = PowerOrder::Switch(Off);
+        if let PowerOrder::Switch(gentle @ (Shutdown | Reboot)) = *order {
+            *order = PowerOrder::Switch(if gentle == Reboot { Cycle } else { Off });
             // A BMC that refuses this may still cut the power.
             if state == PowerState::On && self.command(self.bmc.press_power_button()).await.is_ok() {
                 state = self
@@ -117,7 +126,10 @@ impl Errand<'_> {
             *order = PowerOrder::Switch(On);
         }
         if *order != PowerOrder::Switch(Off) {
-            self.bmc.patience().limit(self.bmc.set_boot_device(self.machine.boot_device)).await?;
+            self.bmc
+                .patience()
+                .limit(self.bmc.set_boot_device(self.machine.boot_device, self.machine.boot_once))
+                .await?;
         }
         if *order == PowerOrder::Switch(On) && state == PowerState::Off {
             self.stage_bios().await?;

@@ -215,6 +215,16 @@ impl<B: Send + 'static, const MIB: usize> Call<B, MIB> {
         Ok(json_text(status, site.engine.write_json(idempotency, command).await?))
     }
 
+    /// Like [`Self::write`], for an answer that is made from the result and must not be stored.
+    pub(super) async fn decide<V: Serialize + DeserializeOwned>(
+        self,
+        command: impl FnOnce(&mut Txn, &Actor, B) -> Result<V, Refusal> + Send + 'static,
+    ) -> Result<V, Failure> {
+        let Self { caller: Caller { site, credentials, .. }, body, idempotency } = self;
+        let command = move |txn: &mut Txn| credentials.sign_in(txn).and_then(|actor| command(txn, &actor, body));
+        serde_json::from_str(&site.engine.write_json(idempotency, command).await?).map_err(|_| Failure::Bug)
+    }
+
     /// The same answer as [`Self::write`] would give. With `dry_run`, nothing changes.
     pub(super) async fn write_or_preview<V: Serialize>(
         self,

@@ -16,6 +16,7 @@ mod paging;
 mod policies;
 mod problem;
 mod provisioner;
+mod redfish;
 mod resources;
 mod status;
 mod storage;
@@ -42,6 +43,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         calendar::routes,
         maintenance::routes,
         policies::routes,
+        redfish::credential_routes,
         resources::routes,
         content::routes,
         disks::routes,
@@ -57,10 +59,11 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
     ];
     let (router, document) = parts.into_iter().fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();
     let document = bytes::Bytes::from(openapi::complete(document));
-    router
+    let router = router
         .route("/", get(FRONT_PAGE))
         .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], document)))
         .layer(axum::middleware::map_response(problem::for_bare_errors))
-        .layer(axum::middleware::from_fn(blazar::dialect))
-        .with_state(services)
+        .layer(axum::middleware::from_fn(blazar::dialect));
+    // After the layers, since Redfish has errors of its own.
+    redfish::mount(router).with_state(services)
 }

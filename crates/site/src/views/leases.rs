@@ -175,6 +175,7 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         volumes: lease.nodes().filter_map(|node| disk_name(state, actor, node.kit.as_ref()?.volume?)).collect(),
         networks: lease.links.iter().filter_map(|link| network_name(link.network)).collect(),
         snapshot: lease.snapshot,
+        no_boot_service: lease.no_boot_service,
         labels: lease.labels.clone(),
         created: lease.created,
         settled: lease.phase != LeasePhase::Pending && progress.iter().all(|unit| unit.done),

@@ -38,17 +38,20 @@ fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdR
     };
     let vlan = random.random_bool(0.2).then(|| format!("v{name}"));
     let address = ResourcePart { kind: "address".into(), count: Some(1), ..ResourcePart::default() };
+    let image = random.random_bool(0.5).then(|| "base".into());
+    let no_boot_service = image.is_none() && vlan.is_some();
     NewLease {
         name,
+        no_boot_service,
         earliest: random.random_bool(0.1),
         vlans: vlan.iter().map(|network| VlanPart { network: network.clone(), vlan: None }).collect(),
-        networks: vlan.into_iter().map(|network| NetworkLink { network, tagged: true }).collect(),
+        networks: vlan.into_iter().map(|network| NetworkLink { network, tagged: !no_boot_service }).collect(),
         resources: random.random_bool(0.3).then_some(address).into_iter().collect(),
         snapshot: random.random_bool(0.2),
         start: random.random_bool(0.4).then(|| now + SignedDuration::from_secs(random.random_range(0..60))),
         duration_s: Some(random.random_range(1..120)),
         nodes: vec![group],
-        image: random.random_bool(0.5).then(|| "base".into()),
+        image,
         ..NewLease::default()
     }
 }
