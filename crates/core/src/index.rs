@@ -1,7 +1,7 @@
 //! What is derived from the records, so that a command need not scan them.
 
 use crate::calendar::{FleetCache, Lanes};
-use crate::model::{ExportState, LeasePhase, Port};
+use crate::model::{ExportState, Lease, LeasePhase, Port};
 use crate::table::under;
 use crate::{Digest, DiskId, ExportId, LeaseId, Mac, Name, NetworkId, NodeId, Row, State, TokenId, Vlan};
 use crate::{MaintenanceId, NoticeId, ProjectId, ProvisionerId, ResourceId, SubscriptionId};
@@ -98,10 +98,14 @@ fn dotted_paths(path: &str, value: &Value, paths: &mut Vec<Arc<str>>) {
 
 impl Indexes {
     pub(crate) fn replace(&mut self, old: Option<&Row>, new: Option<&Row>) {
-        old.into_iter().for_each(|row| self.note(row, false));
-        new.into_iter().for_each(|row| self.note(row, true));
-        let [old, new] = [old, new].map(|row| if let Some(Row::Lease(lease)) = row { Some(&**lease) } else { None });
-        self.lanes.replace_lease(old, new);
+        let [was, is] = [old, new].map(|row| if let Some(Row::Lease(lease)) = row { Some(&**lease) } else { None });
+        // One grant can move hundreds of leases, which changes only their lanes.
+        let noted = |lease: &Lease| (lease.project, lease.phase, lease.start, lease.end, lease.alarms);
+        if was.is_none() || was.map(noted) != is.map(noted) {
+            old.into_iter().for_each(|row| self.note(row, false));
+            new.into_iter().for_each(|row| self.note(row, true));
+        }
+        self.lanes.replace_lease(was, is);
     }
 
     /// Enters a record, or takes it out.

@@ -22,8 +22,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 /// Released migrations never change. Their number is the database's format version.
 const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 
-/// A commit is on the disk when it returns.
-const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// A commit is on the disk when it returns. One that finds the log full also waits for a checkpoint, so the log is
+/// given 16 MiB.
+const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 4000";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

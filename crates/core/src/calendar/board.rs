@@ -1,16 +1,20 @@
 //! A scratch copy of one pool's lanes, on which claims can be tried and taken back.
 
 use super::capacity::{Span, peak};
+use super::sketch::Sketch;
+use super::verdicts::Verdicts;
 use super::{Claim, Lane, Needs};
 use crate::model::{Node, Phase, Pool, Unit};
-use crate::{Filter, LeaseId, Name, ProjectId, State, Vlan};
+use crate::{LeaseId, Name, ProjectId, State, Vlan};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use uuid::Uuid;
 
-/// What judging a node by a filter costs, in looks at a lane.
-const FILTER_COST: usize = 20;
+/// Once one request has spent this much on other leases' filters, they move only to nodes already known to match.
+const MOST_JUDGING: usize = 4_000_000;
+/// A prime, because addresses are multiples of 16.
+const RECENT_JUDGES: usize = 2039;
 
 pub(super) struct Track<'a> {
     pub id: Uuid,
@@ -21,6 +25,7 @@ pub(super) struct Track<'a> {
     pub busy: bool,
     pub tier: usize,
     pub rank: usize,
+    /// A node's seconds, leased and booked. VLANs are packed, since a network with no end needs an unbooked one.
     pub wear: i64,
     /// Named by the lease being planned, so nothing is moved onto it.
     pub reserved: bool,
@@ -60,21 +65,12 @@ impl<'a> Track<'a> {
     }
 }
 
-/// Which tracks suit one set of needs, worked out as they are asked about.
-struct Verdicts {
-    project: ProjectId,
-    needs: Arc<Needs>,
-    /// None if it no longer makes sense, as when no node has its property any more.
-    filter: Option<Filter>,
-    suits: Vec<Option<bool>>,
-}
-
 /// A handle on one set of needs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Judge(usize);
 
 pub(super) struct Board<'a> {
-    state: &'a State,
+    pub state: &'a State,
     /// In order of id.
     pub tracks: Vec<Track<'a>>,
     /// Positions of tracks, in the order that they are best spent.
@@ -84,10 +80,16 @@ pub(super) struct Board<'a> {
     pub placing: usize,
     /// Work done, in looks at a lane.
     pub effort: usize,
+    /// The part of that which went on filters, once the lease's own are worked out.
+    pub judging: Option<usize>,
     pub moves_tried: usize,
     pub cursor: usize,
+    pub may_move: bool,
+    pub sketch: Sketch,
     undo: Vec<(usize, Cow<'a, [Claim]>)>,
     judges: BTreeMap<(Option<ProjectId>, Arc<Needs>), Judge>,
+    /// By the address of a claim's needs, which one lease's claims share, and which outlive the board's use.
+    recent_judges: Vec<Option<(*const Needs, Judge)>>,
     verdicts: Vec<Verdicts>,
 }
 
@@ -102,7 +104,7 @@ fn node_tracks(state: &State) -> Vec<Track<'_>> {
             node: Some(node),
             open: machine.is_bookable(),
             busy: matches!(machine.phase, Phase::Cleaning(_)),
-            wear: machine.usage.lifetime_s,
+            wear: machine.usage.lifetime_s + lane.map_or(0, |lane| lane.booked),
             ..Track::new(machine.id.0, lane, *rank)
         }
     });
@@ -153,15 +155,21 @@ impl<'a> Board<'a> {
             own,
             placing: 0,
             effort: 0,
+            judging: None,
             moves_tried: 0,
             cursor: 0,
+            may_move: true,
+            sketch: Sketch::default(),
+            recent_judges: vec![None; RECENT_JUDGES],
             undo: Vec::new(),
             judges: BTreeMap::new(),
             verdicts: Vec::new(),
         };
-        for unit in state.leases.get(own).into_iter().flat_map(|lease| lease.units()) {
-            if let Some(track) = board.find(unit) {
-                board.tracks[track].claims.to_mut().retain(|claim| claim.lease != own);
+        if let Some(lease) = state.leases.get(own) {
+            for track in lease.units().filter_map(|unit| board.find(unit)).collect::<Vec<_>>() {
+                let track = &mut board.tracks[track];
+                track.claims.to_mut().retain(|claim| claim.lease != own);
+                track.wear -= track.node.map_or(0, |_| lease.span().length());
             }
         }
         board
@@ -182,13 +190,7 @@ impl<'a> Board<'a> {
         // Projects that own nothing are all let onto the same nodes.
         let key = (self.state.fleet().owners.contains(&project).then_some(project), needs.clone());
         *self.judges.entry(key).or_insert_with(|| {
-            let filter = Filter::new(needs.filter.as_deref(), self.state).ok();
-            self.verdicts.push(Verdicts {
-                project,
-                needs: needs.clone(),
-                filter,
-                suits: vec![None; self.tracks.len()],
-            });
+            self.verdicts.push(Verdicts::new(self.state, project, needs, self.tracks.len()));
             self.effort += self.tracks.len() / 8 + needs.filter.as_ref().map_or(0, String::len);
             Judge(self.verdicts.len() - 1)
         })
@@ -196,31 +198,34 @@ impl<'a> Board<'a> {
 
     /// Whether a track could take a claim with these needs, at some time.
     pub(super) fn suits(&mut self, Judge(judge): Judge, track: usize) -> bool {
-        let (Verdicts { project, needs, filter, suits }, Track { node, open, tier, .. }) =
-            (&mut self.verdicts[judge], &self.tracks[track]);
         self.effort += 1;
-        *open
-            && *suits[track].get_or_insert_with(|| {
-                let Some(node) = node else { return *tier == 0 };
-                self.effort += needs.filter.as_ref().map_or(0, |filter| FILTER_COST.max(filter.len() / 2));
-                node.owner.is_none_or(|owner| owner == *project)
-                    && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
-                    && !needs.shunned.contains(&node.id)
-                    && filter.as_ref().is_some_and(|filter| filter.matches(node, self.state))
-                    && needs
-                        .alike
-                        .as_ref()
-                        .is_none_or(|(property, value)| value_of(node, property).as_ref() == Some(value))
-            })
+        let verdicts = &mut self.verdicts[judge];
+        verdicts.known[track].unwrap_or_else(|| {
+            let (Track { node, open, tier, .. }, mut cost) = (&self.tracks[track], 0);
+            let suits = *open
+                && self.judging.is_none_or(|spent| spent < MOST_JUDGING)
+                && node.map_or(*tier == 0, |node| verdicts.judge(self.state, track, node, &mut cost));
+            self.effort += cost;
+            self.judging = self.judging.map(|spent| spent + cost);
+            *verdicts.known[track].insert(suits)
+        })
     }
 
     /// None for a claim that must stay where it is.
-    pub(super) fn judge_of(&mut self, claim: &Claim) -> Option<Judge> {
+    pub(super) fn judge_of(&mut self, track: usize, place: usize) -> Option<Judge> {
+        let claim = &self.tracks[track].claims[place];
         let needs = claim.needs.as_ref().filter(|_| claim.lease != self.own || claim.slot != self.placing)?;
-        Some(self.judge(claim.project, needs))
+        let address = Arc::as_ptr(needs);
+        let slot = address.addr() % RECENT_JUDGES;
+        if self.recent_judges[slot].is_none_or(|(known, _)| known != address) {
+            let (project, needs) = (claim.project, needs.clone());
+            self.recent_judges[slot] = Some((address, self.judge(project, &needs)));
+        }
+        self.recent_judges[slot].map(|(_, judge)| judge)
     }
 
     pub(super) fn edit(&mut self, track: usize) -> &mut Vec<Claim> {
+        self.sketch.forget(track);
         self.undo.push((track, self.tracks[track].claims.clone()));
         self.tracks[track].claims.to_mut()
     }
@@ -237,6 +242,7 @@ impl<'a> Board<'a> {
     pub(super) fn roll_back(&mut self, mark: usize) {
         for (track, claims) in self.undo.drain(mark..).rev() {
             self.tracks[track].claims = claims;
+            self.sketch.forget(track);
         }
     }
 
@@ -266,8 +272,7 @@ impl<'a> Board<'a> {
             let first = self.tracks[track].first_after(within.start);
             for place in first..first + self.tracks[track].during(within).len() {
                 let span = self.tracks[track].claims[place].span;
-                let judge =
-                    if outside.is_empty() { None } else { self.judge_of(&self.tracks[track].claims[place].clone()) };
+                let judge = if outside.is_empty() { None } else { self.judge_of(track, place) };
                 let leaves = judge.is_some_and(|judge| {
                     *can_leave.entry(judge).or_insert_with(|| {
                         outside.iter().any(|other| self.effort > most_effort || self.suits(judge, *other))
@@ -279,6 +284,7 @@ impl<'a> Board<'a> {
                 }
             }
         }
+        self.effort += 10 * spans.len();
         spans
     }
 
@@ -287,8 +293,4 @@ impl<'a> Board<'a> {
         let uses = self.confined(among, span, most_effort).into_iter().map(|span| (span, 1));
         among.len().saturating_sub(peak(uses, span))
     }
-}
-
-pub(super) fn value_of(node: &Node, property: &str) -> Option<String> {
-    crate::filter::lookup(node, property).map(ToString::to_string)
 }

@@ -15,8 +15,12 @@ impl Span {
         self.start < other.end && other.start < self.end
     }
 
+    pub(crate) fn length(self) -> i64 {
+        self.end - self.start
+    }
+
     pub(crate) fn moved_to(self, start: i64) -> Self {
-        Self { start, end: start + (self.end - self.start) }
+        Self { start, end: start + self.length() }
     }
 
     pub(crate) fn onward(self) -> Self {

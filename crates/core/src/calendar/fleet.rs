@@ -5,7 +5,7 @@ use crate::{ProjectId, State};
 use serde_json::Value;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// Words in the names of properties that say where or which a node is, not what it is.
 const NOT_HARDWARE: [&str; 14] = [
@@ -22,6 +22,29 @@ pub(crate) struct Fleet {
     /// The inverse of those places.
     pub by_rank: Arc<[usize]>,
     pub owners: BTreeSet<ProjectId>,
+    columns: Mutex<BTreeMap<String, Arc<Column>>>,
+}
+
+/// One property of all nodes.
+pub(super) struct Column {
+    /// As JSON, each once, and in order.
+    pub values: Vec<String>,
+    places: Vec<usize>,
+}
+
+impl Column {
+    fn of(state: &State, property: &str) -> Self {
+        let value = |node: &Arc<Node>| crate::filter::lookup(node, property).map(ToString::to_string);
+        let all: Vec<_> = state.nodes.iter().map(value).collect();
+        let values: Vec<_> = all.iter().flatten().collect::<BTreeSet<_>>().into_iter().cloned().collect();
+        let place = |value: &Option<String>| values.binary_search(value.as_ref()?).ok();
+        Self { places: all.iter().map(|value| place(value).unwrap_or(values.len())).collect(), values }
+    }
+
+    /// Which of the values the node at this place in order of id has, or one past the last if it has none.
+    pub(super) fn place(&self, node: usize) -> usize {
+        self.places[node]
+    }
 }
 
 fn is_set(value: &Value) -> bool {
@@ -84,6 +107,7 @@ impl Fleet {
             ranks,
             by_rank: order.iter().map(|node| node.3).collect(),
             owners: state.nodes.iter().filter_map(|node| node.owner).collect(),
+            columns: Mutex::default(),
         }
     }
 }
@@ -95,6 +119,11 @@ pub(crate) struct FleetCache(Arc<OnceLock<Fleet>>);
 impl State {
     pub(crate) fn fleet(&self) -> &Fleet {
         self.index.fleet.0.get_or_init(|| Fleet::of(self))
+    }
+
+    pub(super) fn column(&self, property: &str) -> Arc<Column> {
+        let mut columns = self.fleet().columns.lock().unwrap_or_else(PoisonError::into_inner);
+        columns.entry(property.into()).or_insert_with(|| Column::of(self, property).into()).clone()
     }
 }
 

@@ -7,6 +7,8 @@ mod capacity;
 mod fleet;
 mod moves;
 mod plan;
+mod sketch;
+mod verdicts;
 
 pub(crate) use capacity::{Span, overfull, peak};
 pub(crate) use fleet::FleetCache;
@@ -61,6 +63,8 @@ pub(crate) struct Lane {
     pub claims: Vec<Claim>,
     /// Maintenance. A claim that was there first can overlap one, and then loses the node for that time.
     pub closures: Vec<Span>,
+    /// The claims' seconds together.
+    pub booked: i64,
 }
 
 /// In order of slot, each with its unit.
@@ -103,7 +107,8 @@ impl Lanes {
         let [old, new] = [old, new].map(|lease| lease.map(claims_of).unwrap_or_default());
         for (these, others, present) in [(&old, &new, false), (&new, &old, true)] {
             for (unit, claim) in these.iter().filter(|entry| others.get(entry.1.slot) != Some(entry)) {
-                self.edit(*unit, |Lane { claims, .. }| {
+                self.edit(*unit, |Lane { claims, booked, .. }| {
+                    *booked += if present { claim.span.length() } else { -claim.span.length() };
                     let place = claims.partition_point(|other| (other.span, other.lease) < (claim.span, claim.lease));
                     if present { claims.insert(place, claim.clone()) } else { _ = claims.remove(place) }
                 });

@@ -7,21 +7,39 @@
 
 use super::board::{Board, Judge};
 use super::capacity::Span;
+use std::ops::Range;
 
-/// How many tracks are compared before the best is tried.
-const SHORTLIST: usize = 24;
+/// How many more exchanges are compared once one is known to be allowed.
+const RIVALS: usize = 48;
+/// How many claims an exchange usually moves. Each is a lease to be stored again, which costs more than the search.
+const USUAL_RUN: i64 = 6;
 /// After this many moves, each search goes on where the last stopped, and no longer from the commonest hardware.
 const CAREFUL_MOVES: usize = 64;
+
+/// The claims that two tracks would swap.
+struct Exchange {
+    tracks: [usize; 2],
+    runs: [Range<usize>; 2],
+}
+
+impl Exchange {
+    fn moved(&self) -> i64 {
+        self.runs.iter().map(|run| i64::try_from(run.len()).unwrap_or(i64::MAX)).sum()
+    }
+}
 
 impl Board<'_> {
     /// Frees a track for a span, or changes nothing.
     pub(super) fn clear(&mut self, track: usize, span: Span) -> bool {
         let mark = self.mark();
         while !self.tracks[track].during(span).is_empty() {
-            if !self.move_off(track, self.tracks[track].first_after(span.start)) {
+            let Some(Exchange { tracks, runs }) = self.cheapest_exchange(track, span) else {
                 self.roll_back(mark);
                 return false;
-            }
+            };
+            let [leaving, coming] = [0, 1].map(|side| self.tracks[tracks[side]].claims[runs[side].clone()].to_vec());
+            self.edit(tracks[0]).splice(runs[0].clone(), coming);
+            self.edit(tracks[1]).splice(runs[1].clone(), leaving);
         }
         true
     }
@@ -30,62 +48,75 @@ impl Board<'_> {
         self.suits(judge, track) && self.tracks[track].closure(span).is_none()
     }
 
-    fn move_off(&mut self, from: usize, place: usize) -> bool {
-        let claim = self.tracks[from].claims[place].clone();
-        let Some(judge) = self.judge_of(&claim) else { return false };
+    /// For the first claim in the span. Its cost is the claims that it moves, and those that clearing the rest of the
+    /// span at the same pace would.
+    fn cheapest_exchange(&mut self, from: usize, span: Span) -> Option<Exchange> {
+        let place = self.tracks[from].first_after(span.start);
+        let judge = self.judge_of(from, place).filter(|_| self.may_move)?;
+        let claim = self.tracks[from].claims[place].span;
+        let ahead = span.end - claim.start;
+        self.sketch.focus(span, self.tracks.len());
         self.moves_tried += 1;
         let (ranked, first) = (self.by_rank.clone(), if self.moves_tried > CAREFUL_MOVES { self.cursor } else { 0 });
-        let mut search = (first..ranked.len()).chain(0..first);
-        loop {
-            let mut shortlist = Vec::new();
-            for rank in search.by_ref() {
-                let other = ranked[rank];
-                if other == from || self.tracks[other].reserved || !self.takes(judge, other, claim.span) {
-                    continue;
-                }
-                self.effort += 4;
-                let track = &self.tracks[other];
-                let free_until =
-                    track.claims.get(track.first_after(claim.span.start)).map_or(Span::NEVER, |next| next.span.start);
-                if free_until > claim.span.start {
-                    shortlist.push((std::cmp::Reverse(free_until), other));
-                    self.cursor = rank;
-                    if free_until >= claim.span.end || shortlist.len() == SHORTLIST {
-                        break;
-                    }
-                }
+        let (mut best, mut least_cost, mut rivals) = (None, i64::MAX, 0);
+        let mut needed = self.sketch.touched_by(Span { end: claim.start + 1, ..claim });
+        for rank in (first..ranked.len()).chain(0..first) {
+            let to = ranked[rank];
+            self.effort += 1;
+            if self.sketch.is_taken(to, needed) || !self.takes(judge, to, claim) {
+                continue;
             }
-            if shortlist.is_empty() {
-                return false;
+            self.effort += 12;
+            let track = &self.tracks[to];
+            self.sketch.learn(to, track.during(span));
+            let next = track.first_after(claim.start);
+            let gap = track.claims.get(next).map_or(Span::NEVER, |next| next.span.start) - claim.start;
+            if gap <= 0 || track.reserved {
+                continue;
             }
-            shortlist.sort_unstable();
-            if shortlist.into_iter().any(|(_, other)| self.exchange(from, place, other)) {
-                return true;
+            let rest = if gap < claim.length() { USUAL_RUN * (ahead - gap).max(0) / gap } else { 0 };
+            if rest >= least_cost {
+                continue;
+            }
+            rivals += usize::from(best.is_some());
+            let exchange = self.exchange([from, to], [place, next], least_cost - rest);
+            if let Some(exchange) = exchange.filter(|exchange| self.allows(exchange)) {
+                (least_cost, self.cursor) = (exchange.moved() + rest, rank);
+                best = Some(exchange);
+                let shortest_gap = (USUAL_RUN * ahead / (USUAL_RUN + least_cost)).clamp(1, claim.length());
+                needed = self.sketch.touched_by(Span { end: claim.start + shortest_gap, ..claim });
+            }
+            if least_cost == 1 || rivals == RIVALS {
+                break;
             }
         }
+        best
     }
 
-    /// `to` is free when the claim at `place` on `from` starts.
-    fn exchange(&mut self, from: usize, place: usize, to: usize) -> bool {
-        let pair = [from, to];
-        let first = self.tracks[from].claims[place].span;
-        let begins = [place, self.tracks[to].first_after(first.start)];
-        let (mut ends, mut reach) = ([place + 1, begins[1]], first.end);
-        loop {
-            let next = |side: &usize| {
-                self.tracks[pair[*side]].claims.get(ends[*side]).filter(|claim| claim.span.start < reach)
+    /// The second track is free when the first one's claim starts. None unless it moves fewer than `limit`.
+    fn exchange(&mut self, tracks: [usize; 2], [place, next]: [usize; 2], limit: i64) -> Option<Exchange> {
+        let mut reach = self.tracks[tracks[0]].claims[place].span.end;
+        let mut exchange = Exchange { tracks, runs: [place..place + 1, next..next] };
+        while exchange.moved() < limit {
+            let joining = |side: usize| {
+                let span = self.tracks[tracks[side]].claims.get(exchange.runs[side].end)?.span;
+                (span.start < reach).then_some((side, span.end))
             };
-            let Some((side, claim)) = (0..2).find_map(|side| Some((side, next(&side)?.clone()))) else { break };
-            self.effort += 10;
-            if !self.judge_of(&claim).is_some_and(|judge| self.takes(judge, pair[1 - side], claim.span)) {
-                return false;
-            }
-            ends[side] += 1;
-            reach = reach.max(claim.span.end);
+            let Some((side, end)) = (0..2).find_map(joining) else { return Some(exchange) };
+            self.effort += 3;
+            exchange.runs[side].end += 1;
+            reach = reach.max(end);
         }
-        let [leaving, coming] = [0, 1].map(|side| self.tracks[pair[side]].claims[begins[side]..ends[side]].to_vec());
-        self.edit(from).splice(begins[0]..ends[0], coming);
-        self.edit(to).splice(begins[1]..ends[1], leaving);
-        true
+        None
+    }
+
+    fn allows(&mut self, Exchange { tracks, runs }: &Exchange) -> bool {
+        [1, 0].into_iter().all(|side| {
+            runs[side].clone().all(|place| {
+                self.effort += 15;
+                let span = self.tracks[tracks[side]].claims[place].span;
+                self.judge_of(tracks[side], place).is_some_and(|judge| self.takes(judge, tracks[1 - side], span))
+            })
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Finding units for all the parts of a lease at once, or the earliest time at which there are some.
 
-use super::board::{Board, value_of};
+use super::board::Board;
 use super::capacity::{Span, overfull};
 use super::{Claim, Needs};
 use crate::model::{Pool, Unit};
@@ -14,6 +14,8 @@ use uuid::Uuid;
 const MOST_EFFORT: usize = 1_500_000;
 /// The search for the earliest time tries this many in a row, and then takes ever longer strides.
 const TIMES_IN_A_ROW: usize = 12;
+/// Clearing this few tracks is quicker than counting first whether it can be done.
+const FEW: usize = 32;
 
 /// One part of a lease: units that it must have, and how many more it wants.
 #[derive(Clone)]
@@ -95,15 +97,13 @@ fn choices(board: &mut Board, part: &Part, project: ProjectId) -> Vec<(Arc<Needs
     let judge = board.judge(project, &needs);
     let suitable = (0..board.tracks.len()).filter(|track| board.suits(judge, *track)).collect::<Vec<_>>();
     let Some(property) = &part.same else { return vec![(needs, suitable)] };
-    let mut by_value = BTreeMap::<_, Vec<_>>::new();
-    for track in suitable {
-        if let Some(value) = board.tracks[track].node.and_then(|node| value_of(node, property)) {
-            by_value.entry(value).or_default().push(track);
-        }
-    }
-    let choice =
-        |(value, tracks)| (Arc::new(Needs { alike: Some((property.clone(), value)), ..part.needs.clone() }), tracks);
-    by_value.into_iter().map(choice).collect()
+    let column = board.state.column(property);
+    let mut by_value = vec![Vec::new(); column.values.len() + 1];
+    suitable.into_iter().for_each(|track| by_value[column.place(track)].push(track));
+    let choice = |(value, tracks): (&String, _)| {
+        (Arc::new(Needs { alike: Some((property.clone(), value.clone())), ..part.needs.clone() }), tracks)
+    };
+    column.values.iter().zip(by_value).filter(|(_, tracks)| !tracks.is_empty()).map(choice).collect()
 }
 
 impl<'a> Planner<'a> {
@@ -117,7 +117,7 @@ impl<'a> Planner<'a> {
             choices(board, part, project)
         });
         let choices = choices.collect();
-        boards.values_mut().for_each(|board| board.effort = 0);
+        boards.values_mut().for_each(|board| (board.effort, board.judging) = (0, Some(0)));
         Self { boards, parts, project, now, choices }
     }
 
@@ -216,7 +216,7 @@ impl<'a> Planner<'a> {
         let ((needs, suitable), preferred) = (&self.choices[part][choice], &self.parts[part].preferred);
         let board = self.boards.get_mut(&self.parts[part].pool).expect("each part's pool has a board");
         board.placing = part;
-        board.effort += 2 * suitable.len();
+        board.effort += 12 * suitable.len();
         let claim = Claim { span, lease: board.own, project: self.project, slot: part, needs: Some(needs.clone()) };
         let (mut idle, mut taken) = (Vec::new(), Vec::new());
         for &place in suitable {
@@ -224,28 +224,19 @@ impl<'a> Planner<'a> {
             match track.during(span) {
                 _ if track.reserved || track.closure(span).is_some() => {}
                 [] => {
-                    // Only nodes wear. VLANs are packed, since a network with no end needs one that nobody has booked.
-                    let worn_by = track.claims.iter().filter(|_| track.node.is_some());
-                    let booked: i64 = worn_by.map(|claim| claim.span.end - claim.span.start).sum();
                     let waits = track.busy && span.start <= self.now;
-                    idle.push((
-                        !preferred.contains(&track.id),
-                        track.tier,
-                        waits,
-                        track.wear + booked,
-                        track.rank,
-                        place,
-                    ));
+                    idle.push((!preferred.contains(&track.id), track.tier, waits, track.wear, track.rank, place));
                 }
-                claims if claims.iter().all(|claim| claim.needs.is_some()) => {
-                    taken.push((claims[0].span.start <= span.start, claims.len(), track.rank, place));
+                claims if board.may_move && claims.iter().all(|claim| claim.needs.is_some()) => {
+                    taken.push((Reverse(claims[0].span.start), track.rank, place));
                 }
                 _ => {}
             }
         }
-        let most = match idle.len() < most {
-            true if taken.is_empty() => idle.len(),
-            true => most.min(board.room(suitable, span, MOST_EFFORT)).max(idle.len()),
+        let mut counted = most > idle.len() + FEW;
+        let mut most = match taken.is_empty() {
+            true => most.min(idle.len()),
+            false if counted => most.min(board.room(suitable, span, MOST_EFFORT)).max(idle.len()),
             false => most,
         };
         if most < least {
@@ -258,7 +249,7 @@ impl<'a> Planner<'a> {
         let mut placed = idle.len();
         idle.into_iter().for_each(|(.., track)| board.put(track, claim.clone()));
         if placed < most {
-            // Those that are free at the start come first, because clearing one of them is sure to succeed.
+            // The longest free from the start come first. Clearing one that is free at all then is sure to succeed.
             taken.sort_unstable();
             for (.., track) in taken {
                 if board.clear(track, span) {
@@ -266,6 +257,11 @@ impl<'a> Planner<'a> {
                     placed += 1;
                 } else if board.effort > MOST_EFFORT {
                     break;
+                } else if !std::mem::replace(&mut counted, true) {
+                    most = most.min(placed + board.room(suitable, span, MOST_EFFORT));
+                    if most < least {
+                        return most;
+                    }
                 }
                 if placed == most {
                     break;
@@ -326,8 +322,11 @@ impl<'a> Planner<'a> {
         let stride = |place: &usize| {
             (*place < last).then(|| if *place < TIMES_IN_A_ROW { place + 1 } else { last.min(2 * place) })
         };
-        std::iter::successors(Some(0), stride)
-            .find_map(|place| Some((releases[place], self.plan(span.moved_to(releases[place])).ok()?)))
+        std::iter::successors(Some(0), stride).find_map(|place| {
+            let plan = self.plan(span.moved_to(releases[place])).ok();
+            self.boards.values_mut().for_each(|board| board.may_move = board.effort <= MOST_EFFORT);
+            Some((releases[place], plan?))
+        })
     }
 
     /// The latest end from `fitting` to the span's own that fits, given that `fitting` does.

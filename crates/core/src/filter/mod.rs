@@ -8,6 +8,7 @@ use crate::refusal::{Result, quoted, refuse, suggestion};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 /// What every node has, beside its properties.
 pub(crate) const BUILT_IN: [&str; 3] = ["name", "owner", "state"];
@@ -41,18 +42,23 @@ enum Operator {
 
 /// The default matches every node.
 #[derive(Clone, Debug, Default)]
-pub struct Filter(Option<Expr>);
+pub struct Filter {
+    expr: Option<Expr>,
+    properties: BTreeSet<String>,
+}
 
 impl Filter {
     /// Refuses a property that no node has, since that is nearly always a slip.
     pub fn new(text: Option<&str>, state: &State) -> Result<Self> {
-        let Some(text) = text else { return Ok(Self(None)) };
+        let Some(text) = text else { return Ok(Self::default()) };
         let (expr, properties) = parse::parse(text)?;
-        properties
-            .into_iter()
-            .filter(|name| !BUILT_IN.contains(name))
-            .try_for_each(|name| state.require_property(name))?;
-        Ok(Self(Some(expr)))
+        properties.iter().filter(|name| !BUILT_IN.contains(name)).try_for_each(|name| state.require_property(name))?;
+        Ok(Self { expr: Some(expr), properties: properties.into_iter().map(Into::into).collect() })
+    }
+
+    /// All that its answer depends on.
+    pub(crate) fn properties(&self) -> &BTreeSet<String> {
+        &self.properties
     }
 
     pub fn matches(&self, node: &Node, state: &State) -> bool {
@@ -62,7 +68,7 @@ impl Filter {
             "state" => Cow::Owned(state.machines[node.id].state().to_string().into()),
             _ => lookup(node, path).map_or(Cow::Owned(Value::Null), Cow::Borrowed),
         };
-        self.0.as_ref().is_none_or(|expr| holds(&expr.value(&property)))
+        self.expr.as_ref().is_none_or(|expr| holds(&expr.value(&property)))
     }
 }
 
