@@ -9,6 +9,18 @@ use std::time::Duration;
 
 const LONG_MS: f64 = 1000.0;
 const PAUSE: Duration = Duration::from_millis(2);
+/// Long enough for the turns of the leases that a window does not heal before it answers.
+const HEALING: Duration = Duration::from_secs(5);
+
+/// Nearly 2 KiB. With a `test` of the name, every term is worked out for every node.
+fn slow_filter(test: &str) -> String {
+    format!("{}cpus > 0 and {test}", "cpus+".repeat(400))
+}
+
+fn watch_healing(_: &Api) -> anyhow::Result<()> {
+    std::thread::sleep(HEALING);
+    Ok(())
+}
 
 struct Trials {
     api: Api,
@@ -52,8 +64,7 @@ impl Trials {
     fn searches(&mut self, users: &Users) -> anyhow::Result<()> {
         let middle = users.hour(STARTS.start.midpoint(STARTS.end));
         let week = |name: &str, groups: Vec<Value>| json!({"name": name, "start": middle, "duration_s": 168 * 3600, "nodes": groups});
-        // Every term is worked out for every node.
-        let filter = format!("{}cpus > 0", "cpus+".repeat(408));
+        let filter = slow_filter("name != 0");
         self.time("a 2 KiB filter", "POST leases", week("filter", vec![json!({"count": 400, "filter": filter})]))?;
         let part = |part| json!({"count": 12, "filter": format!("cpus + memory_gb > {part}"), "same": "rack"});
         self.time("32 parts, each in one rack", "POST leases", week("parts", (0..32).map(part).collect()))?;
@@ -63,6 +74,18 @@ impl Trials {
         let mut half = week("half", vec![json!({"count": NODES / 2})]);
         (half["earliest"], half["start"]) = (true.into(), json!(users.hour(STARTS.start)));
         self.time("the earliest week for 2,500 nodes", "POST leases", half)
+    }
+
+    /// Each lease in the way has a slow filter of its own, which only one other node matches, among the last tried.
+    fn slow_moves(&mut self, users: &Users) -> anyhow::Result<()> {
+        let hour = |name: String, group: Value| json!({"name": name, "start": users.hour(STARTS.end + 200), "duration_s": 3600, "nodes": [group]});
+        for n in 0..100 {
+            let filter = slow_filter(&format!(r#"name in ["n{n}", "n{}"]"#, NODES - 1 - n));
+            self.api.call("POST leases", &hour(format!("slow{n}"), json!({"count": 1, "filter": filter})))?;
+        }
+        let names: Vec<_> = (0..100).map(|n| format!("n{n}")).collect();
+        let request = hour("through".into(), json!({"names": names}));
+        self.time("moving 100 leases with 2 KiB filters", "POST leases", request)
     }
 
     /// In the empty time before the calendar's first lease.
@@ -80,7 +103,10 @@ impl Trials {
         self.api.call("POST leases", &json!({"name": "large", "duration_s": 3600, "nodes": [{"count": NODES / 5}]}))?;
         let into_the_calendar = json!({"end": users.hour(STARTS.start + 48)});
         self.time("extending 1,000 nodes two days into it", "PATCH leases/large", into_the_calendar)?;
-        self.time("extending those over all of it", "PATCH leases/large", json!({"end": users.hour(STARTS.end)}))
+        self.time("extending those over all of it", "PATCH leases/large", json!({"end": users.hour(STARTS.end)}))?;
+        let end = users.hour(STARTS.start + 168);
+        let window = json!({"filter": r#"state != "free""#, "reason": "recall", "end": end});
+        self.time_until("maintenance of those, and healing", ("POST maintenance", window), watch_healing)
     }
 }
 
@@ -89,10 +115,11 @@ pub(super) fn measure(site: &Site, users: &Users) -> anyhow::Result<Vec<Row>> {
     std::fs::write(site.folder().join("blank.raw"), vec![1; 1 << 20])?;
     site.run("image import blank blank.raw")?;
     trials.searches(users)?;
+    trials.slow_moves(users)?;
     trials.huge_leases(users)?;
     let import = ("POST inventory/import", workload::cable(&trials.api, 1)?);
-    let everything = json!({"filter": "cpus > 0", "reason": "power works"});
-    trials.time("maintenance of every node, with no end", "POST maintenance", everything)?;
+    let everything = json!({"filter": "cpus > 0", "reason": "power works", "start": users.hour(STARTS.start + 168)});
+    trials.time_until("maintenance of every node, with no end", ("POST maintenance", everything), watch_healing)?;
     trials.time_until("importing 5,000 more nodes", import, |api| {
         let last = format!("GET nodes/n{}", 2 * NODES - 1);
         eventually("the last is free", || Ok((api.call(&last, &Value::Null)?["state"] == "free").then_some(())))
