@@ -5,7 +5,7 @@ mod worst;
 
 use super::Setup;
 use super::http::Api;
-use super::report::{Goal, Row, Unit};
+use super::report::{Goal, Row, Unit, table};
 use super::rig::Site;
 use super::site::resident_megabytes;
 use anyhow::Context;
@@ -104,6 +104,7 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
     workload::build(&api, 1)?;
     let mut leases = fill(&api, &mut users)?;
     let mut rows = admission(&api, &mut users, &mut leases)?;
+    eprintln!("{}", table(&rows));
     rows.extend(worst::measure(&site, &users)?);
     drop(site);
     let (small, large) = (footprint(setup, &leases, 1)?, footprint(setup, &leases, 10)?);
