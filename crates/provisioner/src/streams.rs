@@ -135,17 +135,22 @@ impl Streams {
 fn read_out(disk: &dyn Disk, sparse: bool, chunks: &mpsc::Sender<Vec<u8>>) -> io::Result<()> {
     let send = |chunk| chunks.blocking_send(chunk).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
     let (mut offset, size, mut buffer) = (0, disk.size(), vec![0; CHUNK_BYTES]);
+    let mut sent = 0;
     while offset < size {
         let (has_data, length) = if sparse { disk.extent(offset)? } else { (true, size) };
         let end = size.min(offset.saturating_add(length));
+        // A store may tell of one hole in many steps.
+        let hole_end = if has_data { offset } else { end };
+        if hole_end > sent && (has_data || end == size) {
+            send(Piece::Zeros(hole_end - sent).encode())?;
+        }
         if has_data {
             for start in (offset..end).step_by(CHUNK_BYTES) {
                 let data = &mut buffer[..at_most(end - start, CHUNK_BYTES)];
                 disk.read_at(data, start)?;
                 send(if sparse { Piece::Data(data).encode() } else { data.to_vec() })?;
             }
-        } else {
-            send(Piece::Zeros(end - offset).encode())?;
+            sent = end;
         }
         offset = end;
     }

@@ -40,9 +40,12 @@ fn a_file_that_was_cut_short_is_refused() {
     let containers = ["qcow2", "qcow2 -c", "vmdk", "vmdk -o subformat=streamOptimized", "vhdx", "vpc", "vdi"];
     let compressed = ["gzip", "xz -0", "zstd", "bzip2"].map(|program| made_by(&format!("{program} <raw >out")));
     for whole in containers.map(converted).iter().chain(&compressed) {
-        for length in [100, whole.len() / 2, whole.len() - 70_000] {
+        for length in [100, whole.len() / 2] {
             assert_refused(&whole[..length], ROOMY, "cut short");
         }
+        // The end of a last block may lie beyond the disk's, and is then not missed.
+        let nearly = import(&whole[..whole.len() - 70_000], ROOMY, &Steps::default());
+        assert!(nearly.map_or_else(|refusal| refusal.contains("cut short"), |raw| raw == disk()));
     }
     let vmdk = converted("vmdk");
     assert_refused(&vmdk[..vmdk.len() - 512], ROOMY, "cut short");
