@@ -186,22 +186,33 @@ impl Uploads {
     ) -> StreamReply {
         let has_turn = attempt.claim.cancel.run_until_cancelled(attempt.claim.turn.wait()).await.is_some();
         let uploads = self.clone();
-        let result = blocking(move || {
+        blocking(move || {
             let result = if has_turn { uploads.carry_out(&attempt, chunks) } else { Err(Stop::Deleted) };
-            let result = if attempt.is_cancelled() && result.is_err() { Err(Stop::Deleted) } else { result };
+            let reply = result.unwrap_or_else(|stop| uploads.reply_to(&attempt, stop));
             // In this order, so that whoever waits for the claim can open the store again.
             drop((uploads, attempt));
-            result
-        });
+            reply
+        })
+        .await
+    }
+
+    fn reply_to(&self, attempt: &Attempt, stop: Stop) -> StreamReply {
         use rackshare_image::Error::{Cancelled, Misplaced};
-        match result.await {
-            Ok(stored) => stored,
-            Err(_) if self.stop.is_cancelled() => StreamReply::Later { reason: "the provisioner is stopping".into() },
-            Err(stop @ (Stop::Unfinished | Stop::Image(Misplaced(_) | Cancelled))) => {
-                StreamReply::Later { reason: stop.to_string() }
+        let reason = stop.to_string();
+        match stop {
+            // The provisioner's stop cancels the attempt too, so it is looked at second.
+            _ if attempt.is_cancelled() => match self.stop.is_cancelled() {
+                true => StreamReply::Later { reason: "the provisioner is stopping".into() },
+                false => StreamReply::Failed { reason: Stop::Deleted.to_string() },
+            },
+            Stop::Unfinished | Stop::Image(Misplaced(_) | Cancelled) => StreamReply::Later { reason },
+            Stop::Superseded | Stop::Checksum(_) => StreamReply::Refused { reason },
+            Stop::Deleted | Stop::StoredOtherwise => StreamReply::Failed { reason },
+            Stop::Image(_) | Stop::Disk(_) => {
+                // Now, since a site whose database is on this full disk cannot order it. Its order retries a failure.
+                _ = discard(&self.disks.uploads_dir, attempt.job.image);
+                StreamReply::Failed { reason }
             }
-            Err(stop @ (Stop::Superseded | Stop::Checksum(_))) => StreamReply::Refused { reason: stop.to_string() },
-            Err(stop) => StreamReply::Failed { reason: stop.to_string() },
         }
     }
 
