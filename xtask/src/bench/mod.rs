@@ -1,6 +1,7 @@
 //! The benchmarks. Each is a module with one function that returns its rows.
 
 mod boot;
+mod ceph;
 mod http;
 mod peers;
 mod replay;
@@ -45,6 +46,8 @@ enum Benchmark {
     Peers,
     /// A full calendar of 5,000 nodes, its heaviest requests, and ten times its size
     Scale,
+    /// A recorded boot, replayed by 24 clones on Ceph, beside tgt on RBD
+    Ceph,
 }
 
 /// What every benchmark is given.
@@ -87,6 +90,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Site => site::measure(&setup)?,
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,
+            Benchmark::Ceph => ceph::measure(&setup)?,
         });
     }
     println!("{}\n\n{}", report::machine()?, report::table(&rows));
