@@ -32,7 +32,7 @@ pub enum Error {
     #[error("cannot open {}: {cause}", directory.display())]
     Store { directory: PathBuf, cause: rackshare_disk::Error },
     #[error("cannot open the store of the [provisioner.ceph] table: {0}")]
-    Ceph(#[from] rackshare_ceph::OpenError),
+    Ceph(rackshare_ceph::OpenError),
     #[error("cannot keep the provisioner's id in {}: {cause}", file.display())]
     Id { file: PathBuf, cause: io::Error },
     #[error("{0} as `ipxe_dir` in the [provisioner] table of the configuration")]
@@ -60,7 +60,7 @@ fn open_store(data_dir: &Path, ceph: Option<&CephConfig>) -> Result<(Arc<dyn Sto
     let failed = |cause| Error::Store { directory: directory.clone(), cause };
     let Some(ceph) = ceph else { return Ok((Arc::new(LocalStore::open(&directory).map_err(failed)?), uploads_dir)) };
     DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(|cause| failed(cause.into()))?;
-    Ok((Arc::new(CephStore::open(ceph, &directory)?), uploads_dir))
+    Ok((Arc::new(CephStore::open(ceph, &directory).map_err(Error::Ceph)?), uploads_dir))
 }
 
 impl Provisioner {
