@@ -1,6 +1,7 @@
 //! The API as it is on the wire, and its client. Request bodies are the core's commands; replies are defined here, so
 //! that what is stored and what is shown can change apart.
 
+mod adoption;
 mod calendar;
 mod client;
 pub mod content;

@@ -179,6 +179,14 @@ impl Client {
     }
 
     /// Tries a quarantined node's cleaning again at once, or cleans a free one.
+    /// None takes the bond apart.
+    pub async fn set_bond(&self, node: &str, bond: Option<&NewBond>) -> Result<Node> {
+        match bond {
+            Some(bond) => self.submit(Method::PUT, &["nodes", node, "bond"], bond).await,
+            None => self.call(Method::DELETE, &["nodes", node, "bond"]).await,
+        }
+    }
+
     pub async fn clean_node(&self, node: &str) -> Result<Node> {
         self.call(Method::POST, &["nodes", node, "clean"]).await
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+pub use crate::adoption::*;
 pub use crate::calendar::*;
 pub use crate::subscriptions::*;
 
@@ -164,6 +165,10 @@ views! {
         pub quarantine: Option<String>,
         /// The reason of the maintenance window that it is in.
         pub maintenance: Option<String>,
+        /// What it returns to between leases, if it was adopted. For operators.
+        pub home: Vec<String>,
+        /// Live links that the site does not control, and whether its owner accepts each. For those who get `status`.
+        pub uncontrolled_links: BTreeMap<String, bool>,
         /// For its holder, for operators, and between leases for its owner.
         pub status: Option<NodeStatus>,
     }
@@ -185,6 +190,8 @@ views! {
         pub power_pending: bool,
         pub power_problem: Option<String>,
         pub networks: Vec<Link>,
+        /// The NICs that are one LACP bond.
+        pub bond: Vec<String>,
         pub networks_pending: bool,
         /// The change is still being tried.
         pub networks_problem: Option<String>,
@@ -256,6 +263,9 @@ views! {
         pub kind: NetworkKind,
         /// A boot network has one only while it has nodes.
         pub vlan: Option<u16>,
+        /// Its VLAN was in production before, and is never dealt out.
+        pub existing: bool,
+        pub mtu: Option<u16>,
         /// The lease that it ends with. For its own project.
         pub lease: Option<String>,
         /// For its own project.

@@ -232,6 +232,7 @@ impl View for Node {
             Value::String(text) if !text.contains(' ') => format!("{key}={text}"),
             other => format!("{key}={other}"),
         };
+        let link = |(link, accepted): (&String, &bool)| format!("{link}{}", if *accepted { " (accepted)" } else { "" });
         let mut fields = vec![
             ("name", self.name.clone()),
             ("state", self.state.to_string()),
@@ -242,6 +243,9 @@ impl View for Node {
         ];
         fields.extend(self.status.iter().flat_map(status_fields));
         fields.extend([
+            ("bond", listed(self.status.iter().flat_map(|status| &status.bond))),
+            ("home", self.home.join("; ")),
+            ("uncontrolled", listed(self.uncontrolled_links.iter().map(link))),
             ("boot mode", self.boot_mode.to_string()),
             ("bmc", listed(&self.bmc)),
             ("properties", self.properties.iter().map(property).collect::<Vec<_>>().join(" ")),
@@ -297,7 +301,8 @@ impl View for Network {
             ("name", self.name.clone()),
             ("project", self.project.clone()),
             ("kind", self.kind.to_string()),
-            ("vlan", listed(self.vlan)),
+            ("vlan", listed(self.vlan) + if self.existing { " (registered)" } else { "" }),
+            ("mtu", listed(self.mtu)),
             ("lease", listed(&self.lease)),
             ("shared with", listed(&self.shared_with)),
             ("nodes", listed(&self.nodes)),

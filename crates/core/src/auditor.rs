@@ -1,6 +1,6 @@
 //! Checks what always holds, from the records alone. `doctor` and the tests call this.
 
-use crate::model::{Export, ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
+use crate::model::{CleaningStep, Export, ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
 use crate::{Name, Owned, PortName, State};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -96,7 +96,7 @@ fn audit_inventory(state: &State, findings: &mut Vec<String>) {
 fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
     let lease = machine.lease.and_then(|lease| state.leases.get(lease));
     let held = machine.holder().is_some();
-    let idle = matches!(machine.phase, Phase::Free | Phase::Unmanaged { .. });
+    let idle = matches!(machine.phase, Phase::Free | Phase::Home { .. } | Phase::Unmanaged { .. });
     let covered =
         lease.is_some_and(|lease| lease.phase == LeasePhase::Active && lease.nodes().any(|node| node.id == machine.id));
     let permitted = |link: &crate::model::Attachment| match state.networks.get(link.network) {
@@ -116,6 +116,8 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
     let checks = [
         (held && machine.maintenance, "is held during maintenance"),
         (served && lease.is_some_and(|lease| lease.no_boot_service), "has the boot service, which its lease declined"),
+        (held && machine.wiring.home, "is held, but wired as at home"),
+        (idle && machine.bond.is_some(), "is idle, but has a bond"),
         (held && !covered, "is held without an active lease"),
         (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
         (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),
@@ -182,9 +184,15 @@ pub fn audit_ports(state: &State, node: &Node, switch: &Name, read: &BTreeMap<Po
             continue;
         };
         // While a change is under way, the port may have what it had or what it will have, but nobody else's VLAN.
-        let foreign =
-            seen.vlans().any(|vlan| !machine.wiring.carried.contains(&vlan) && state.index.vlans.contains_key(&vlan));
-        if foreign || (!machine.wiring.unconfirmed.contains(switch) && !seen.fulfils(&wanted)) {
+        let at_home = |vlan| node.home.as_ref().is_some_and(|home| home.vlans().any(|own| own == vlan));
+        let foreign = seen.vlans().any(|vlan| {
+            !at_home(vlan) && !machine.wiring.carried.contains(&vlan) && state.index.vlans.contains_key(&vlan)
+        });
+        // One that was just enabled keeps what it had until it is off.
+        let is_due = machine.lease.is_some()
+            || machine.wiring.home
+            || !matches!(&machine.phase, Phase::Cleaning(cleaning) if cleaning.step <= CleaningStep::CloseDisks);
+        if foreign || (is_due && !machine.wiring.unconfirmed.contains(switch) && !seen.fulfils(&wanted)) {
             findings.push(format!("{port} ({}) should have {wanted}, but has {seen}", node.name));
         }
     }

@@ -206,6 +206,16 @@ impl State {
         under(&self.index.cabled, switch.clone())
     }
 
+    /// The switch's ports that nodes are cabled to.
+    pub fn cabled_ports(&self, switch: &Name) -> Vec<crate::PortName> {
+        let ports = self.cabled_to(switch).flat_map(|node| self.nodes[node].ports());
+        ports.filter(|port| port.switch == *switch).map(|port| port.name.clone()).collect()
+    }
+
+    pub fn node_with_mac(&self, mac: &str) -> Option<&Arc<crate::model::Node>> {
+        under(&self.index.macs, Mac::parse(mac).ok()?).next().map(|node| &self.nodes[node])
+    }
+
     pub fn attached_to(&self, network: NetworkId) -> impl Iterator<Item = NodeId> {
         under(&self.index.attached, network)
     }

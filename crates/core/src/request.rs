@@ -358,6 +358,18 @@ requests! {
         pub provider: bool,
         /// A particular VLAN. For operators.
         pub vlan: Option<u16>,
+        /// That VLAN is in production already. It is taken out of every switch's range, and never dealt out.
+        #[serde(default)]
+        pub existing: bool,
+        /// The largest IP packet that its nodes' ports pass. By default they keep what they have.
+        pub mtu: Option<u16>,
+    }
+
+    #[derive(Default)]
+    pub struct NewBond {
+        /// By default, all that are on the first one's switch or its pair.
+        #[serde(default)]
+        pub nics: Vec<String>,
     }
 
     #[derive(Default)]

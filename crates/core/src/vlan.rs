@@ -73,6 +73,11 @@ impl VlanPool {
         self.0.iter().any(|&(first, last)| (first..=last).contains(&vlan))
     }
 
+    pub(crate) fn without(&self, Vlan(id): Vlan) -> Self {
+        let split = |&(first, last): &(Vlan, Vlan)| [(first, last.min(Vlan(id - 1))), (first.max(Vlan(id + 1)), last)];
+        Self(self.0.iter().flat_map(split).filter(|(first, last)| first <= last).collect())
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = Vlan> {
         self.0.iter().flat_map(|(first, last)| (first.0..=last.0).map(Vlan))
     }

@@ -15,7 +15,7 @@ pub enum Error {
     Damaged { format: &'static str, detail: String },
     #[error(
         "the disk is larger than the {0} bytes that there is room for; \
-         shrink it, delete images or volumes, or ask an operator for a larger quota"
+         shrink it, delete images or volumes, or ask an operator for a larger quota (max_storage_gb)"
     )]
     TooLarge(u64),
     #[error(

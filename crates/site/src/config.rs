@@ -21,6 +21,8 @@ pub struct Config {
     pub sweep: SignedDuration,
     /// How long a provisioner on a shared store may be silent before another takes its exports.
     pub failover_after: SignedDuration,
+    /// No BMC or switch is changed.
+    pub observe_only: bool,
     pub tls: TlsConfig,
     pub webhooks: WebhookConfig,
     /// Without it, the site sends no e-mail.
@@ -36,6 +38,7 @@ impl Default for Config {
             shutdown_grace: SignedDuration::from_secs(30),
             sweep: SignedDuration::from_mins(5),
             failover_after: SignedDuration::from_secs(15),
+            observe_only: false,
             tls: TlsConfig::default(),
             webhooks: WebhookConfig::default(),
             smtp: None,

@@ -10,8 +10,7 @@ use rackshare_hardware::Ports;
 
 /// The ports that nodes are cabled to, as the switch has them.
 pub(crate) async fn read_ports(site: &Services, state: &State, switch: &Switch) -> Result<Ports, Failure> {
-    let cabled = state.cabled_to(&switch.name).flat_map(|node| state.nodes[node].ports());
-    let ports: Vec<_> = cabled.filter(|port| port.switch == switch.name).map(|port| port.name.clone()).collect();
+    let ports = state.cabled_ports(&switch.name);
     let read = async {
         let driver = site.engine.switch_driver(switch)?;
         driver.patience().limit(driver.read(&ports)).await
@@ -46,6 +45,23 @@ async fn check_database(site: &Services) -> Vec<String> {
 
 fn warnings(site: &Services, state: &State) -> Vec<String> {
     let mut warnings = Vec::new();
+    if site.engine.world.config.observe_only {
+        warnings.push(
+            "the site only observes, so no lease can start or be cleaned; `rackshare plan` shows what waits".into(),
+        );
+    }
+    for node in state.nodes.iter().filter(|node| state.machines[node.id].is_managed()) {
+        let (name, machine) = (&node.name, &state.machines[node.id]);
+        warnings.extend(node.links.iter().map(|(link, accepted)| match accepted {
+            true => format!("{name} has a link that the site does not control, which its owner accepts: {link}"),
+            false => format!(
+                "{name} has a link that the site does not control: {link}. It passes to no other project until it is \
+                 unplugged, or `rackshare node accept-links {name}`"
+            ),
+        }));
+        let at_home = machine.boot_failure.as_ref().filter(|_| matches!(machine.phase, Phase::Home { .. }));
+        warnings.extend(at_home.map(|problem| format!("{name} is at home, but {problem}")));
+    }
     if !site.engine.is_healthy() {
         warnings.push("the last write to the database failed; the site's log has the cause".into());
     }

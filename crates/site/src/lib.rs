@@ -19,6 +19,7 @@ mod listen;
 mod notices;
 mod provisioning;
 mod site;
+mod survey;
 mod usage;
 mod views;
 

@@ -67,7 +67,10 @@ impl Site {
             return Err(StartError::KeyLost(key));
         }
         let consoles = Arc::new(Consoles::new(engine.clone(), consoles));
-        tasks.spawn(consoles.clone().run());
+        // Opening a console takes it from whoever has it.
+        if engine.require_active().is_ok() {
+            tasks.spawn(consoles.clone().run());
+        }
         let notices = Arc::new(Notices::new(engine.clone()));
         tasks.spawn(notices.clone().run());
         tasks.spawn(hooks::run(engine.clone()));

@@ -1,4 +1,4 @@
-//! `node update`, `enable` and `disable`.
+//! `node update`, `enable`, `adopt` and `disable`.
 
 use crate::output::{Output, counted, table};
 use crate::terminal::{confirm, is_interactive, read_secret};
@@ -107,6 +107,10 @@ impl Selection {
             request = NodeSelection { nodes, ..NodeSelection::default() };
         }
         report(out, &client.enable_nodes(&request).await?, "enabled")
+    }
+
+    pub(super) async fn adopt(self, client: &Client, out: Output) -> Result<()> {
+        report(out, &client.adopt_nodes(&self.request(false)).await?, "adopted")
     }
 
     pub(super) async fn disable(self, client: &Client, out: Output, force: bool) -> Result<()> {

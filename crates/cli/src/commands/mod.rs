@@ -23,6 +23,7 @@ mod resource;
 mod ssh;
 mod storage;
 mod subscription;
+mod survey;
 mod switch;
 mod token;
 mod user;
@@ -96,6 +97,8 @@ pub enum Command {
     Switch(switch::Command),
     /// Show who did what, newest first
     Audit(audit::Audit),
+    /// Show what the site has yet to change on BMCs and switches (operators)
+    Plan,
     /// Check the site's invariants against its database and hardware
     Doctor,
     /// Show the site's version, and whether its database and provisioner work
@@ -128,6 +131,7 @@ impl Command {
             Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,
             Self::Switch(command) => command.run(&global.client()?, out).await?,
             Self::Audit(audit) => audit.run(&global.client()?, out).await?,
+            Self::Plan => survey::plan(&global.client()?, out).await?,
             Self::Doctor => audit::doctor(&global.client()?, out).await?,
             Self::Health => {
                 let health = global.client()?.health().await?;

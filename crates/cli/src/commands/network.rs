@@ -24,6 +24,23 @@ pub(crate) enum Command {
         /// Use this VLAN (operators)
         #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(1..=4094))]
         vlan: Option<u16>,
+        /// The largest IP packet that its nodes' ports pass, like 9000 [default: what they have]
+        #[arg(long)]
+        mtu: Option<u16>,
+    },
+    /// Give a project a VLAN that is in production; it gets no DHCP, and is never dealt out (operators)
+    Register {
+        /// A name for it
+        name: String,
+        /// The VLAN
+        #[arg(long, value_name = "ID")]
+        vlan: u16,
+        /// Open it to every project
+        #[arg(long)]
+        provider: bool,
+        /// The largest IP packet that its nodes' ports pass, like 9000 [default: what they have]
+        #[arg(long)]
+        mtu: Option<u16>,
     },
     /// List the networks that you can use
     List {
@@ -90,8 +107,12 @@ pub(crate) struct Share {
 impl Command {
     pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::Create { name, provider, vlan } => {
-                out.show(&client.create_network(&NewNetwork { name, project: None, provider, vlan }).await?)
+            Self::Create { name, provider, vlan, mtu } => out.show(
+                &client.create_network(&NewNetwork { name, provider, vlan, mtu, ..NewNetwork::default() }).await?,
+            ),
+            Self::Register { name, vlan, provider, mtu } => {
+                let network = NewNetwork { name, project: None, provider, vlan: Some(vlan), existing: true, mtu };
+                out.show(&client.create_network(&network).await?)
             }
             Self::List { all } => {
                 out.list(&client.networks(all).await?, "No networks. Make one with `rackshare network create`.")

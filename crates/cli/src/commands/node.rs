@@ -89,6 +89,31 @@ pub(crate) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Take running nodes under management as they are, and record that as their home (operators)
+    Adopt(enrolment::Selection),
+    /// Try the BMCs' credentials, and compare the cabling with what the switches hear (operators)
+    Check(super::survey::Check),
+    /// Let a node pass to other projects although it has links that the site does not control (its owner)
+    AcceptLinks {
+        /// Its name or id
+        node: String,
+        /// Take that back
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Join a leased node's NICs in an LACP bond; the first link also works alone, for booting
+    Bond {
+        /// Its name or id
+        node: String,
+        /// The NICs [default: all on the first one's switch or its pair]
+        #[arg(value_name = "NIC", value_delimiter = ',')]
+        nics: Vec<String>,
+    },
+    /// Take a bond apart; its first NIC keeps the networks
+    Unbond {
+        /// Its name or id
+        node: String,
+    },
     /// Make nodes unmanaged again, leaving their hardware as it is (operators)
     Disable {
         #[command(flatten)]
@@ -156,6 +181,14 @@ impl Command {
             Self::Export(export) => export.run(client, out).await,
             Self::Update(update) => update.run(client, out).await,
             Self::Enable { selection, yes } => selection.enable(client, out, yes).await,
+            Self::Adopt(selection) => selection.adopt(client, out).await,
+            Self::Check(check) => check.run(client, out).await,
+            Self::AcceptLinks { node, revoke } => out.show(&client.accept_links(&node, !revoke).await?),
+            Self::Bond { node, nics } => {
+                let bond = rackshare_api::request::NewBond { nics };
+                out.show(&wait::networks(client, client.set_bond(&node, Some(&bond)).await?).await?)
+            }
+            Self::Unbond { node } => out.show(&wait::networks(client, client.set_bond(&node, None).await?).await?),
             Self::Disable { selection, force } => selection.disable(client, out, force).await,
             Self::Maintain(maintain) => maintain.run(client, out).await,
             Self::Clean { node } => {

@@ -22,6 +22,8 @@ pub(crate) struct Fleet {
     /// The inverse of those places.
     pub by_rank: Arc<[usize]>,
     pub owners: BTreeSet<ProjectId>,
+    /// Any project may lease any node, so none need be looked at for that.
+    pub is_all_open: bool,
     columns: Mutex<BTreeMap<String, Arc<Column>>>,
 }
 
@@ -47,7 +49,7 @@ impl Column {
     }
 }
 
-fn is_set(value: &Value) -> bool {
+pub(crate) fn is_set(value: &Value) -> bool {
     match value {
         Value::String(text) => !["", "no", "none", "false", "0"].contains(&text.to_lowercase().as_str()),
         Value::Object(fields) => fields
@@ -85,6 +87,8 @@ impl Fleet {
             let accelerated = ACCELERATORS.iter().any(|key| node.properties.get(*key).is_some_and(is_set));
             let size = |key| node.properties.get(key).and_then(Value::as_u64);
             let tier = (
+                // Leasing it stops whatever its owner runs on it.
+                node.home.is_some(),
                 stated,
                 accelerated,
                 Reverse(counts[&kinds[index]]),
@@ -107,6 +111,7 @@ impl Fleet {
             ranks,
             by_rank: order.iter().map(|node| node.3).collect(),
             owners: state.nodes.iter().filter_map(|node| node.owner).collect(),
+            is_all_open: state.nodes.iter().all(|node| node.owner.is_none() && node.links.is_empty()),
             columns: Mutex::default(),
         }
     }

@@ -11,7 +11,7 @@ mod sketch;
 mod verdicts;
 
 pub(crate) use capacity::{Span, overfull, peak};
-pub(crate) use fleet::FleetCache;
+pub(crate) use fleet::{FleetCache, is_set};
 pub(crate) use plan::{Misfit, Part, Plan, Planner};
 
 use crate::model::{Choice, Group, Lease, LeasePhase, Maintenance};

@@ -72,7 +72,7 @@ impl Verdicts {
                 Some(answers) => *answers.of(track).get_or_insert_with(evaluate),
                 None => evaluate(),
             }
-            && (state.fleet().owners.is_empty() || node.owner.is_none_or(|owner| owner == *project))
+            && (state.fleet().is_all_open || node.is_open_to(*project))
             && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
             && (needs.shunned.is_empty() || !needs.shunned.contains(&node.id))
     }

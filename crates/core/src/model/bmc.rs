@@ -46,6 +46,8 @@ pub struct BmcReport {
     pub memory_gb: Option<u64>,
     /// Of the node's own NICs, like `52:54:00:12:34:56`.
     pub macs: Vec<String>,
+    /// Those of them whose link is up.
+    pub links_up: Vec<String>,
     pub health: Option<Health>,
     /// The parts that are not well.
     pub faults: Vec<String>,

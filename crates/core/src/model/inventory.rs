@@ -3,6 +3,7 @@ use crate::refusal::{Result, refuse};
 use crate::{Mac, Name, NodeId, PortName, ProjectId, Sealed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use url::Url;
 
 pub type Properties = BTreeMap<String, serde_json::Value>;
@@ -25,6 +26,11 @@ pub struct Node {
     /// The first that is cabled boots the node.
     pub nics: Vec<Nic>,
     pub properties: Properties,
+    /// How it was adopted, and how it runs while no lease has it.
+    pub home: Option<Arc<Home>>,
+    /// Live links that none of our switches controls, and whether its owner accepts each.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<String, bool>,
 }
 record!(Node, NodeId, "node", |node| Some(&node.name));
 
@@ -48,7 +54,31 @@ impl std::fmt::Display for Port {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Home {
+    pub ports: Vec<(Port, super::PortState)>,
+    pub bios: super::BiosSettings,
+    pub boot_device: super::BootDevice,
+    pub power: super::PowerState,
+}
+
+impl Home {
+    pub fn vlans(&self) -> impl Iterator<Item = crate::Vlan> {
+        self.ports.iter().flat_map(|(_, port)| port.vlans())
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let bmc = format!("power {}, boot device {}, {} BIOS settings", self.power, self.boot_device, self.bios.len());
+        std::iter::once(bmc).chain(self.ports.iter().map(|(port, state)| format!("{port}: {state}"))).collect()
+    }
+}
+
 impl Node {
+    /// Whether a project may lease it, at some time.
+    pub fn is_open_to(&self, project: ProjectId) -> bool {
+        self.owner.map_or_else(|| self.links.values().all(|accepted| *accepted), |owner| owner == project)
+    }
+
     pub fn cabled(&self) -> impl Iterator<Item = (&Nic, &Port)> {
         self.nics.iter().filter_map(|nic| Some((nic, nic.port.as_ref()?)))
     }

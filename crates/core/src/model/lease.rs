@@ -137,6 +137,8 @@ pub struct Kit {
     pub seed: Option<Seed>,
     pub links: Option<Vec<Link>>,
     pub data: Option<Vec<DataDisk>>,
+    #[serde(default)]
+    pub bonded: bool,
     pub addresses: Vec<ResourceId>,
 }
 

@@ -1,4 +1,4 @@
-use super::{Bios, BootMode, Node, Port, PortState};
+use super::{Bios, BootMode, Node, Port, PortBond, PortState};
 use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,8 @@ words! {
     NodeState {
         Unmanaged = "unmanaged",
         Free = "free",
+        /// It runs as it did when it was adopted, until its owner leases it.
+        Home = "home",
         Preparing = "preparing",
         Leased = "leased",
         Cleaning = "cleaning",
@@ -99,6 +101,7 @@ pub struct Machine {
     /// Its holder, or the lease that it is being cleaned after.
     pub lease: Option<LeaseId>,
     pub attachments: Vec<Attachment>,
+    pub bond: Option<Bond>,
     pub wiring: Wiring,
     pub power: Power,
     pub boot_device: BootDevice,
@@ -132,6 +135,10 @@ pub enum Phase {
         disabled: bool,
     },
     Free,
+    Home {
+        /// Its ports are its home's, and its BMC has been given the rest.
+        arrived: bool,
+    },
     Preparing,
     Leased,
     Cleaning(Cleaning),
@@ -188,6 +195,16 @@ pub struct Attachment {
     pub network: NetworkId,
     pub vlan: Vlan,
     pub tagged: bool,
+    pub mtu: Option<u16>,
+}
+
+/// NICs that all carry the first one's networks, as one LACP port-channel. The first works alone until the node's
+/// system speaks LACP, so that it can boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bond {
+    pub nics: Vec<Name>,
+    pub id: u16,
+    pub across_pair: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,6 +216,12 @@ pub struct Wiring {
     pub failure: Option<String>,
     /// Every VLAN that the ports may have, as far as we know. None of them is dealt out.
     pub carried: BTreeSet<Vlan>,
+    /// The same, of port-channels.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub channels: BTreeSet<u16>,
+    /// The ports are wanted as at the node's home. That lasts until its system has shut down for a lease.
+    #[serde(default)]
+    pub home: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -260,6 +283,7 @@ impl Machine {
             phase: Phase::Unmanaged { disabled: false },
             lease: None,
             attachments: Vec::new(),
+            bond: None,
             wiring: Wiring::default(),
             power: Power::default(),
             boot_device: BootDevice::default(),
@@ -280,6 +304,7 @@ impl Machine {
             Phase::Unmanaged { .. } => NodeState::Unmanaged,
             _ if self.maintenance => NodeState::Maintenance,
             Phase::Free => NodeState::Free,
+            Phase::Home { .. } => NodeState::Home,
             Phase::Preparing => NodeState::Preparing,
             Phase::Leased => NodeState::Leased,
             Phase::Cleaning(Cleaning { quarantine: None, .. }) => NodeState::Cleaning,
@@ -302,19 +327,38 @@ impl Machine {
         self.lease.filter(|_| matches!(self.phase, Phase::Preparing | Phase::Leased))
     }
 
+    /// The NIC whose networks this one carries.
+    pub(crate) fn leader_of<'a>(&'a self, nic: &'a Name) -> &'a Name {
+        self.bond.as_ref().filter(|bond| bond.nics.contains(nic)).map_or(nic, |bond| &bond.nics[0])
+    }
+
     /// What each of the node's ports should look like. A port without networks is shut.
     pub fn wanted_ports<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Port, PortState)> {
-        node.cabled().map(|(nic, port)| {
-            let mut wanted = PortState::default();
-            for link in self.attachments.iter().filter(|link| link.nic == nic.name) {
-                wanted.enabled = true;
+        let home = node.home.as_ref().filter(|_| self.wiring.home);
+        node.cabled().map(move |(nic, port)| {
+            if let Some((_, at_home)) = home.and_then(|home| home.ports.iter().find(|(known, _)| known == port)) {
+                return (port, at_home.clone());
+            }
+            let (leader, mut wanted) = (self.leader_of(&nic.name), PortState::default());
+            for link in self.attachments.iter().filter(|link| link.nic == *leader) {
+                (wanted.enabled, wanted.mtu) = (true, wanted.mtu.max(link.mtu));
                 if link.tagged {
                     wanted.tagged.insert(link.vlan);
                 } else {
                     wanted.native = Some(link.vlan);
                 }
             }
+            let bond = self.bond.as_ref().filter(|bond| wanted.enabled && bond.nics.contains(&nic.name));
+            wanted.bond =
+                bond.map(|bond| PortBond { id: bond.id, across_pair: bond.across_pair, boots: *leader == nic.name });
             (port, wanted)
         })
+    }
+
+    /// The same, once any cleaning has come to its ports.
+    pub fn coming_ports<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Port, PortState)> {
+        let is_cleaning = matches!(self.phase, Phase::Cleaning(_));
+        self.wanted_ports(node)
+            .map(move |(port, wanted)| (port, if is_cleaning { PortState::default() } else { wanted }))
     }
 }

@@ -23,6 +23,10 @@ pub struct Network {
     pub shared_with: BTreeSet<ProjectId>,
     /// The lease whose VLAN it is, and that it ends with.
     pub lease: Option<crate::LeaseId>,
+    /// Its VLAN was in production before, and is in no switch's range.
+    #[serde(default)]
+    pub existing: bool,
+    pub mtu: Option<u16>,
 }
 record!(Network, NetworkId, "network", |network| Some(&network.name));
 

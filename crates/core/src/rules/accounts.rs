@@ -39,6 +39,8 @@ impl Txn<'_> {
             vlan: None,
             shared_with: Default::default(),
             lease: None,
+            existing: false,
+            mtu: None,
         });
         self.log(Some(id), "project.create", &name, "");
         self.put(Project { id, name, description, boot_network, created: self.this_second() })

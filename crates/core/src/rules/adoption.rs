@@ -35,7 +35,7 @@ impl State {
         flags
     }
 
-    pub(super) fn selected(&self, actor: &Actor, names: &[String], filter: Option<&str>) -> Result<Vec<Arc<Node>>> {
+    pub fn selected(&self, actor: &Actor, names: &[String], filter: Option<&str>) -> Result<Vec<Arc<Node>>> {
         actor.require_operator()?;
         match (names, filter) {
             ([_, ..], None) => names.iter().map(|name| self.nodes.find(name)).collect(),
@@ -142,6 +142,7 @@ impl Txn<'_> {
             usage: before.usage,
             ..Machine::unmanaged(id)
         });
+        self.edit(id, |node: &mut Node| node.home = None);
         self.retire_if_done(before.lease);
         self.vlans_released(before.wiring.carried.iter().copied());
     }

@@ -262,6 +262,9 @@ impl Txn<'_> {
         if node.owner.is_some_and(|owner| owner != lease.project) {
             refuse!(DoesNotFit, "{name} belongs to another project, which has not offered it");
         }
+        if !node.is_open_to(lease.project) {
+            refuse!(DoesNotFit, "{name} has a link that the site does not control; an operator can accept that");
+        }
         if node.cabled().count() < lease.nics_needed() {
             refuse!(DoesNotFit, "{name} has too few NICs for so many native networks; ask for them tagged");
         }

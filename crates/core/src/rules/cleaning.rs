@@ -49,7 +49,9 @@ impl Txn<'_> {
                 CleaningStep::CloseDisks
             }
             CleaningStep::CloseDisks if machine.wake.is_none() || self.exports_on(node).is_empty() => {
-                self.edit_machine(node, |machine| machine.wake = None);
+                self.edit_machine(node, |machine| {
+                    (machine.wake, machine.bond, machine.wiring.home) = (None, None, false)
+                });
                 self.rewire(node, Vec::clear);
                 CleaningStep::CutNetworks
             }

@@ -51,7 +51,8 @@ impl State {
             let Choice::Filter { filter } = &group.choice else { continue };
             let filter = Filter::new(filter.as_deref(), self);
             let suits = |node: &Node| {
-                filter.as_ref().is_ok_and(|filter| filter.matches(node, self))
+                node.is_open_to(lease.project)
+                    && filter.as_ref().is_ok_and(|filter| filter.matches(node, self))
                     && group.same.iter().all(|same| lookup(node, &same.property) == same.value.as_ref())
             };
             nodes.extend(group.nodes.iter().filter(|place| !suits(&self.nodes[place.id])));
@@ -193,6 +194,7 @@ impl Txn<'_> {
             seed: export.and_then(|export| export.seat()).map(|seat| seat.seed.clone()),
             links: Some(chosen.map(|link| Link { network: link.network, tagged: link.tagged }).collect()),
             data: Some(self.data_disks_on(place.id)),
+            bonded: machine.bond.is_some(),
             addresses: self.addresses_of(place.id).map(|address| address.id).collect(),
         }))
     }

@@ -182,8 +182,11 @@ impl Txn<'_> {
             boot_mode: Default::default(),
             nics: Vec::new(),
             properties: Default::default(),
+            home: None,
+            links: Default::default(),
         });
         self.fill(&mut node, spec)?;
+        super::links::note_declared_links(&mut node);
         let changed = match &old {
             Some(old) => {
                 self.prepare_for_change(old, &node)?;
@@ -204,8 +207,11 @@ impl Txn<'_> {
 
     fn fill(&self, node: &mut Node, spec: &NodeSpec) -> Result<()> {
         if spec.owner.is_some() {
-            let owner = stated(&spec.owner).map(|owner| self.projects.find(owner)).transpose()?;
-            node.owner = owner.map(|owner| owner.id);
+            let owner = stated(&spec.owner).map(|owner| self.projects.find(owner)).transpose()?.map(|it| it.id);
+            if node.owner != owner {
+                node.links.values_mut().for_each(|accepted| *accepted = false);
+            }
+            node.owner = owner;
         }
         if spec.bmc.is_some() {
             stated(&spec.bmc).map(BmcAddress::parse).transpose()?;
@@ -247,6 +253,9 @@ impl Txn<'_> {
         let booked_by_other = |owner| self.claims_after(old.id, self.now).any(|lease| lease.project != owner);
         if old.owner != new.owner && new.owner.is_some_and(booked_by_other) {
             refuse!(Conflict, "another project has leased it; change its owner once those leases have ended");
+        }
+        if old.home.is_some() && (old.owner != new.owner || old.bmc != new.bmc || old.nics != new.nics) {
+            refuse!(Conflict, "its owner, BMC address or NICs differ from its home's; disable it, and adopt it again");
         }
         if machine.is_managed() && (old.bmc != new.bmc || old.nics != new.nics) {
             let settled = machine.state() == NodeState::Free && machine.wiring.is_confirmed();

@@ -11,11 +11,13 @@ impl Txn<'_> {
         while let Some(before) = self.machines.get(node).cloned() {
             self.as_site(|txn| match &before.phase {
                 Phase::Unmanaged { .. } => {}
-                Phase::Free if before.maintenance => {}
+                Phase::Free | Phase::Home { .. } if before.maintenance => {}
+                Phase::Home { arrived } => txn.advance_home(node, *arrived),
                 Phase::Free => match txn.waiting_lease(node) {
                     Some(lease) if before.power.is_off() => txn.begin_hand_over(node, &lease),
                     // Whatever it was left running must not reach its next holder's network.
                     Some(_) => txn.begin_cleaning(node),
+                    None if txn.nodes[node].home.is_some() => txn.go_home(node),
                     None => {}
                 },
                 Phase::Preparing if before.wiring.is_confirmed() => txn.complete_hand_over(node),
@@ -63,6 +65,11 @@ impl Txn<'_> {
             self.edit_machine(node, |machine| machine.boot = None);
             self.retire_exports_on(node, crate::model::ExportState::Closing);
             self.fail_boot(node, refusal.message);
+        }
+        if kit.bonded
+            && let Err(refusal) = self.make_bond(&self.nodes[node].clone(), &[])
+        {
+            self.announce(lease, crate::model::LeaseEvent::Degraded, &refusal.message);
         }
         kit.links.as_ref().unwrap_or(&lease.links).iter().for_each(|link| self.join(node, lease, *link));
         kit.addresses.into_iter().for_each(|address| self.remap(address, node, lease.project));

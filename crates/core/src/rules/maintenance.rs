@@ -162,6 +162,7 @@ impl Txn<'_> {
             if matches!(self.machines[node].phase, Phase::Free | Phase::Cleaning(_)) {
                 self.clean_again(node);
             }
+            self.advance(node);
         }
         self.heal_waiting();
     }

@@ -4,7 +4,7 @@ use super::some_of;
 use crate::model::{Attachment, Bound, Lease, LeasePhase, Link, Network, NetworkKind, Node, Role};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{Attach, NewNetwork};
-use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn};
+use crate::{Actor, Name, NetworkId, NodeId, ProjectId, State, Txn, Vlan};
 use std::sync::Arc;
 
 impl State {
@@ -59,7 +59,15 @@ impl Txn<'_> {
         if let Some(most) = self.limit(project, crate::model::Limit::MaxNetworks).filter(full) {
             refuse!(Policy, "{} may have {most} networks (max_networks); delete one first", self.project_name(project));
         }
-        let vlan = request.vlan.map_or_else(|| self.free_vlan(None), |id| self.pinned_vlan(id))?;
+        if request.mtu.is_some_and(|mtu| !(1280..=9000).contains(&mtu)) {
+            refuse!(Invalid, "an MTU is from 1280 to 9000");
+        }
+        let vlan = match (request.vlan, request.existing) {
+            (Some(id), true) => self.withhold_vlan(id)?,
+            (Some(id), false) => self.pinned_vlan(id)?,
+            (None, true) => refuse!(Invalid, "give the VLAN that exists"),
+            (None, false) => self.free_vlan(None)?,
+        };
         self.log(Some(project), "network.create", &name, format!("VLAN {vlan}"));
         let id = self.fresh();
         Ok(self.put(Network {
@@ -70,12 +78,41 @@ impl Txn<'_> {
             vlan: Some(vlan),
             shared_with: Default::default(),
             lease: None,
+            existing: request.existing,
+            mtu: request.mtu,
         }))
+    }
+
+    /// Takes a VLAN that is in production out of every switch's range.
+    fn withhold_vlan(&mut self, id: u16) -> Result<Vlan> {
+        let vlan = Vlan::usable(id)?;
+        if !self.is_unused(vlan) {
+            refuse!(Conflict, "VLAN {vlan} is another network's, or is booked; free it first");
+        }
+        for switch in self.switches.iter().map(|switch| switch.id).collect::<Vec<_>>() {
+            self.edit(switch, |switch: &mut crate::model::Switch| switch.vlans = switch.vlans.without(vlan));
+        }
+        Ok(vlan)
+    }
+
+    pub(super) fn require_carriable(&self, node: &Node, switch: &Name, network: &Network, vlan: Vlan) -> Result<()> {
+        if !network.existing && !self.pool_of(switch).is_some_and(|pool| pool.contains(vlan)) {
+            refuse!(
+                Conflict,
+                "VLAN {vlan} of {} was not given to the switch of {}; an operator can add it",
+                network.name,
+                node.name
+            );
+        }
+        Ok(())
     }
 
     pub fn delete_network(&mut self, actor: &Actor, network: &str) -> Result<()> {
         let network = self.find_network(actor, network)?;
         actor.require(network.project, Role::Member)?;
+        if network.existing {
+            actor.require_operator()?;
+        }
         if network.kind == NetworkKind::Boot {
             refuse!(Conflict, "a project keeps its boot network, which has a VLAN only while it has nodes");
         }
@@ -206,7 +243,10 @@ impl Txn<'_> {
         if network.kind == NetworkKind::Boot {
             self.require_boot_service(node.id)?;
         }
-        let links = self.machines[node.id].attachments.clone();
+        let machine = self.machines[node.id].clone();
+        let links = &machine.attachments;
+        let named = node.nics.iter().map(|known| &known.name).find(|name| Some(name.as_str()) == nic);
+        let nic = named.map(|name| machine.leader_of(name).as_str()).or(nic);
         if let Some(link) = links.iter().find(|link| link.network == network.id) {
             if link.tagged == tagged && nic.is_none_or(|nic| nic == link.nic.as_str()) {
                 return Ok(link.clone());
@@ -216,6 +256,7 @@ impl Txn<'_> {
         }
         let native_on = |nic: &Name| links.iter().find(|link| !tagged && !link.tagged && link.nic == *nic);
         let cabled = node.cabled().filter(|(candidate, _)| nic.is_none_or(|nic| nic == candidate.name.as_str()));
+        let cabled = cabled.filter(|(nic, _)| *machine.leader_of(&nic.name) == nic.name);
         let Some((chosen, port)) = cabled.min_by_key(|(nic, _)| native_on(&nic.name).is_some()) else {
             let known = some_of(node.cabled().map(|(nic, _)| &nic.name));
             refuse!(NotFound, "{} has no cabled NIC {}; it has {known}", node.name, quoted(nic.unwrap_or_default()));
@@ -234,15 +275,10 @@ impl Txn<'_> {
             );
         }
         let vlan = network.vlan.map_or_else(|| self.free_vlan(Some(&port.switch)), Ok)?;
-        if !self.pool_of(&port.switch).is_some_and(|pool| pool.contains(vlan)) {
-            refuse!(
-                Conflict,
-                "VLAN {vlan} of {} was not given to the switch of {}; an operator can add it",
-                network.name,
-                node.name
-            );
+        for (_, port) in node.cabled().filter(|(nic, _)| *machine.leader_of(&nic.name) == chosen.name) {
+            self.require_carriable(node, &port.switch, network, vlan)?;
         }
-        let link = Attachment { nic: chosen.name.clone(), network: network.id, vlan, tagged };
+        let link = Attachment { nic: chosen.name.clone(), network: network.id, vlan, tagged, mtu: network.mtu };
         self.edit(network.id, |network: &mut Network| network.vlan = Some(vlan));
         self.rewire(node.id, |links| {
             links.retain(|old| displaced.as_ref().is_none_or(|displaced| displaced.id != old.network));

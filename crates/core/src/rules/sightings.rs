@@ -37,6 +37,7 @@ impl Txn<'_> {
                         if machine.wiring.is_confirmed() {
                             machine.wiring.failure = None;
                             machine.wiring.carried = machine.attachments.iter().map(|link| link.vlan).collect();
+                            machine.wiring.channels = machine.bond.iter().map(|bond| bond.id).collect();
                         }
                     }
                 });

@@ -199,7 +199,10 @@ impl Txn<'_> {
             for node in self.managed_on(switch) {
                 let (node, machine) = (&self.nodes[node], &self.machines[node]);
                 for (_, wanted) in machine.wanted_ports(node).filter(|(port, _)| port.switch == switch.name) {
-                    if let Some(vlan) = wanted.vlans().find(|vlan| !switch.vlans.contains(*vlan)) {
+                    if let Some(vlan) = wanted
+                        .vlans()
+                        .find(|vlan| self.switches[switch.id].vlans.contains(*vlan) && !switch.vlans.contains(*vlan))
+                    {
                         refuse!(
                             Conflict,
                             "{} is on VLAN {vlan}; keep it in the range until that is detached",
@@ -220,6 +223,7 @@ impl Txn<'_> {
         if let Some(other) = self.switches.iter().find(twin).filter(|_| address != SwitchAddress::Sim) {
             refuse!(NameTaken, "that switch was added already, as {}", other.name);
         }
+        self.require_own_pool(&switch)?;
         self.log(None, action, &switch.name, format!("{}, VLANs {}", switch.url, switch.vlans));
         let switch = self.put(switch);
         for node in self.cabled_to(&switch.name).collect::<Vec<_>>() {

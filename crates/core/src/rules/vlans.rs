@@ -27,7 +27,7 @@ impl State {
     }
 
     /// On no port, in no network, and booked by no lease.
-    fn is_unused(&self, vlan: Vlan) -> bool {
+    pub(super) fn is_unused(&self, vlan: Vlan) -> bool {
         !self.index.vlans.contains_key(&vlan) && self.index.lanes.get(vlan.unit()).is_none()
     }
 
@@ -91,7 +91,17 @@ impl Txn<'_> {
                 )
             });
             let (project, kind, shared_with) = (lease.project, NetworkKind::Project, Default::default());
-            self.put(Network { id: *network, name, project, kind, vlan: Some(vlan), shared_with, lease: Some(id) });
+            self.put(Network {
+                id: *network,
+                name,
+                project,
+                kind,
+                vlan: Some(vlan),
+                shared_with,
+                lease: Some(id),
+                existing: false,
+                mtu: None,
+            });
             for node in self.held_by(id).map(|machine| machine.id).collect::<Vec<_>>() {
                 lease
                     .links

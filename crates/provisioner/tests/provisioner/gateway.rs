@@ -69,7 +69,7 @@ impl World {
         serve_tcp(&outside, 80);
         let gateway = Some(toml::from_str(&format!("uplink = {{ {uplink} }}\n{SETTINGS}")).unwrap());
         let (site, hello) = Site::start(Config { gateway, ..config }).await;
-        Self { site, store: hello.store, outside }
+        Self { site, store: hello.id, outside }
     }
 
     async fn ready() -> Self {

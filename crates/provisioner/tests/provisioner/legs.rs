@@ -105,7 +105,7 @@ fn a_node_goes_through_every_milestone_and_keeps_its_session() {
 
         site.close(export.id).await;
         assert_eq!(in_time("the tunnel's end", tunnel.read(&mut echo)).await.unwrap(), 0);
-        assert_eq!(legs(hello.store).await, [""; 0]);
+        assert_eq!(legs(hello.id).await, [""; 0]);
     });
 }
 
@@ -116,7 +116,7 @@ fn another_vlan_gets_nothing_even_with_the_mac_address_and_the_secret() {
         add_bridge().await;
         let (first, second) = (host(1, 100), host(2, 200));
         let (export, _) = (open_node(&mut site, &first).await, open_node(&mut site, &second).await);
-        assert_eq!(legs(hello.store).await, ["100", "200"]);
+        assert_eq!(legs(hello.id).await, ["100", "200"]);
 
         let guest = Guest::plug("g1", 200, &first).await;
         assert!(guest.attempt("busybox nc -w 20 198.18.0.1 3260 -e true").await.is_some(), "it reaches its own leg");
@@ -126,7 +126,7 @@ fn another_vlan_gets_nothing_even_with_the_mac_address_and_the_secret() {
         // Nor does a leg lead to a service that listens on all of the host's addresses.
         let _service = std::net::TcpListener::bind("0.0.0.0:8000").unwrap();
         assert!(guest.attempt("busybox nc -w 20 198.18.0.1 8000 -e true").await.is_none());
-        let host_end = run(&format!("ip address show dev rs{}v200", &hello.store.to_string()[..8])).await;
+        let host_end = run(&format!("ip address show dev rs{}v200", &hello.id.to_string()[..8])).await;
         assert!(host_end.contains("NOARP") && !host_end.contains("inet"), "{host_end}");
 
         // Nothing but the VLAN was in the way.
@@ -170,11 +170,11 @@ fn a_leg_lasts_as_long_as_its_nodes_and_only_our_leftovers_are_removed() {
             "198.18.1.2/16 n2 undionly.kpxe"
         );
         site.stop_provisioner().await;
-        assert_eq!(legs(hello.store).await, [""; 0]);
+        assert_eq!(legs(hello.id).await, [""; 0]);
 
         // What a crash leaves, from this store and from another.
         let other = Uuid::new_v4();
-        for store in [hello.store, other] {
+        for store in [hello.id, other] {
             let port = format!("rs{}v100", &store.to_string()[..8]);
             run(&format!("ip link add name {port} type veth")).await;
             run(&format!("ovs-vsctl -t 30 add-port {BRIDGE} {port} tag=100 external_ids:rackshare-store={store}"))
@@ -183,6 +183,6 @@ fn a_leg_lasts_as_long_as_its_nodes_and_only_our_leftovers_are_removed() {
         site.start_provisioner();
         site.reconnect(vec![ExportOrder::Close { export: second.id, epoch: 1, fence: None }]).await;
         site.expect(Report::ExportClosed { export: second.id, epoch: 1 }).await;
-        assert_eq!((legs(hello.store).await, legs(other).await), (vec![], vec!["100".to_owned()]));
+        assert_eq!((legs(hello.id).await, legs(other).await), (vec![], vec!["100".to_owned()]));
     });
 }

@@ -88,6 +88,9 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/nodes/{node}/console/log", Holder, "", 200),
     // Nothing runs on a simulated node.
     ("GET /v1/nodes/{node}/tunnel", Holder, "", 409),
+    // It has one NIC.
+    ("PUT /v1/nodes/{node}/bond", Holder, "{}", 409),
+    ("DELETE /v1/nodes/{node}/bond", Holder, "", 409),
     ("POST /v1/nodes/{node}/power", Holder, r#"{"action": "off"}"#, 202),
     ("PUT /v1/nodes/{node}/boot-device", Holder, r#"{"device": "disk"}"#, 202),
     ("POST /v1/nodes/{node}/boot", Holder, r#"{"image": "{image}"}"#, 202),
@@ -160,6 +163,12 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}]}"#, 200),
     ("POST /v1/inventory/import", Operator, r#"{"nodes": [{"name": "x"}], "dry_run": true}"#, 200),
     ("POST /v1/inventory/disable", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
+    // It has no owner, and no link that is not ours.
+    ("POST /v1/inventory/adopt", Operator, r#"{"nodes": ["{spare}"]}"#, 409),
+    ("PUT /v1/nodes/{spare}/accepted-links", Operator, "", 409),
+    ("DELETE /v1/nodes/{spare}/accepted-links", Operator, "", 409),
+    ("POST /v1/inventory/check", Operator, "{}", 200),
+    ("GET /v1/plan", Operator, "", 200),
     ("POST /v1/inventory/enable", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
     ("POST /v1/nodes/{spare}/clean", Operator, "", 202),
     ("DELETE /v1/nodes/{spare}", Operator, "", 204),

@@ -61,8 +61,18 @@ impl Engine {
             gauges: Arc::default(),
         };
         tasks.spawn(writer.run(queue));
-        tasks.spawn(reconcile::run(engine.clone()));
+        if engine.require_active().is_ok() {
+            tasks.spawn(reconcile::run(engine.clone()));
+        }
         Ok(engine)
+    }
+
+    /// Comes before anything that changes a BMC or a switch.
+    pub(crate) fn require_active(&self) -> Result<(), Failure> {
+        match self.world.config.observe_only {
+            true => Err(Failure::conflict("the site only observes; take observe_only out of its configuration")),
+            false => Ok(()),
+        }
     }
 
     /// What was last committed.

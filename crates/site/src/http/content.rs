@@ -163,9 +163,11 @@ async fn upload_image(
 async fn download_image(caller: Caller, Path(image): Path<String>, headers: HeaderMap) -> Answer {
     let credentials = caller.credentials.clone();
     let noted = caller.site.engine.write(move |txn| {
-        let image = credentials.sign_in(txn).and_then(|actor| txn.readable_image(&actor, &image))?;
-        // A public image's owner is not told who uses it.
-        txn.log((!image.public).then_some(image.project), "image.export", &image.name, "");
+        let actor = credentials.sign_in(txn)?;
+        let image = txn.readable_image(&actor, &image)?;
+        // The owner of a shared or public image is not told the names of another project's people.
+        let trail = if actor.role_in(image.project).is_some() { Some(image.project) } else { actor.scope };
+        txn.log(trail, "image.export", &image.name, "");
         Ok(image.id)
     });
     let (image, sparse): (DiskId, _) = (noted.await?, names_sparse(&headers, ACCEPT));

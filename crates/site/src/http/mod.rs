@@ -1,6 +1,7 @@
 //! The API. Each handler authenticates, parses, and then reads a snapshot or hands the writer a command.
 
 mod access;
+mod adoption;
 mod blazar;
 mod calendar;
 mod call;
@@ -39,6 +40,7 @@ const FRONT_PAGE: &str = "This is a Rackshare site.\n\n\
 pub(crate) fn router(services: Arc<Services>) -> Router {
     let parts = [
         access::routes,
+        adoption::routes,
         blazar::routes,
         calendar::routes,
         maintenance::routes,

@@ -6,7 +6,7 @@ use super::paging::Paging;
 use crate::views;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use rackshare_api::request::{BootDeviceRequest, BootRequest, PowerRequest};
+use rackshare_api::request::{BootDeviceRequest, BootRequest, NewBond, PowerRequest};
 use rackshare_api::view::{Node, Page};
 use rackshare_core::{Actor, Filter, NodeId, Txn};
 use serde::Deserialize;
@@ -20,6 +20,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(set_power))
         .routes(routes!(set_boot_device))
         .routes(routes!(boot_node))
+        .routes(routes!(bond, unbond))
         .routes(routes!(clean_node))
         .merge(super::streams::routes())
 }
@@ -88,4 +89,16 @@ async fn boot_node(Path(node): Path<String>, call: Call<BootRequest>) -> Answer 
 #[utoipa::path(post, path = "/v1/nodes/{node}/clean", responses((status = ACCEPTED, body = Node)))]
 async fn clean_node(Path(node): Path<String>, call: Call) -> Answer {
     order(call, move |txn, actor, ()| txn.retry_cleaning(actor, &node)).await
+}
+
+/// Joins a held node's NICs in an LACP bond, whose first link also works alone.
+#[utoipa::path(put, path = "/v1/nodes/{node}/bond", request_body = NewBond, responses((status = ACCEPTED, body = Node)))]
+async fn bond(Path(node): Path<String>, call: Call<NewBond>) -> Answer {
+    order(call, move |txn, actor, body| txn.set_bond(actor, &node, Some(&body.nics))).await
+}
+
+/// Takes the bond apart. Its first NIC keeps the networks.
+#[utoipa::path(delete, path = "/v1/nodes/{node}/bond", responses((status = ACCEPTED, body = Node)))]
+async fn unbond(Path(node): Path<String>, call: Call) -> Answer {
+    order(call, move |txn, actor, ()| txn.set_bond(actor, &node, None)).await
 }

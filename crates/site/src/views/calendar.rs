@@ -75,5 +75,6 @@ pub(crate) fn calendar_row(state: &State, actor: &Actor, node: &Node, shown: &Ra
 }
 
 pub(crate) fn is_bookable_by(state: &State, actor: &Actor, node: &Node) -> bool {
-    state.machines[node.id].is_bookable() && node.owner.is_none_or(|owner| actor.acts_in(owner))
+    state.machines[node.id].is_bookable()
+        && node.owner.map_or(node.is_open_to(rackshare_core::ProjectId::SITE), |owner| actor.acts_in(owner))
 }

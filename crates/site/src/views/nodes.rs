@@ -40,6 +40,7 @@ pub(super) fn status(state: &State, actor: &Actor, machine: &Machine) -> view::N
         power_pending: machine.power.order.is_some(),
         power_problem,
         networks: machine.attachments.iter().filter_map(link).collect(),
+        bond: machine.bond.iter().flat_map(|bond| &bond.nics).map(ToString::to_string).collect(),
         networks_pending: !machine.wiring.is_confirmed(),
         networks_problem: device_problem(actor, machine.wiring.failure.as_ref(), "switch"),
         boot_device: machine.boot_device,
@@ -84,6 +85,8 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         bmc: node.bmc.clone().filter(|_| operator),
         quarantine: quarantine(machine).filter(|_| operator).cloned(),
         maintenance: state.maintenance_of(node.id).find(|window| window.begun).map(|window| window.reason.clone()),
+        home: node.home.iter().filter(|_| operator).flat_map(|home| home.describe()).collect(),
+        uncontrolled_links: node.links.iter().filter(|_| inside).map(|(link, ok)| (link.clone(), *ok)).collect(),
         status: inside.then(|| status(state, actor, machine)),
     }
 }
@@ -102,6 +105,8 @@ pub(crate) fn network(state: &State, actor: &Actor, network: &Network) -> view::
         project: state.project_name(network.project).into(),
         kind: network.kind,
         vlan: network.vlan.map(|vlan| vlan.0),
+        existing: network.existing,
+        mtu: network.mtu,
         lease: network
             .lease
             .filter(|_| actor.role_in(network.project).is_some())
