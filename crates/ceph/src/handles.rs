@@ -10,6 +10,8 @@ use std::time::Duration;
 use uuid::Uuid;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// The watch itself waits for ever if the cluster is away.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A disk is closed when its last reference goes, so one is taken here only when there is work on that very disk.
 struct Entry {
@@ -20,23 +22,40 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Handles(Mutex<Vec<Entry>>);
+pub(crate) struct Handles {
+    entries: Mutex<Vec<Entry>>,
+    /// Locked while the watch uses the cluster.
+    is_store_gone: Mutex<bool>,
+}
 
 impl Handles {
-    /// The watch ends with the cluster's last user.
+    /// The watch lasts as long as the store or any of its disks.
     pub(crate) fn watched(cluster: &Arc<Cluster>) -> Arc<Self> {
         let (handles, cluster) = (Arc::<Self>::default(), Arc::downgrade(cluster));
         let watched = handles.clone();
         std::thread::spawn(move || {
-            while cluster.upgrade().map(|cluster| watched.check(&cluster)).is_some() {
+            while watched.beat(&cluster) {
                 std::thread::sleep(HEARTBEAT);
             }
         });
         handles
     }
 
+    fn beat(&self, cluster: &Weak<Cluster>) -> bool {
+        let is_store_gone = self.is_store_gone.lock();
+        let is_needed = !*is_store_gone || self.entries.lock().iter().any(|entry| entry.disk.strong_count() > 0);
+        is_needed && cluster.upgrade().map(|cluster| self.check(&cluster)).is_some()
+    }
+
+    /// Waits for the watch to let go of the cluster: Ceph's libraries can crash if they are at work as a process exits.
+    pub(crate) fn leave(&self) {
+        if let Some(mut is_store_gone) = self.is_store_gone.try_lock_for(LEAVE_PATIENCE) {
+            *is_store_gone = true;
+        }
+    }
+
     pub(crate) fn add(&self, client: &Arc<Client>, disk: OpenDisk) -> Arc<OpenDisk> {
-        let (disk, mut entries) = (Arc::new(disk), self.0.lock());
+        let (disk, mut entries) = (Arc::new(disk), self.entries.lock());
         entries.retain(|entry| entry.disk.strong_count() > 0);
         entries.push(Entry { id: disk.id, disk: Arc::downgrade(&disk), client: Arc::downgrade(client) });
         disk
@@ -44,7 +63,7 @@ impl Handles {
 
     fn find(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<OpenDisk>> {
         let mut disks: Vec<_> =
-            self.0.lock().iter().filter(|it| is_wanted(it)).filter_map(|it| it.disk.upgrade()).collect();
+            self.entries.lock().iter().filter(|it| is_wanted(it)).filter_map(|it| it.disk.upgrade()).collect();
         disks.retain(|disk| disk.check_open().is_ok());
         disks
     }
@@ -70,7 +89,8 @@ impl Handles {
         for disk in stale {
             if let Err(error) = disk.reopen() {
                 tracing::warn!("cannot go on with disk {}: {error}", disk.id);
-            } else if let Some(entry) = self.0.lock().iter_mut().find(|it| it.disk.as_ptr() == Arc::as_ptr(&disk)) {
+            } else if let Some(entry) = self.entries.lock().iter_mut().find(|it| it.disk.as_ptr() == Arc::as_ptr(&disk))
+            {
                 entry.client = current.clone();
             }
         }

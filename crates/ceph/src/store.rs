@@ -76,6 +76,12 @@ impl CephStore {
     }
 }
 
+impl Drop for CephStore {
+    fn drop(&mut self) {
+        self.handles.leave();
+    }
+}
+
 impl Store for CephStore {
     fn id(&self) -> Uuid {
         self.id

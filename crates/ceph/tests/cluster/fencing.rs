@@ -7,7 +7,7 @@ use rackshare_disk::{Disk, Error, Store};
 use rustix::process::Signal;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use uuid::Uuid;
 
 const WRITER: &str = "RACKSHARE_TEST_WRITER";
@@ -81,7 +81,7 @@ fn a_paused_writer_never_writes_again() {
     disk.close().unwrap();
     signal(old.process.id(), Signal::CONT);
     assert!(old.counts().all(|acknowledged| acknowledged <= taken_at));
-    assert!(old.process.wait().unwrap().success());
+    assert_eq!(old.process.wait().unwrap(), ExitStatus::default());
     assert_eq!(count(&*store.open_reader(volume).unwrap()), 0);
 
     let blocklist = tool("ceph", &["osd", "blocklist", "ls"]);
