@@ -109,6 +109,7 @@ impl<'a> Draft<'a> {
         let image = Image::open(self.client, &name, None)?;
         // The pool's settings override the client's, and the image's, which clones inherit, override both.
         image.set_metadata(c"conf_rbd_cache", c"false")?;
+        image.set_metadata(c"conf_rbd_persistent_cache_mode", c"disabled")?;
         Ok(image)
     }
 

@@ -58,7 +58,7 @@ pub(crate) struct Record {
     pub(crate) holder: Option<Holder>,
     /// Addresses of earlier holders that may not have been blocklisted yet.
     pub(crate) evicted: Vec<String>,
-    /// The latest rollbacks.
+    /// Rollbacks that were carried out. Only the last counts, and only it is written.
     pub(crate) orders: Vec<Uuid>,
 }
 

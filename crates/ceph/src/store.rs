@@ -23,8 +23,6 @@ use std::time::Duration;
 use uuid::Uuid;
 
 const START_PATIENCE: Duration = Duration::from_secs(20);
-/// How many rollbacks a volume remembers, to know a repeat.
-const ORDERS_KEPT: usize = 32;
 
 /// A pool, or a namespace in one. It can be open in any number of processes.
 pub struct CephStore {
@@ -168,7 +166,7 @@ impl Store for CephStore {
         let roll_back = |client: &Arc<Client>| loop {
             let seen = catalog::disk(client, id, DiskKind::Volume)?;
             let old = &seen.value;
-            if old.orders.contains(&order) {
+            if old.orders.last().is_some_and(|last| order.as_u128() <= last.as_u128()) {
                 return Ok(old.info(id));
             }
             if self.handles.writer(id).is_some() {
@@ -177,8 +175,8 @@ impl Store for CephStore {
             let image = catalog::disk(client, image, DiskKind::Image)?;
             if self.is_vacant(client, id, old)? {
                 let draft = Draft::clone(client, &image, old.size.max(image.value.size))?;
-                let orders = [&old.orders[old.orders.len().saturating_sub(ORDERS_KEPT - 1)..], &[order]].concat();
-                let new = Record { source: old.source, epoch: old.epoch, orders, ..draft.record().clone() };
+                let new =
+                    Record { source: old.source, epoch: old.epoch, orders: vec![order], ..draft.record().clone() };
                 if draft.publish(Change::default().replace(&seen, &new).discard(old))? {
                     return Ok(new.info(id));
                 }

@@ -39,7 +39,7 @@ pub enum Error {
     OutOfRange { offset: u64, length: u64, size: u64 },
     #[error("the disk store is full; delete images or volumes, or ask the operator for more space")]
     Full,
-    #[error("the host's storage failed to save earlier writes to this volume; close it and open it again")]
+    #[error("earlier writes to this volume may be lost, as the host or its storage failed; restart what uses it")]
     WritesLost,
     #[error("the host's storage failed: {0}")]
     Io(io::Error),

@@ -63,8 +63,8 @@ pub trait Store: Send + Sync {
     /// Grows a volume; a smaller size is [`Error::TooSmall`]. If it is open here, [`Disk::size`] changes.
     fn resize_volume(&self, id: Uuid, size: u64) -> Result<DiskInfo, Error>;
 
-    /// Makes a closed volume's content that of any image, at the larger of the two sizes. `order` names this rollback,
-    /// so that a repeat after later writes changes nothing.
+    /// Makes a closed volume's content that of any image, at the larger of the two sizes. A volume's orders rise,
+    /// compared as `u128`: one that is not above the last that was carried out changes nothing.
     fn roll_back(&self, id: Uuid, image: Uuid, order: Uuid) -> Result<DiskInfo, Error>;
 
     /// Deletes an image or a volume, if there is one; a volume that is open here is closed first. Clones and
@@ -78,6 +78,10 @@ pub trait Store: Send + Sync {
     ///
     /// On a shared store it fences a writer elsewhere whose `epoch` is not higher, and fails with [`Error::Fenced`] if
     /// a higher epoch has ever opened the volume.
+    ///
+    /// A guest outlives its writer, and carries on through the next one with the same `epoch`. If writes that returned
+    /// may be gone, because the host went down or a sync failed, that fails with [`Error::WritesLost`] until a higher
+    /// epoch has opened the volume.
     fn open_writer(&self, id: Uuid, epoch: u64) -> Result<Arc<dyn Disk>, Error>;
 
     fn space(&self) -> Result<Space, Error>;

@@ -117,12 +117,21 @@ fn a_killed_writer_loses_no_write_that_returned_though_the_pool_asks_for_a_cache
     tool("rbd", &["config", "pool", "set", "rbd", "rbd_cache_writethrough_until_flush", "false"]);
     tool("rbd", &["config", "pool", "set", "rbd", "rbd_cache_policy", "writeback"]);
     tool("rbd", &["config", "pool", "set", "rbd", "rbd_cache", "true"]);
+    tool("rbd", &["config", "pool", "set", "rbd", "rbd_persistent_cache_mode", "ssd"]);
     let store = rig.open();
     let volume = store.clone_volume(Uuid::new_v4(), rig.image(&store, &pattern(MIB)), None).unwrap().id;
     let mut old = Counter::start(&rig, volume);
     old.process.kill().unwrap();
     let acknowledged = old.counts().last().unwrap_or(20);
     assert!((acknowledged..=acknowledged + 1).contains(&count(&*store.open_writer(volume, 1).unwrap())));
+
+    // The persistent cache needs a plugin that not every build has, so ask what each image would use.
+    let pool = format!("rbd/{}", rig.config.namespace.as_ref().unwrap());
+    let is_disabled = |image: &str| {
+        let settings = tool("rbd", &["config", "image", "list", &format!("{pool}/{image}")]);
+        settings.lines().any(|line| line.split_whitespace().take(2).eq(["rbd_persistent_cache_mode", "disabled"]))
+    };
+    assert_eq!(Vec::from_iter(tool("rbd", &["ls", &pool]).lines().map(is_disabled)), [true, true]);
 }
 
 #[test]

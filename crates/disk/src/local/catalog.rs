@@ -22,7 +22,7 @@ pub(super) struct Record {
     pub(super) source: Option<Uuid>,
     /// Oldest first. The last gives the disk its size.
     pub(super) layers: Vec<LayerSpec>,
-    /// The latest orders to roll back that were carried out, oldest first.
+    /// Orders to roll back that were carried out. Only the last counts, and only it is written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) rollbacks: Vec<Uuid>,
 }

@@ -57,6 +57,7 @@ impl Chain {
     }
 
     pub(super) fn backing(&self, bytes: Range<u64>) -> Option<Arc<File>> {
+        self.check().ok()?;
         let (layer, end) = self.source(bytes.start, bytes.end, Wait::Never).ok()?;
         Some(layer.filter(|_| end == bytes.end)?.file.clone())
     }
@@ -69,9 +70,14 @@ impl Chain {
         }
     }
 
+    /// After a failed sync, a block that was written can read as a hole, or as it was before.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.tops.iter().try_for_each(|top| top.check())
+    }
+
     /// The layer to write.
     pub(super) fn top(&self) -> Result<&Top, Error> {
-        self.tops.iter().try_for_each(|top| top.check())?;
+        self.check()?;
         self.tops.last().map(|top| &**top).ok_or(Error::ReadOnly)
     }
 
@@ -128,6 +134,12 @@ impl Chain {
             start = next;
         }
         Ok(())
+    }
+
+    /// The last flush. Only if it saves everything does the writer's mark go.
+    pub(super) fn close(&self) -> Result<(), Error> {
+        self.tops.iter().try_for_each(|top| top.seal())?;
+        Ok(self.tops.last().map_or(Ok(()), |top| top.marks.release())?)
     }
 
     /// Oldest first, so that a power cut cannot keep a later write and lose one that was flushed before it.

@@ -3,6 +3,7 @@
 //! ```text
 //! store.json        {"format": 2, "id": UUID}
 //! disks/UUID        one JSON record for each image or volume (see `catalog`)
+//! disks/UUID.N.BOOT the mark of a writer with epoch N that has not closed cleanly (see `marks`)
 //! layers/UUID       bytes, shared by every record that lists the layer (see `layer`)
 //! layers/UUID.BOOT  the draft of a layer's map, valid until the host restarts (see `top`)
 //! staging/          unfinished files, removed on opening
@@ -132,7 +133,7 @@ impl Directory {
         for entry in fs::read_dir(self.root.join(STAGING))? {
             changes::remove(&entry?.path())?;
         }
-        for entry in fs::read_dir(self.root.join(Shelf::Layers.name()))? {
+        for entry in fs::read_dir(self.shelf(Shelf::Layers))? {
             let entry = entry?;
             if let Some((layer, boot)) = entry.file_name().to_string_lossy().split_once('.')
                 && [layer, boot].iter().all(|id| Uuid::try_parse(id).is_ok())
@@ -144,12 +145,20 @@ impl Directory {
         Ok(())
     }
 
+    pub(super) fn shelf(&self, shelf: Shelf) -> PathBuf {
+        self.root.join(shelf.name())
+    }
+
     pub(super) fn path(&self, shelf: Shelf, id: Uuid) -> PathBuf {
-        self.root.join(shelf.name()).join(id.to_string())
+        self.shelf(shelf).join(id.to_string())
     }
 
     pub(super) fn draft_path(&self, layer: Uuid) -> PathBuf {
         self.path(Shelf::Layers, layer).with_extension(&self.boot)
+    }
+
+    pub(super) fn mark_path(&self, volume: Uuid, epoch: u64) -> PathBuf {
+        self.shelf(Shelf::Disks).join(format!("{volume}.{epoch}.{}", self.boot))
     }
 
     pub(super) fn remove_layer(&self, layer: Uuid) -> io::Result<()> {
@@ -165,14 +174,14 @@ impl Directory {
     /// Files with other names are left alone.
     pub(super) fn list(&self, shelf: Shelf) -> io::Result<Vec<Uuid>> {
         let mut ids = Vec::new();
-        for entry in fs::read_dir(self.root.join(shelf.name()))? {
+        for entry in fs::read_dir(self.shelf(shelf))? {
             ids.extend(entry?.file_name().to_str().and_then(|name| Uuid::try_parse(name).ok()));
         }
         Ok(ids)
     }
 
     pub(super) fn sync(&self, shelf: Shelf) -> io::Result<()> {
-        changes::sync(&File::open(self.root.join(shelf.name()))?)
+        changes::sync(&File::open(self.shelf(shelf))?)
     }
 
     pub(super) fn space(&self) -> io::Result<Space> {

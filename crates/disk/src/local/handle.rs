@@ -113,7 +113,7 @@ impl Disk for Handle {
         self.check_range(offset, buffer.len() as u64)?;
         self.chain()?.read(buffer, offset, Wait::Allowed)?;
         // Once the disk is closed, its layers may be merged with later ones.
-        self.chain().map(drop)
+        self.chain()?.check()
     }
 
     fn write_at(&self, data: &[u8], offset: u64) -> Result<(), Error> {
@@ -140,6 +140,7 @@ impl Disk for Handle {
         let size = self.size();
         Error::check_range(offset, 1, size)?;
         let (has_data, end) = self.chain()?.extent(offset, size)?;
+        self.chain()?.check()?;
         Ok((has_data, end - offset))
     }
 
@@ -150,13 +151,16 @@ impl Disk for Handle {
     fn close(&self) -> Result<(), Error> {
         let mut life = self.life.lock().unpoison();
         let _pin = life.take();
-        self.swap(None).map_or(Ok(()), |chain| chain.tops.iter().try_for_each(|top| top.seal()))
+        self.swap(None).map_or(Ok(()), |chain| chain.close())
     }
 
     /// Leaves errors for the blocking call to meet and name.
     fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> Option<Result<(), Error>> {
         self.check_range(offset, buffer.len() as u64).ok()?;
-        self.chain.try_read().ok()?.as_ref()?.read(buffer, offset, Wait::Never).ok().map(Ok)
+        let guard = self.chain.try_read().ok()?;
+        let chain = guard.as_ref()?;
+        chain.read(buffer, offset, Wait::Never).ok()?;
+        chain.check().ok().map(Ok)
     }
 
     fn try_write_at(&self, data: &[u8], offset: u64) -> Option<Result<(), Error>> {

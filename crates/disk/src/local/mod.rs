@@ -14,6 +14,7 @@ mod handle;
 mod layer;
 mod locks;
 mod map;
+mod marks;
 mod merge;
 mod store;
 mod tidy;

@@ -14,13 +14,11 @@ use super::directory::{Directory, Shelf};
 use super::handle::Handle;
 use super::layer::{Layer, LayerSpec, Role};
 use super::locks::{IdLocks, Unpoison};
+use super::marks::Marks;
 use super::tidy::Tidying;
 use super::top::Top;
 use super::view::Views;
 use crate::{Disk, DiskInfo, DiskKind, Error, MAX_LAYERS, SECTOR_SIZE, Space, Store, checked_size};
-
-/// How many of a volume's rollbacks are recognised when they are repeated.
-const REMEMBERED_ROLLBACKS: usize = 256;
 
 /// A directory of images and volumes, for one process at a time.
 pub struct LocalStore {
@@ -28,6 +26,7 @@ pub struct LocalStore {
     pub(super) locks: IdLocks,
     pub(super) views: Views,
     writers: Mutex<HashMap<Uuid, Weak<Handle>>>,
+    marks: Mutex<HashMap<Uuid, Arc<Marks>>>,
     tidying: Mutex<Tidying>,
 }
 
@@ -115,8 +114,8 @@ impl Store for LocalStore {
 
     fn roll_back(&self, id: Uuid, image: Uuid, order: Uuid) -> Result<DiskInfo, Error> {
         let _guard = self.locks.lock(&[id]);
-        let mut record = self.volume(id)?;
-        if record.rollbacks.contains(&order) {
+        let record = self.volume(id)?;
+        if record.rollbacks.last().is_some_and(|last| order.as_u128() <= last.as_u128()) {
             self.directory().sync(Shelf::Disks)?;
             return Ok(record.info(id));
         }
@@ -125,16 +124,16 @@ impl Store for LocalStore {
         }
         let (parent, _pin) = self.catalog.pin_image(image)?;
         let size = record.size().max(parent.size());
-        record.rollbacks.push(order);
-        record.rollbacks.drain(..record.rollbacks.len().saturating_sub(REMEMBERED_ROLLBACKS));
-        self.put_with_top(id, Record { layers: parent.layers, ..record }, size)
+        self.put_with_top(id, Record { layers: parent.layers, rollbacks: vec![order], ..record }, size)
     }
 
     fn delete(&self, id: Uuid) -> Result<(), Error> {
         let _guard = self.locks.lock(&[id]);
         self.writer(id).inspect(|writer| writer.abandon());
         self.writers.lock().unpoison().remove(&id);
-        self.catalog.remove(id)
+        self.catalog.remove(id)?;
+        let marks = self.marks.lock().unpoison().remove(&id);
+        Ok(marks.map_or(Ok(()), |marks| marks.discard())?)
     }
 
     /// The reader goes on working if its disk is deleted.
@@ -154,17 +153,17 @@ impl Store for LocalStore {
         Ok(Arc::new(Handle::new(Chain { view, tops: Vec::new() }, record.size(), self.catalog.pin(&record.layers))))
     }
 
-    fn open_writer(&self, id: Uuid, _epoch: u64) -> Result<Arc<dyn Disk>, Error> {
+    fn open_writer(&self, id: Uuid, epoch: u64) -> Result<Arc<dyn Disk>, Error> {
         let _guard = self.locks.lock(&[id]);
         if self.writer(id).is_some() {
             return Err(Error::InUse(id));
         }
         let record = self.volume(id)?;
-        // A flush is worth nothing unless the record that lists its layer is durable.
-        self.directory().sync(Shelf::Disks)?;
         self.recover(id, record.frozen())?;
         let view = self.views.open(self.directory(), record.frozen())?;
-        let top = Top::open(self.directory(), record.layers[record.frozen().len()])?;
+        let top = Top::open(self.directory(), record.layers[record.frozen().len()], &self.marks(id))?;
+        // This also makes the record durable, without which a flush is worth nothing.
+        top.marks.admit(epoch)?;
         let writer = Handle::new(Chain { view, tops: vec![Arc::new(top)] }, record.size(), self.catalog.pin(&[]));
         let writer = Arc::new(writer);
         self.writers.lock().unpoison().insert(id, Arc::downgrade(&writer));
@@ -186,7 +185,8 @@ impl LocalStore {
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
         let catalog = Arc::new(Catalog::load(Directory::open(directory.as_ref())?)?);
         let (locks, views, writers, tidying) = Default::default();
-        Ok(Self { catalog, locks, views, writers, tidying })
+        let marks = Mutex::new(Marks::load(&catalog)?);
+        Ok(Self { catalog, locks, views, writers, marks, tidying })
     }
 
     pub(super) fn directory(&self) -> &Directory {
@@ -202,18 +202,23 @@ impl LocalStore {
         writer.filter(|writer| writer.is_open())
     }
 
+    fn marks(&self, volume: Uuid) -> Arc<Marks> {
+        self.marks.lock().unpoison().entry(volume).or_insert_with(|| Marks::new(&self.catalog, volume)).clone()
+    }
+
     /// Saves what an earlier writer left in these layers. The volume has no open writer.
     fn recover(&self, volume: Uuid, layers: &[LayerSpec]) -> Result<(), Error> {
         // Asking waits for one that is closing.
         self.writer(volume);
-        layers.iter().skip(1).try_for_each(|layer| Top::recover(self.directory(), *layer))
+        let marks = self.marks(volume);
+        layers.iter().skip(1).try_for_each(|layer| Top::recover(self.directory(), *layer, &marks))
     }
 
     /// Gives a volume a new last layer, and saves those below. The caller holds its lock.
     pub(super) fn move_on(&self, id: Uuid, record: &Record, size: u64) -> Result<(), Error> {
         let (next, _pin) = self.new_top(record, size)?;
         let writer = self.writer(id);
-        let top = writer.as_ref().map(|_| Top::open(self.directory(), next)).transpose()?;
+        let top = writer.as_ref().map(|_| Top::open(self.directory(), next, &self.marks(id))).transpose()?;
         // The writer goes on in the old layer meanwhile, which is right whether or not an empty one lies on it.
         let layers = [&record.layers[..], &[next]].concat();
         if let Err(error) = self.catalog.put(id, Record { layers, ..record.clone() }) {

@@ -12,7 +12,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::fs::{Advice, fadvise};
 
@@ -21,6 +21,7 @@ use super::directory::Directory;
 use super::layer::{Layer, LayerSpec, Role, next_page};
 use super::locks::Unpoison;
 use super::map::{EMPTY, MapPage, PAGE_BLOCKS, PAGE_BYTES, PAGE_WORDS, locate, offset_of, read_page, run};
+use super::marks::Marks;
 use super::view::{Wait, load};
 use crate::Error;
 
@@ -34,6 +35,7 @@ struct LivePage {
 /// Lookups and flushes may run at any time, but callers let only one thread change it at once.
 pub(super) struct Top {
     pub(super) layer: Layer,
+    pub(super) marks: Arc<Marks>,
     draft: File,
     draft_path: PathBuf,
     /// Loaded on first use, and read without a lock.
@@ -47,14 +49,14 @@ pub(super) struct Top {
 
 impl Top {
     /// Takes over what the last writer left in the draft.
-    pub(super) fn open(directory: &Directory, spec: LayerSpec) -> Result<Self, Error> {
+    pub(super) fn open(directory: &Directory, spec: LayerSpec, marks: &Arc<Marks>) -> Result<Self, Error> {
         let layer = Layer::open(directory, spec, Role::Writable)?;
         let draft_path = directory.draft_path(spec.id);
         let draft = changes::create(&draft_path)?;
         changes::set_length(&draft, (spec.pages() * PAGE_BYTES) as u64)?;
         let pages = (0..spec.pages()).map(|_| OnceLock::new()).collect();
         let (flushing, is_syncing, has_lost_writes) = Default::default();
-        let top = Self { layer, draft, draft_path, pages, flushing, is_syncing, has_lost_writes };
+        let top = Self { layer, marks: marks.clone(), draft, draft_path, pages, flushing, is_syncing, has_lost_writes };
         let mut next = 0;
         while let Some(number) = next_page(&top.draft, 0, next)? {
             let page = top.page(number, Wait::Allowed)?;
@@ -69,8 +71,8 @@ impl Top {
     }
 
     /// Saves what a writer that was not closed left of a layer, if one did.
-    pub(super) fn recover(directory: &Directory, spec: LayerSpec) -> Result<(), Error> {
-        if directory.draft_path(spec.id).try_exists()? { Self::open(directory, spec)?.seal() } else { Ok(()) }
+    pub(super) fn recover(directory: &Directory, spec: LayerSpec, marks: &Arc<Marks>) -> Result<(), Error> {
+        if directory.draft_path(spec.id).try_exists()? { Self::open(directory, spec, marks)?.seal() } else { Ok(()) }
     }
 
     /// Whether this layer holds the byte at `offset`, and up to where, no later than `limit`, the answer is the same.
@@ -130,7 +132,7 @@ impl Top {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self.has_lost_writes.load(Ordering::Relaxed) { Err(Error::WritesLost) } else { Ok(()) }
+        if self.has_lost_writes.load(Ordering::SeqCst) { Err(Error::WritesLost) } else { Ok(()) }
     }
 
     pub(super) fn is_syncing(&self) -> bool {
@@ -166,7 +168,8 @@ impl Top {
         let result = changes::sync_data(&self.layer.file);
         self.is_syncing.store(false, Ordering::Relaxed);
         Ok(result.inspect_err(|_| {
-            self.has_lost_writes.store(true, Ordering::Relaxed);
+            self.has_lost_writes.store(true, Ordering::SeqCst);
+            self.marks.note_loss();
             // The next writer must see what the device has, and no bits for data that is gone.
             _ = fadvise(&self.layer.file, 0, None, Advice::DontNeed);
             _ = changes::remove(&self.draft_path);

@@ -204,11 +204,17 @@ fn a_rollback_happens_once(&Scene { store, image, volume, snapshot, .. }: &Scene
 
     write_and_close(store, volume, b"later");
     store.snapshot_volume(snapshot, volume).unwrap();
-    store.roll_back(volume, snapshot, Uuid::from_u128(2)).unwrap();
+    let last = 1 << 64;
+    store.roll_back(volume, snapshot, Uuid::from_u128(last)).unwrap();
     store.delete(snapshot).unwrap();
     settle(store);
-    store.roll_back(volume, image, order).unwrap();
-    assert!(content(store, volume).starts_with(b"later"));
+    // Two repeats, and an order that was overtaken.
+    for stale in [1, last, last - 1] {
+        store.roll_back(volume, image, Uuid::from_u128(stale)).unwrap();
+        assert!(content(store, volume).starts_with(b"later"));
+    }
+    store.roll_back(volume, image, Uuid::from_u128(last + 1)).unwrap();
+    assert!(content(store, volume).starts_with(&pattern(SIZE)));
 }
 
 fn writers_that_share_a_block_keep_each_others_sectors(&Scene { store, volume, .. }: &Scene) {

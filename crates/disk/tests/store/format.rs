@@ -77,6 +77,24 @@ fn format_2_still_opens() {
 }
 
 #[test]
+fn marks_of_writers_are_still_understood() {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let (boot, earlier) = (boot.trim(), &*OTHER.to_string());
+    for (boot, content, is_lost) in [(boot, "", false), (boot, "\0", true), (earlier, "", true)] {
+        let (directory, store) = store_with(&pattern(512));
+        drop(store);
+        fs::write(directory.path().join(format!("disks/{VOLUME}.17.{boot}")), content).unwrap();
+        for _ in 0..2 {
+            let store = LocalStore::open(&directory).unwrap();
+            assert_eq!(matches!(store.open_writer(VOLUME, 17), Err(Error::WritesLost)), is_lost);
+            store.snapshot_volume(Uuid::new_v4(), VOLUME).unwrap();
+        }
+        LocalStore::open(&directory).unwrap().open_writer(VOLUME, 18).unwrap().close().unwrap();
+        assert!(files(&directory, "disks").iter().all(|file| file.extension().is_none()));
+    }
+}
+
+#[test]
 fn a_later_format_is_left_untouched() {
     let (directory, store) = store_with(&pattern(512));
     drop(store);

@@ -59,6 +59,10 @@ fn fill(mount_point: &Path) {
     assert!(read_all(&*other) == pattern(SIZE));
     _ = fs::write(mount_point.join("the rest"), vec![1; SIZE]);
     assert_eq!(store.space().unwrap().free, 0);
+    other.close().unwrap();
+    for epoch in [0, 1] {
+        store.open_writer(OTHER, epoch).unwrap().close().unwrap();
+    }
     // So does deleting.
     store.delete(OTHER).unwrap();
     store.delete(IMAGE).unwrap();

@@ -160,8 +160,8 @@ impl Device {
         for (name, inode) in names {
             let (Ok(name), Some(inode)) = (name.strip_prefix(&self.root), inode) else { continue };
             let mut path = copy.path().join(name);
-            if crash != Crash::Kill && name.starts_with("layers") && name.extension().is_some() {
-                // A draft, from what is now an earlier boot.
+            if crash != Crash::Kill && name != Path::new("store.json") && name.extension().is_some() {
+                // A draft or a mark, from what is now an earlier boot.
                 path.set_extension(Uuid::nil().to_string());
             }
             fs::create_dir_all(path.parent().unwrap()).unwrap();

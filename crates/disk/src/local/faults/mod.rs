@@ -4,10 +4,12 @@
 //! a crash could leave, and a second store is opened on them.
 
 mod device;
+mod incidents;
 mod workload;
 
-use std::cell::RefCell;
-use std::io;
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+use std::{io, thread};
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -27,9 +29,12 @@ struct Recorder {
 
 thread_local! {
     static RECORDER: RefCell<Option<Recorder>> = const { RefCell::new(None) };
+    /// How long the next call takes.
+    static DELAY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 pub(super) fn announce(change: Change) -> io::Result<()> {
+    thread::sleep(DELAY.take());
     RECORDER.with_borrow_mut(|recorder| {
         let Some(recorder) = recorder else { return Ok(()) };
         let fails = recorder.failure == Some(recorder.events.len());
@@ -75,7 +80,7 @@ fn a_crash_at_any_call_loses_nothing_that_was_promised() {
             let promise = if number + 1 == step.end { &step.after } else { &step.during };
             for crash in [Crash::Kill, Crash::LoseAll, Crash::LoseSome] {
                 let context = format!("seed {seed}, {crash:?} after call {number}, in {}", step.name);
-                check(device.crash(crash, &mut random).path(), promise, crash, &context);
+                check(device.crash(crash, &mut random).path(), promise, crash == Crash::Kill, &context);
             }
         }
     }
@@ -92,9 +97,11 @@ fn a_failure_of_any_call_loses_nothing_that_was_promised() {
         let promise = steps.last().map(|step| step.after.clone()).unwrap_or_default();
         let context =
             format!("call {failure} failed; {:?}", Vec::from_iter(steps.iter().map(|step| (step.name, step.end))));
-        check(directory.path(), &promise, Crash::LoseSome, &context);
-        for crash in [Crash::LoseAll, Crash::LoseSome] {
-            check(device.crash(crash, &mut random).path(), &promise, crash, &format!("{context}; {crash:?}"));
+        check(directory.path(), &promise, false, &context);
+        let is_sync = matches!(events.get(failure), Some(Event::FailedSync(_)));
+        for crash in [Crash::Kill, Crash::LoseAll, Crash::LoseSome] {
+            let is_lossless = crash == Crash::Kill && !is_sync;
+            check(device.crash(crash, &mut random).path(), &promise, is_lossless, &format!("{context}; {crash:?}"));
         }
     }
 }

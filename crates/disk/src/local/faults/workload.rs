@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
 use super::calls_so_far;
-use super::device::{Crash, SECTOR};
+use super::device::SECTOR;
 use crate::testing::{add_image, content, pattern, settle};
 use crate::{Disk, Error, LocalStore, Store};
 
@@ -40,6 +40,8 @@ pub(super) struct Versions {
     unsaved: Vec<Version>,
     /// The same for the death of the process.
     acknowledged: Vec<Version>,
+    /// Whether a writer was opened, and not closed cleanly.
+    is_open: bool,
 }
 
 pub(super) type Promise = BTreeMap<Uuid, Versions>;
@@ -132,11 +134,16 @@ impl Workload {
                 old.resize(bytes.len(), 0);
                 self.run("roll back", VOLUME, old, true, |it| it.store.roll_back(VOLUME, image, new))
             }
-            (_, None) => self.run("open", VOLUME, bytes, false, |it| {
-                it.store.open_writer(VOLUME, 0).map(|writer| it.writer = Some(writer))
-            }),
+            (_, None) => {
+                self.promise.get_mut(&VOLUME).unwrap().is_open = true;
+                self.run("open", VOLUME, bytes, false, |it| {
+                    it.store.open_writer(VOLUME, 0).map(|writer| it.writer = Some(writer))
+                })
+            }
             (10, Some(_)) => {
-                self.run("close", VOLUME, bytes, true, |it| it.writer.take().ok_or(Error::Closed)?.close())
+                let step = self.run("close", VOLUME, bytes, true, |it| it.writer.take().ok_or(Error::Closed)?.close());
+                self.promise.get_mut(&VOLUME).unwrap().is_open = self.is_stuck;
+                Step { after: self.promise.clone(), ..step }
             }
             (11, Some(_)) => self.run("drop", VOLUME, bytes, false, |it| Ok(it.writer.take())),
             (12..=14, Some(writer)) => self.run("flush", VOLUME, bytes, true, |_| writer.flush()),
@@ -164,7 +171,11 @@ impl Workload {
         action: impl Fn(&mut Self) -> Result<T, Error>,
     ) -> Step {
         let (absent, new) = (vec![Version::default()], Version::from(bytes));
-        let versions = self.promise.entry(id).or_insert(Versions { unsaved: absent.clone(), acknowledged: absent });
+        let versions = self.promise.entry(id).or_insert(Versions {
+            unsaved: absent.clone(),
+            acknowledged: absent,
+            is_open: false,
+        });
         versions.unsaved.push(new.clone());
         versions.acknowledged.push(new.clone());
         let during = self.promise.clone();
@@ -190,20 +201,33 @@ impl Workload {
 }
 
 /// Opens what a crash left. It must keep the promise, read the same after tidying, and leave nothing when emptied.
-pub(super) fn check(root: &Path, promise: &Promise, crash: Crash, context: &str) {
+/// A guest that is let back in must find all its writes, and it must be let in if the crash `is_lossless`.
+pub(super) fn check(root: &Path, promise: &Promise, is_lossless: bool, context: &str) {
     let store = LocalStore::open(root).unwrap_or_else(|error| panic!("{context}: {error}"));
     let read = |id: &Uuid| store.info(*id).unwrap().map_or(Vec::new(), |_| content(&store, *id));
     let found: Vec<_> = promise.keys().map(read).collect();
+    settle(&store);
+    assert!(promise.keys().map(read).eq(found.iter().cloned()), "{context}: tidying changed a disk");
+    let carries_on = match store.open_writer(VOLUME, 0) {
+        Ok(_) => true,
+        Err(Error::NoSuchVolume(_)) => false,
+        Err(Error::WritesLost) if !is_lossless && promise[&VOLUME].is_open => {
+            store.open_writer(VOLUME, 1).unwrap();
+            false
+        }
+        Err(error) => panic!("{context}: {error}"),
+    };
     for ((id, versions), bytes) in promise.iter().zip(&found) {
-        let versions = if crash == Crash::Kill { &versions.acknowledged } else { &versions.unsaved };
+        let versions =
+            if is_lossless || (carries_on && *id == VOLUME) { &versions.acknowledged } else { &versions.unsaved };
         assert!(versions.iter().any(|version| version.len() == bytes.len()), "{context}: the size of {id}");
         for (number, sector) in bytes.chunks(SECTOR).enumerate() {
             let is_known = versions.iter().any(|version| version.chunks(SECTOR).nth(number) == Some(sector));
             assert!(is_known, "{context}: sector {number} of {id}");
         }
     }
-    settle(&store);
-    assert!(promise.keys().map(read).eq(found), "{context}: tidying changed a disk");
     promise.keys().for_each(|id| store.delete(*id).unwrap());
-    assert_eq!(fs::read_dir(root.join("layers")).unwrap().count(), 0, "{context}");
+    for shelf in ["disks", "layers"] {
+        assert_eq!(fs::read_dir(root.join(shelf)).unwrap().count(), 0, "{context}");
+    }
 }
