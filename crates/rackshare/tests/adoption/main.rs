@@ -42,7 +42,9 @@ impl Rack {
             }
             facts.push(json!({"Power": [node, "on"]}));
             facts.push(json!({"BootDevice": [node, "disk"]}));
-            facts.push(json!({"Bios": [node, {"Sriov": "Enabled"}, {}]}));
+            let on = "Enabled";
+            let bios = json!({"HyperThreading": on, "SecureBoot": on, "Sriov": on, "Virtualization": on});
+            facts.push(json!({"Bios": [node, bios, {}]}));
         }
         rack.behind_its_back(&facts);
         rack
