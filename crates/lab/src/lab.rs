@@ -37,9 +37,11 @@ pub struct LabSpec {
     pub firmware: Vec<Firmware>,
     /// How long a machine is on before its firmware starts.
     pub self_test: Duration,
+    /// The size of a local disk for each machine, or zero for none.
+    pub disk_gb: u16,
 }
 
-/// A diskless server with one NIC. It is the same at every start in the same directory.
+/// A server with one NIC. It is the same at every start in the same directory.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub name: String,
@@ -86,7 +88,9 @@ impl Lab {
         for (number, &firmware) in (1..).zip(&spec.firmware) {
             let machine = describe(&spec.dir, number, firmware)?;
             switch.add_port(&machine.switch_port)?;
-            let qemu = Qemu { machine: machine.clone(), accelerator, run: run.path().join(&machine.name) };
+            let disk =
+                (spec.disk_gb > 0).then(|| lasting_disk(&spec.dir.join(&machine.name), spec.disk_gb)).transpose()?;
+            let qemu = Qemu { machine: machine.clone(), accelerator, disk, run: run.path().join(&machine.name) };
             servers.push(start_server(qemu, &spec.dir.join(&machine.name), spec.self_test)?);
             machines.push(machine);
         }
@@ -133,6 +137,14 @@ fn describe(dir: &Path, number: u8, firmware: Firmware) -> Result<Machine, LabEr
     })
 }
 
+/// A sparse file, which is never made smaller.
+fn lasting_disk(dir: &Path, gb: u16) -> Result<PathBuf, LabError> {
+    let path = dir.join("disk.img");
+    let file = append_to(&path)?;
+    let grown = file.metadata().and_then(|known| file.set_len(known.len().max(u64::from(gb) << 30)));
+    grown.and_then(|()| std::path::absolute(&path)).on_path("make", &path)
+}
+
 fn lasting_password(dir: &Path) -> Result<SecretString, LabError> {
     let path = dir.join("bmc-password");
     if !path.exists() {
@@ -174,7 +186,12 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let dir = parent.path().join("lab");
         let start = |count| {
-            Lab::start(&LabSpec { dir: dir.clone(), firmware: vec![Firmware::Bios; count], self_test: Duration::ZERO })
+            Lab::start(&LabSpec {
+                dir: dir.clone(),
+                firmware: vec![Firmware::Bios; count],
+                self_test: Duration::ZERO,
+                disk_gb: 0,
+            })
         };
         assert!(matches!(start(0), Err(LabError::MachineCount(0))));
         assert!(matches!(start(MAX_MACHINES + 1), Err(LabError::MachineCount(_))));

@@ -62,6 +62,7 @@ fn add_uefi(command: &mut Command, run: &Path) -> Result<(), LabError> {
 pub(crate) struct Qemu {
     pub(crate) machine: Machine,
     pub(crate) accelerator: Accelerator,
+    pub(crate) disk: Option<PathBuf>,
     pub(crate) run: PathBuf,
 }
 
@@ -73,6 +74,10 @@ impl Qemu {
         command.args(["-smp", &cpus.to_string(), "-m", &memory_mb.to_string(), "-device", "virtio-rng-pci"]);
         command.args(["-chardev", "stdio,id=com1,signal=off", "-serial", "chardev:com1"]);
         command.args(["-qmp", &format!("unix:{MONITOR},server=on,wait=off")]);
+        if let Some(disk) = &self.disk {
+            let file = disk.to_string_lossy().replace(',', ",,");
+            command.args(["-drive", &format!("file={file},format=raw,if=virtio,discard=unmap")]);
+        }
 
         let mut nic = format!("virtio-net-pci,netdev=net,mac={mac},bootindex=0");
         match firmware {

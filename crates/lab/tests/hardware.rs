@@ -223,7 +223,7 @@ impl Console {
 }
 
 fn start(dir: &Path, firmware: &[Firmware], self_test: Duration) -> Result<Lab, LabError> {
-    Lab::start(&LabSpec { dir: dir.to_owned(), firmware: firmware.to_vec(), self_test })
+    Lab::start(&LabSpec { dir: dir.to_owned(), firmware: firmware.to_vec(), self_test, disk_gb: 0 })
 }
 
 fn ipmitool(machine: &Machine, words: &str) -> Command {

@@ -11,12 +11,13 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 /// Further ones wait. Uploads and downloads are counted apart, so that they hold up no clone.
 const MAX_JOBS: usize = 32;
-const TIDY_DELAY: std::time::Duration = std::time::Duration::from_secs(300);
+const TIDY_DELAY: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub(crate) struct Disks {
     pub(crate) store: Arc<dyn Store>,
@@ -145,7 +146,8 @@ impl Disks {
         while !self.stop.is_cancelled() {
             match self.run(|store| store.tidy()).await {
                 Ok(true) => retry.succeeded(),
-                Ok(false) => _ = self.stop.run_until_cancelled(self.untidy.notified()).await,
+                // A store may also have put work off, until a reader has closed or a leftover is old enough.
+                Ok(false) => _ = self.stop.run_until_cancelled(timeout(TIDY_DELAY, self.untidy.notified())).await,
                 Err(error) => {
                     retry.failed(&error);
                     self.stop.run_until_cancelled(retry.pause()).await;

@@ -36,6 +36,9 @@ pub(crate) struct Up {
     /// Delay every power-on, as a real server's self-test does
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = rackshare_cli::parse_duration)]
     self_test: Duration,
+    /// Give each machine a local disk of this many GiB
+    #[arg(long, default_value_t = 0, value_name = "GB")]
+    local_disk: u16,
 }
 
 fn firmware() -> impl TypedValueParser<Value = Firmware> {
@@ -124,7 +127,12 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
     listeners.inner = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
 
     let firmware = up.firmware.iter().copied().cycle().take(up.nodes).collect();
-    let lab = Lab::start(&LabSpec { dir: up.site.data.join("lab"), firmware, self_test: up.self_test })?;
+    let lab = Lab::start(&LabSpec {
+        dir: up.site.data.join("lab"),
+        firmware,
+        self_test: up.self_test,
+        disk_gb: up.local_disk,
+    })?;
     config.provisioner.leg =
         Some(LegConfig::Ovs { bridge: lab.switch().bridge.clone(), socket: Some(lab.switch().socket.clone()) });
     let prepare = async |client: Client| {

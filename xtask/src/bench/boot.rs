@@ -46,9 +46,7 @@ fn watch(stream: impl Read + Send + 'static, text: &'static str) -> impl FnOnce(
 fn ours(setup: &Setup, firmware: &str, samples: &mut Samples) -> anyhow::Result<()> {
     let lab = Site::start(setup, &format!("lab up --nodes 1 --firmware {firmware}"))?;
     let start = |line| Running::start(lab.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()));
-    output_of(
-        Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).current_dir(lab.folder()),
-    )?;
+    lab.make_key()?;
 
     let began = Instant::now();
     lab.run("lease create run --node node1 --for 1h --image debian --ssh-key key.pub")?;

@@ -2,6 +2,7 @@
 
 mod boot;
 mod ceph;
+mod guest;
 mod http;
 mod peers;
 mod replay;
@@ -48,6 +49,8 @@ enum Benchmark {
     Scale,
     /// A recorded boot, replayed by 24 clones on Ceph, beside tgt on RBD
     Ceph,
+    /// A lab guest's compile and database runs on a volume, beside a local disk. It needs root
+    Guest,
 }
 
 /// What every benchmark is given.
@@ -90,6 +93,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Site => site::measure(&setup)?,
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,
+            Benchmark::Guest => guest::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,
         });
     }

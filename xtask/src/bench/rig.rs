@@ -122,6 +122,12 @@ impl Site {
         command
     }
 
+    /// As `key` and `key.pub` in its folder.
+    pub(super) fn make_key(&self) -> anyhow::Result<()> {
+        let mut keygen = Command::new("ssh-keygen");
+        output_of(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).current_dir(self.folder())).map(drop)
+    }
+
     pub(super) fn run(&self, line: &str) -> anyhow::Result<Vec<u8>> {
         output_of(&mut self.command(line))
     }
