@@ -85,10 +85,14 @@ def has_drivers(port: int) -> bool:
         return False
 
 
+def install() -> Path:
+    return common.venv("ironic", "ironic==39.0.0", "python-ironicclient==6.3.0")
+
+
 @contextlib.contextmanager
 def running(state: Path) -> Iterator[tuple[str, int]]:
     """Gives its URL and its process id."""
-    tools = common.venv("ironic", "ironic==39.0.0", "python-ironicclient==6.3.0")
+    tools = install()
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -6,6 +6,7 @@
 pub(crate) mod session;
 
 pub(crate) mod disks;
+pub(crate) mod tools;
 
 use rackshare_api::{Client, Secret, Trust};
 use rustix::process::{Pid, Signal, kill_process};

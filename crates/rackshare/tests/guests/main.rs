@@ -1,10 +1,11 @@
-//! Real guests whose volumes move, or that keep writing while what serves them is killed.
+//! Real guests whose volumes move, that keep writing while what serves them is killed, or that their tenant boots.
 //!
 //! `rackshare lab up` would take its machines with it. So each test runs in a copy of this program that has the lab's
 //! namespaces and hardware itself, and starts the site and the provisioners inside.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod ironic;
 #[path = "../lab/rig.rs"]
 #[allow(dead_code)]
 mod rig;
@@ -18,7 +19,8 @@ use rustix::process::Signal;
 use secrecy::ExposeSecret;
 use std::process::Command;
 
-const TESTS: [(&str, fn()); 3] = [
+const TESTS: [(&str, fn()); 4] = [
+    (ironic::NAME, ironic::run),
     ("a_volume_boots_in_a_vm_and_on_metal_again", a_volume_boots_in_a_vm_and_on_metal_again),
     ("a_writing_guest_rides_through_restarts", a_writing_guest_rides_through_restarts),
     ("a_writing_guest_fails_over_between_provisioners", a_writing_guest_fails_over_between_provisioners),
@@ -28,6 +30,10 @@ fn main() {
     if let Ok(name) = std::env::var("RACKSHARE_GUEST_TEST") {
         rackshare_lab::check_requirements().unwrap();
         rackshare_lab::debian_image().unwrap();
+        // No package can be fetched from inside.
+        if name == ironic::NAME {
+            common::tools::find("ironic");
+        }
         rackshare_lab::isolate().unwrap();
         return TESTS.iter().find(|test| test.0 == name).unwrap().1();
     }
@@ -63,8 +69,7 @@ impl Rack {
         Self { site, lab, leg }
     }
 
-    /// A tenant whose node1 runs, with the volume `data` mounted at /mnt.
-    fn boot(&self) -> User {
+    fn enrol(&self) {
         let (site, machine) = (&self.site, &self.lab.machines()[0]);
         let (bmc, user, password) = (machine.bmc, &machine.bmc_user, machine.bmc_password.expose_secret());
         let row = format!("node1,ipmi://{bmc},{user},{password},bios,{},lab,{}", machine.mac, machine.switch_port);
@@ -72,6 +77,12 @@ impl Rack {
         site.ok("node import nodes.csv");
         site.ok("node enable node1");
         site.await_state("node1", "free");
+    }
+
+    /// A tenant whose node1 runs, with the volume `data` mounted at /mnt.
+    fn boot(&self) -> User {
+        let site = &self.site;
+        self.enrol();
         site.ok(&format!("image import debian {} --public", rackshare_lab::debian_image().unwrap().display()));
         rig::make_key(site);
         let tenant = site.project("a");

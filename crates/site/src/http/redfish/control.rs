@@ -166,9 +166,7 @@ async fn order(
     });
     let Some((node, generation)) = stored.await? else { return reply::done() };
     let is_over = |state: &Arc<State>| {
-        state.machines.get(node).is_none_or(|it| {
-            it.power.generation > generation || it.power.order.is_none() && it.power.generation == generation
-        })
+        state.machines.get(node).is_none_or(|it| it.power.generation != generation || it.power.order.is_none())
     };
     let _ = tokio::time::timeout(PATIENCE, site.engine.watch().wait_for(is_over)).await.map(drop);
     match site.engine.snapshot().machines.get(node).map(|machine| &machine.power) {
