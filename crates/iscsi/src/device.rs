@@ -7,7 +7,7 @@ pub const BLOCK_SIZE: u64 = 512;
 
 /// What a LUN stores its bytes on.
 ///
-/// Calls that may block run on tokio's blocking pool, several at once. None reaches past `size`. A call that fails with
+/// Calls that may block run on a pool of threads, several at once. None reaches past `size`. A call that fails with
 /// [`io::ErrorKind::StorageFull`] is repeated for a while; any other error is a medium error.
 pub trait BlockDevice: Send + Sync + 'static {
     /// In bytes: a multiple of [`BLOCK_SIZE`], and not zero. It may grow. Must not block.

@@ -3,14 +3,15 @@
 //! This crate owns the protocol, and the promise that a removed target can write no more. It knows nothing of leases,
 //! nor of how a [`BlockDevice`] keeps its bytes.
 //!
-//! A [`Portal`] accepts connections on the caller's tokio runtime. Each connection is one task: `login` admits it,
-//! `session` answers its packets, `scsi` says what each command means, and `queue` serves it from memory or hands it to
-//! the blocking `pool`. `share` keeps tenants from starving each other. Sessions have one connection, and error recovery
-//! level 0.
+//! A [`Portal`] accepts connections on the caller's tokio runtime, where `login` admits them. Each then moves to one of
+//! the `loops`: `session` answers its packets, `scsi` says what each command means, and `queue` serves it from memory
+//! or hands it to the blocking `pool`. `share` keeps tenants from starving each other. Sessions have one connection,
+//! and error recovery level 0.
 
 mod device;
 mod export;
 mod login;
+mod loops;
 mod management;
 mod pdu;
 mod pool;

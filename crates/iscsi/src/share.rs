@@ -1,18 +1,18 @@
 //! Fair sharing between tenants. The runtime takes tasks in turn, which would favour whoever opens the most sessions,
 //! so a tenant's sessions first take turns among themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::{self, ThreadId};
 
-use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::lock;
 
 /// How many threads one tenant's disk work may occupy.
 const TENANT_THREADS: usize = 48;
-/// Half of tokio's blocking pool, so that stalled disks leave the rest of the program its threads.
+/// For all tenants together, who wait for them in line.
 static THREADS: Semaphore = Semaphore::const_new(256);
 
 /// What a lane may spend before every other task gets to run: about half a millisecond.
@@ -24,8 +24,8 @@ static SHARES: Mutex<BTreeMap<String, Weak<Share>>> = Mutex::new(BTreeMap::new()
 
 pub(crate) struct Share {
     threads: Semaphore,
-    /// One for each of the runtime's workers, so that a tenant that is alone can use them all.
-    lanes: OnceLock<Vec<Arc<Lane>>>,
+    /// One for each event loop.
+    lanes: Mutex<HashMap<ThreadId, Arc<Lane>>>,
 }
 
 impl Share {
@@ -33,16 +33,15 @@ impl Share {
         let mut shares = lock(&SHARES);
         shares.get(tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
             shares.retain(|_, share| share.strong_count() > 0);
-            let share = Arc::new(Self { threads: Semaphore::new(TENANT_THREADS), lanes: OnceLock::new() });
+            let share = Arc::new(Self { threads: Semaphore::new(TENANT_THREADS), lanes: Mutex::default() });
             shares.insert(tenant.into(), Arc::downgrade(&share));
             share
         })
     }
 
-    /// The lane with the fewest sessions.
+    /// On the calling thread's loop.
     pub(crate) fn lane(&self) -> Arc<Lane> {
-        let make = || (0..Handle::current().metrics().num_workers()).map(|_| Arc::default()).collect();
-        self.lanes.get_or_init(make).iter().min_by_key(|lane| Arc::strong_count(lane)).cloned().unwrap_or_default()
+        lock(&self.lanes).entry(thread::current().id()).or_default().clone()
     }
 
     /// The right to one blocking thread.

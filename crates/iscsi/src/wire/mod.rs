@@ -44,6 +44,12 @@ impl Wire {
         Ok(Self { stream, input: Input::new(), output: Output::new() })
     }
 
+    /// Leaves this runtime. Call the result in another.
+    pub(crate) fn detach(self) -> io::Result<impl FnOnce() -> io::Result<Self>> {
+        let (stream, input, output) = (self.stream.into_std()?, self.input, self.output);
+        Ok(|| Ok(Self { stream: TcpStream::from_std(stream)?, input, output }))
+    }
+
     pub(crate) fn local_addr(&self) -> io::Result<SocketAddr> {
         self.stream.local_addr()
     }

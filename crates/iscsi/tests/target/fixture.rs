@@ -159,8 +159,12 @@ impl Fixture {
     }
 
     pub(crate) fn with(change: impl FnOnce(&mut Target)) -> Self {
+        Self::open(Portal::new, change)
+    }
+
+    pub(crate) fn open(portal: fn(TcpListener) -> io::Result<Portal>, change: impl FnOnce(&mut Target)) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let portal = runtime.block_on(async { Portal::new(listen()) }).unwrap();
+        let portal = runtime.block_on(async { portal(listen()) }).unwrap();
         let disk = Disk::new();
         // Tests share a process, and so would share a tenant's threads.
         let mut target = Target { tenant: portal.local_addr().to_string(), ..target(NAME, &disk) };

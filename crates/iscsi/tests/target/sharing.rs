@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, mpsc};
 
-use rackshare_iscsi::{BlockDevice, Target};
+use rackshare_iscsi::{BlockDevice, Portal, Target};
 
 use crate::fixture::{Disk, Fixture, lun, target};
 use crate::initiator::{Credentials, GOOD, Initiator, READ, cdb_10};
@@ -70,7 +70,7 @@ impl BlockDevice for Witness {
 #[test]
 fn many_sessions_get_no_more_of_the_event_loop_than_a_few() {
     const READS: usize = 64;
-    let (fixture, served) = (Fixture::new(), Arc::new(Mutex::default()));
+    let (fixture, served) = (Fixture::open(Portal::on_this_runtime, |_| {}), Arc::new(Mutex::default()));
     let mut all = sessions(&fixture, "crowd", 100, &Arc::new(Witness("crowd", Arc::clone(&served))));
     all.extend(sessions(&fixture, "few", 10, &Arc::new(Witness("few", Arc::clone(&served)))));
 
