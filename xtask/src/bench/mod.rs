@@ -3,6 +3,7 @@
 mod boot;
 mod ceph;
 mod guest;
+mod disks;
 mod http;
 mod peers;
 mod replay;
@@ -23,7 +24,7 @@ pub(crate) struct Flags {
     with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often `boot` and `site` repeat each measurement
+    /// How often `boot`, `site` and `disks` repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure this executable, such as an earlier release, and build none
@@ -35,6 +36,9 @@ pub(crate) struct Flags {
 enum WithInput {
     /// The node-hours admitted from real traces, beside Blazar's rule
     Replay(replay::Flags),
+    /// A part of `disks`
+    #[command(hide = true)]
+    Responder,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -51,6 +55,8 @@ enum Benchmark {
     Ceph,
     /// A lab guest's compile and database runs on a volume, beside a local disk. It needs root
     Guest,
+    /// The iSCSI target beside tgt, and the time of a clone and a snapshot
+    Disks,
 }
 
 /// What every benchmark is given.
@@ -76,8 +82,10 @@ fn describes_this_package(variable: &str) -> bool {
 }
 
 pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
-    if let Some(WithInput::Replay(flags)) = &flags.with_input {
-        return replay::run(flags);
+    match &flags.with_input {
+        Some(WithInput::Replay(flags)) => return replay::run(flags),
+        Some(WithInput::Responder) => return disks::responder::run(),
+        None => {}
     }
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the repository")?;
     let rackshare = match &flags.executable {
@@ -95,6 +103,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Scale => scale::measure(&setup)?,
             Benchmark::Guest => guest::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,
+            Benchmark::Disks => disks::measure(&setup)?,
         });
     }
     println!("{}\n\n{}", report::machine()?, report::table(&rows));
