@@ -79,7 +79,7 @@ impl<'a> Request<'a> {
 }
 
 /// The reply to a packet and where it goes, if it deserves one.
-fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u8>, Ipv4Addr)> {
+pub(crate) fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u8>, Ipv4Addr)> {
     let request = Request::parse(packet)?;
     let host = hosts.with_mac(Mac(request.0.chaddr().try_into().ok()?))?;
     let current = request.0.ciaddr();

@@ -5,6 +5,8 @@
 
 mod advertise;
 mod dhcp;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hosts;
 mod http;
 mod loaders;

@@ -77,7 +77,7 @@ pub(crate) async fn serve(requests: UdpSocket, data: UdpSocket, hosts: &Hosts, l
     }
 }
 
-enum Refusal {
+pub(crate) enum Refusal {
     NotFound,
     ReadOnly,
     NotBinary,
@@ -94,13 +94,13 @@ impl Refusal {
     }
 }
 
-enum Step {
+pub(crate) enum Step {
     Send,
     Wait,
     End,
 }
 
-struct Transfer {
+pub(crate) struct Transfer {
     client: SocketAddr,
     file: Arc<[u8]>,
     block_bytes: usize,
@@ -114,7 +114,7 @@ struct Transfer {
 
 impl Transfer {
     /// `None` for a malformed request.
-    fn start(packet: &[u8], client: SocketAddr, files: Option<&Loaders>) -> Option<Result<Self, Refusal>> {
+    pub(crate) fn start(packet: &[u8], client: SocketAddr, files: Option<&Loaders>) -> Option<Result<Self, Refusal>> {
         let [0, operation @ (READ | WRITE), fields @ .., 0] = packet else { return None };
         let mut fields = fields.split(|byte| *byte == 0).map(String::from_utf8_lossy);
         let (name, mode) = (fields.next()?, fields.next()?);
@@ -152,7 +152,7 @@ impl Transfer {
         self.file.len() / self.block_bytes + 1
     }
 
-    fn window(&self) -> std::ops::RangeInclusive<usize> {
+    pub(crate) fn window(&self) -> std::ops::RangeInclusive<usize> {
         self.acknowledged + 1..=self.blocks().min(self.acknowledged + self.window_blocks)
     }
 
@@ -163,12 +163,16 @@ impl Transfer {
             return send(socket, option_ack, self.client).await;
         }
         for block in self.window() {
-            let bytes = &self.file[(block - 1) * self.block_bytes..self.file.len().min(block * self.block_bytes)];
-            send(socket, &[&[0, DATA], &wire_number(block), bytes].concat(), self.client).await;
+            send(socket, &self.data_packet(block), self.client).await;
         }
     }
 
-    fn receive(&mut self, packet: &[u8]) -> Step {
+    pub(crate) fn data_packet(&self, block: usize) -> Vec<u8> {
+        let bytes = &self.file[(block - 1) * self.block_bytes..self.file.len().min(block * self.block_bytes)];
+        [&[0, DATA], &wire_number(block), bytes].concat()
+    }
+
+    pub(crate) fn receive(&mut self, packet: &[u8]) -> Step {
         match *packet {
             [0, ERROR, ..] => return Step::End,
             [0, ACK, 0, 0] if self.option_ack.is_some() => self.option_ack = None,

@@ -1,0 +1,11 @@
+//! Any packet, and any options in a request from a known host.
+
+#![no_main]
+
+use rackshare_netboot::fuzzing::{MAC, dhcp};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    dhcp(input);
+    let magic_cookie = [99, 130, 83, 99];
+    dhcp(&[&[1, 1, 6][..], &[0; 25], &MAC.0, &[0; 202], &magic_cookie, input].concat());
+});
