@@ -1,6 +1,6 @@
 //! Any packet, and any options in a request from a known host.
 
-#![no_main]
+#![cfg_attr(feature = "run", no_main)]
 
 use rackshare_netboot::fuzzing::{MAC, dhcp};
 
@@ -9,3 +9,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let magic_cookie = [99, 130, 83, 99];
     dhcp(&[&[1, 1, 6][..], &[0; 25], &MAC.0, &[0; 202], &magic_cookie, input].concat());
 });
+
+#[cfg(not(feature = "run"))]
+fn main() {
+    panic!("run this with `cargo fuzz run --features run`");
+}

@@ -1,6 +1,6 @@
 //! Any bytes at all, from a stranger or after a true proof of the secret.
 
-#![no_main]
+#![cfg_attr(feature = "run", no_main)]
 
 use rackshare_fuzz::{login_packet, with_client};
 
@@ -16,3 +16,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         client.finish(if choice & 2 != 0 { &framed } else { rest }).await;
     });
 });
+
+#[cfg(not(feature = "run"))]
+fn main() {
+    panic!("run this with `cargo fuzz run --features run`");
+}

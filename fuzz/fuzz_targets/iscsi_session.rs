@@ -1,6 +1,6 @@
 //! Packets with any header in a session. They are framed and numbered rightly, so that they get past the parser.
 
-#![no_main]
+#![cfg_attr(feature = "run", no_main)]
 
 use rackshare_fuzz::{login_packet, packet, with_client};
 
@@ -27,3 +27,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         client.finish(&bytes).await;
     });
 });
+
+#[cfg(not(feature = "run"))]
+fn main() {
+    panic!("run this with `cargo fuzz run --features run`");
+}

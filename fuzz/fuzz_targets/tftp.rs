@@ -1,6 +1,6 @@
 //! Any request, and any options in a request for a loader, followed by any answers.
 
-#![no_main]
+#![cfg_attr(feature = "run", no_main)]
 
 use rackshare_netboot::fuzzing::tftp;
 
@@ -10,3 +10,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     tftp(request, answers);
     tftp(&[b"\0\x01undionly.kpxe\0octet\0", request].concat(), answers);
 });
+
+#[cfg(not(feature = "run"))]
+fn main() {
+    panic!("run this with `cargo fuzz run --features run`");
+}
