@@ -2,8 +2,8 @@
 
 mod boot;
 mod ceph;
-mod guest;
 mod disks;
+mod guest;
 mod http;
 mod peers;
 mod replay;
