@@ -32,6 +32,7 @@ views! {
         /// The volumes that every node gets, read-only.
         pub data: Vec<String>,
         pub networks: Vec<String>,
+        pub bios: BTreeMap<String, String>,
         pub snapshot: bool,
         /// Its holder boots its nodes.
         #[serde(default)]

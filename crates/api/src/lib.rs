@@ -14,11 +14,11 @@ pub mod view;
 
 pub use client::{Client, ClientError, Follower, Stream, WorkFeed};
 pub use rackshare_core::model::{
-    ADDRESS, BootDevice, BootMode, BootStep, DiskKind, DiskState, LeaseEvent, LeaseState, Limit, NetworkKind,
-    NodeState, PowerAction, PowerState, Properties, ResourceStep, Role, Room,
+    ADDRESS, BmcReport, BootDevice, BootMode, BootStep, DiskKind, DiskState, HardwareHealth, LeaseEvent, LeaseState,
+    Limit, NetworkKind, NodeState, PowerAction, PowerState, Properties, RedfishAddress, ResourceStep, Role, Room,
 };
 pub use rackshare_core::{Secret, request};
-pub use tls::{Fingerprint, Trust, crypto_provider, presented_fingerprint};
+pub use tls::{Fingerprint, Trust, crypto_provider, pinned, presented_fingerprint};
 
 /// The `Upgrade` protocol of consoles, tunnels and a provisioner's streams: plain bytes both ways.
 pub const STREAM_PROTOCOL: &str = "rackshare-stream";

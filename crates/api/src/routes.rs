@@ -139,6 +139,10 @@ impl Client {
         self.submit(Method::POST, &["inventory", "import"], request).await
     }
 
+    pub async fn bmc_certificates(&self, selection: &NodeSelection) -> Result<Vec<BmcCertificate>> {
+        self.submit(Method::POST, &["inventory", "certificates"], selection).await
+    }
+
     pub async fn enable_nodes(&self, selection: &NodeSelection) -> Result<AdoptionReport> {
         self.submit(Method::POST, &["inventory", "enable"], selection).await
     }

@@ -99,7 +99,8 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().expect("it was just installed").clone()
 }
 
-pub(crate) fn pinned(expected: Option<Fingerprint>) -> ClientConfig {
+/// Believes the one certificate, or with none any.
+pub fn pinned(expected: Option<Fingerprint>) -> ClientConfig {
     let provider = crypto_provider();
     let pin = Pin { expected, algorithms: provider.signature_verification_algorithms };
     ClientConfig::builder_with_provider(provider)

@@ -161,6 +161,15 @@ views! {
         pub flags: Vec<String>,
         /// For operators.
         pub bmc: Option<String>,
+        /// As last read from its BMC. For operators.
+        pub hardware: Option<crate::BmcReport>,
+        /// Why the last reading failed. For operators.
+        pub hardware_problem: Option<String>,
+        /// For those who see its `status`.
+        pub health: Option<crate::HardwareHealth>,
+        /// The BIOS settings that a lease may ask of it.
+        #[serde(default)]
+        pub bios_settings: Vec<String>,
         /// Why it is quarantined. For operators.
         pub quarantine: Option<String>,
         /// The reason of the maintenance window that it is in.
@@ -216,6 +225,17 @@ views! {
         pub address: String,
         /// The account that has the SSH keys.
         pub user: String,
+    }
+
+    /// What a Redfish BMC presents. Fingerprints are SHA-256, in hexadecimal.
+    pub struct BmcCertificate {
+        pub node: String,
+        /// Without its pin.
+        pub bmc: String,
+        pub pinned: Option<String>,
+        pub presented: Option<String>,
+        /// Why none was presented.
+        pub problem: Option<String>,
     }
 
     pub struct ImportReport {

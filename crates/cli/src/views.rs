@@ -212,6 +212,22 @@ fn status_fields(status: &NodeStatus) -> Fields {
     ]
 }
 
+fn hardware_fields(report: &rackshare_api::BmcReport) -> Fields {
+    let named = |name, version: &Option<String>| version.as_ref().map(|version| format!("{name} {version}"));
+    let firmware = [named("BIOS", &report.bios_version), named("BMC", &report.bmc_version)];
+    let cpus = report.cpus.map(|count| format!("{count} x {}", report.cpu_model.as_deref().unwrap_or("unknown")));
+    vec![
+        ("faults", listed(&report.faults)),
+        ("model", listed(report.maker.iter().chain(&report.model))),
+        ("serial", listed(&report.serial)),
+        ("processors", listed(cpus)),
+        ("memory", listed(report.memory_gb.map(|size| format!("{size} GiB")))),
+        ("firmware", listed(firmware.into_iter().flatten())),
+        ("protocol", report.protocol.clone()),
+        ("no console", listed(&report.console_problem)),
+    ]
+}
+
 impl View for Node {
     const COLUMNS: &[&str] = &[
         "name",
@@ -248,6 +264,12 @@ impl View for Node {
             ("uncontrolled", listed(self.uncontrolled_links.iter().map(link))),
             ("boot mode", self.boot_mode.to_string()),
             ("bmc", listed(&self.bmc)),
+            ("health", listed(self.health)),
+            ("problem", listed(&self.hardware_problem)),
+        ]);
+        fields.extend(self.hardware.iter().flat_map(hardware_fields));
+        fields.extend([
+            ("bios settings", listed(&self.bios_settings)),
             ("properties", self.properties.iter().map(property).collect::<Vec<_>>().join(" ")),
             ("id", self.id.to_string()),
         ]);

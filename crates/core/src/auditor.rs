@@ -118,6 +118,10 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
         (served && lease.is_some_and(|lease| lease.no_boot_service), "has the boot service, which its lease declined"),
         (held && machine.wiring.home, "is held, but wired as at home"),
         (idle && machine.bond.is_some(), "is idle, but has a bond"),
+        (
+            held && !machine.bios.original.is_empty() && lease.is_some_and(|lease| lease.bios.is_empty()),
+            "is held with an earlier lease's BIOS settings",
+        ),
         (held && !covered, "is held without an active lease"),
         (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
         (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),

@@ -211,6 +211,9 @@ requests! {
         #[serde(default)]
         pub ssh_keys: Vec<String>,
         pub user_data: Option<Secret>,
+        /// BIOS settings for each node, from those that the site offers. They are undone afterwards.
+        #[serde(default)]
+        pub bios: BTreeMap<String, String>,
         /// Snapshots each node's volume once the node has shut down at the end.
         #[serde(default)]
         pub snapshot: bool,

@@ -2,7 +2,7 @@
 
 use crate::id::{Id, Ids};
 use crate::index::Due;
-use crate::model::{Machine, Token};
+use crate::model::{BiosChoices, Machine, Token};
 use crate::{Actor, Change, Digest, NodeId, ProjectId, Result, Sealer, State, Stored};
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
@@ -40,11 +40,14 @@ pub struct Outcome {
     pub events: Vec<Event>,
 }
 
+static NO_BIOS_CHOICES: BiosChoices = BiosChoices::new();
+
 pub struct Txn<'a> {
     state: State,
     pub(crate) now: Timestamp,
     pub(crate) settings: Settings,
     pub(crate) sealer: &'a dyn Sealer,
+    pub(crate) bios_choices: &'a BiosChoices,
     ids: Ids,
     /// Whom the events are put down to.
     pub(crate) author: String,
@@ -68,11 +71,17 @@ impl<'a> Txn<'a> {
             now,
             settings: context.settings,
             sealer: context.sealer,
+            bios_choices: &NO_BIOS_CHOICES,
             ids: Ids::new(now, context.entropy),
             author: "site".into(),
             changes: Vec::new(),
             events: Vec::new(),
         }
+    }
+
+    /// Without this, no lease may ask for any.
+    pub fn offering_bios(self, bios_choices: &'a BiosChoices) -> Self {
+        Self { bios_choices, ..self }
     }
 
     /// Checks a token against this very state, so that no command slips in after its revocation.

@@ -1,10 +1,11 @@
 //! IPMI 2.0, through `ipmitool`.
 
+use crate::bmcs::Turn;
 use crate::program::Program;
 use crate::{Bmc, Console, DeviceError, Patience, Result};
 use async_trait::async_trait;
 use rackshare_core::Secret;
-use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, BootMode, Health, PowerState};
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, BootMode, HardwareHealth, PowerState};
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -14,11 +15,14 @@ use tokio::process::Command;
 const IPMITOOL: Program = Program { name: "ipmitool", package: "ipmitool" };
 
 /// In the order that they are tried. Suite 0, which has no password, never is.
-pub(crate) const CIPHERS: [u8; 2] = [17, 3];
+const CIPHERS: [u8; 2] = [17, 3];
 
 /// ipmitool obeys its escape character after a newline, and with it a tenant could end or suspend the session. No
 /// UTF-8 text has this byte, so leaving it out of the input costs nothing.
 const ESCAPE: u8 = 0xff;
+
+/// ipmitool does not say when a console's login is done, so it is given this long without another call.
+const SOL_LOGIN: Duration = Duration::from_millis(100);
 
 /// As `chassis status` names them.
 const FAULTS: [&str; 5] =
@@ -32,9 +36,14 @@ pub(crate) struct Ipmi {
     pub mode: BootMode,
     /// The one that worked last comes first.
     pub ciphers: Mutex<Vec<u8>>,
+    pub turn: Turn,
 }
 
 impl Ipmi {
+    pub(crate) fn suites(pinned: Option<u8>) -> Mutex<Vec<u8>> {
+        pinned.map_or(CIPHERS.to_vec(), |pinned| vec![pinned]).into()
+    }
+
     fn ciphers(&self) -> std::sync::MutexGuard<'_, Vec<u8>> {
         self.ciphers.lock().expect("nothing panics with the lock")
     }
@@ -49,6 +58,7 @@ impl Ipmi {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<String> {
+        let _turn = self.turn.lock().await;
         let ciphers = self.ciphers().clone();
         let mut failure = DeviceError::NoDriver;
         for cipher in ciphers {
@@ -148,7 +158,7 @@ impl Bmc for Ipmi {
             model: part(["Product Name", "Board Product"]),
             serial: part(["Product Serial", "Board Serial"]),
             bmc_version: field(&controller, "Firmware Revision").map(Into::into),
-            health: Some(if faults.is_empty() { Health::Ok } else { Health::Warning }),
+            health: Some(if faults.is_empty() { HardwareHealth::Ok } else { HardwareHealth::Warning }),
             faults: faults.into_iter().map(str::to_lowercase).collect(),
             ..BmcReport::default()
         })
@@ -171,6 +181,7 @@ impl Bmc for Ipmi {
         let mut command = self.command(self.ciphers()[0]);
         command.arg("-e").arg(std::ffi::OsStr::from_bytes(&[ESCAPE])).args(["sol", "activate"]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let turn = self.turn.lock().await;
         let mut child = command.spawn().map_err(|cause| IPMITOOL.cannot_run(cause))?;
         let mut keyboard = child.stdin.take().expect("it is piped");
         let mut screen = BufReader::new(child.stdout.take().expect("it is piped"));
@@ -194,6 +205,8 @@ impl Bmc for Ipmi {
             let _ = tokio::select! { ended = output => ended, ended = input => ended };
             drop(child);
         });
+        tokio::time::sleep(SOL_LOGIN).await;
+        drop(turn);
         Ok(Box::new(console))
     }
 }

@@ -3,18 +3,19 @@
 //! A driver makes one attempt and says what happened. Timing out, reading back and trying again are its caller's
 //! work, and it knows nothing of leases.
 
+mod bmcs;
 mod ipmi;
 mod ovs;
 mod program;
+mod redfish;
 mod sim;
 
+pub use bmcs::Bmcs;
 pub use sim::{Device, Faults, Simulator};
 
 use async_trait::async_trait;
-use rackshare_core::model::{
-    BiosSettings, BmcAddress, BmcReport, BootDevice, Neighbours, Node, PortState, PowerState, SwitchAddress,
-};
-use rackshare_core::{PortName, Secret};
+use rackshare_core::PortName;
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Neighbours, PortState, PowerState, SwitchAddress};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -35,6 +36,14 @@ pub enum DeviceError {
     TimedOut(Duration),
     #[error("the simulated device was told to fail")]
     Simulated,
+    #[error("its certificate is not pinned; look at it and pin it with `rackshare node pin`")]
+    Unpinned,
+    #[error(
+        "its certificate is {presented}, not the pinned one, so it was sent nothing; \
+         if it was renewed, pin it with `rackshare node pin --replace`"
+    )]
+    OtherCertificate { presented: String },
+    /// Nothing was sent.
     #[error("{0}")]
     Unsupported(&'static str),
     #[error("there is no driver for its address")]
@@ -94,8 +103,9 @@ pub trait Bmc: Send + Sync {
     /// Those in force, without passwords. Empty if the BMC has no access to them.
     async fn bios(&self) -> Result<BiosSettings>;
 
-    /// The firmware takes them at its next start. They replace any that were waiting for it.
-    async fn set_bios(&self, changes: &BiosSettings) -> Result<()>;
+    /// Sees to it that the firmware has these values after its next start, whatever was waiting for it. Those that
+    /// the BMC calls read-only are left out.
+    async fn set_bios(&self, settings: &BiosSettings) -> Result<()>;
 
     /// Takes the serial console from whoever has it.
     async fn console(&self) -> Result<Box<dyn Console>>;
@@ -108,16 +118,4 @@ pub fn switch(switch: &rackshare_core::model::Switch, simulator: &Simulator) -> 
         SwitchAddress::Ovs { bridge, socket } => Box::new(ovs::Ovs { bridge, socket }),
         SwitchAddress::Ssh { .. } => return Err(DeviceError::NoDriver),
     })
-}
-
-/// Contacts nothing yet.
-pub fn bmc(node: &Node, password: Option<Secret>, simulator: &Simulator) -> Result<Box<dyn Bmc>> {
-    match (node.bmc_address(), node.bmc_user.clone(), password) {
-        (Some(BmcAddress::Sim), _, _) => Ok(Box::new(simulator.bmc(node.id))),
-        (Some(BmcAddress::Ipmi { host, port, cipher }), Some(user), Some(password)) => {
-            let ciphers = cipher.map_or(ipmi::CIPHERS.to_vec(), |pinned| vec![pinned]).into();
-            Ok(Box::new(ipmi::Ipmi { host, port, user, password, mode: node.boot_mode, ciphers }))
-        }
-        _ => Err(DeviceError::NoDriver),
-    }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Bmc, Console, DeviceError, Patience, Ports, Result, Switch};
 use async_trait::async_trait;
-use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Health, Neighbours, PortState, PowerState};
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, HardwareHealth, Neighbours, PortState, PowerState};
 use rackshare_core::{NodeId, PortName, SwitchId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -276,7 +276,7 @@ impl Bmc for Simulated<NodeId> {
             power: Some(self.power().await?),
             boot_override: Some(self.simulator.boot_device(self.id)),
             has_bios_settings: true,
-            health: Some(Health::Ok),
+            health: Some(HardwareHealth::Ok),
             ..BmcReport::default()
         })
     }

@@ -2,7 +2,7 @@
 
 use rackshare_core::Secret;
 use rackshare_core::model::PowerState;
-use rackshare_hardware::Simulator;
+use rackshare_hardware::{Bmcs, Simulator};
 use std::os::unix::fs::PermissionsExt;
 
 /// The host's name lists the cipher suites that work, or is `busy` for a BMC that lets in and then refuses.
@@ -43,7 +43,7 @@ fn bmc4_cipher_suites_are_tried_in_order_and_remembered() {
             "boot_mode": "uefi", "nics": [], "properties": {},
         });
         let (node, password) = (serde_json::from_value(node).unwrap(), Some(Secret("password".into())));
-        let bmc = rackshare_hardware::bmc(&node, password, &Simulator::default()).unwrap();
+        let bmc = Bmcs::default().driver(&node, password, &Simulator::default()).unwrap();
         for _ in 0..2 {
             match (runtime.block_on(bmc.power()), outcome) {
                 (Ok(PowerState::On), Ok(())) => {}

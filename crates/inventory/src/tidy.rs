@@ -204,9 +204,9 @@ fn mac_of(nic: &NicSpec) -> Option<String> {
 /// wrong machine. A port that is claimed twice stays an error: left out, it would never be shut.
 fn drop_shared(drafts: &mut [Draft], remarks: &mut Remarks) {
     let mac = |nic: &NicSpec| mac_of(nic).map(|mac| format!("the MAC address {mac}"));
-    let bmc = |node: &NodeSpec| match BmcAddress::parse(node.bmc.as_ref()?) {
-        Ok(BmcAddress::Ipmi { host, port, .. }) => Some(format!("the BMC at {}:{port}", host.to_lowercase())),
-        _ => None,
+    let bmc = |node: &NodeSpec| {
+        let (place, port) = BmcAddress::parse(node.bmc.as_ref()?).ok()?.endpoint()?;
+        Some(format!("the BMC at {place}:{port}"))
     };
     let mut claims = BTreeMap::<String, usize>::new();
     for Draft { node, .. } in drafts.iter() {

@@ -2,6 +2,8 @@
 
 use crate::{ResourceKind, SmtpConfig, WebhookConfig};
 use jiff::SignedDuration;
+use rackshare_core::model::BiosChoices;
+use rackshare_core::request::NodeSpec;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -23,6 +25,9 @@ pub struct Config {
     pub failover_after: SignedDuration,
     /// No BMC or switch is changed.
     pub observe_only: bool,
+    /// The least time between two real nodes' power-ons, so that their inrush does not trip a breaker.
+    pub power_on_interval: SignedDuration,
+    pub bios_settings: BiosChoices,
     pub tls: TlsConfig,
     pub webhooks: WebhookConfig,
     /// Without it, the site sends no e-mail.
@@ -39,6 +44,8 @@ impl Default for Config {
             sweep: SignedDuration::from_mins(5),
             failover_after: SignedDuration::from_secs(15),
             observe_only: false,
+            power_on_interval: SignedDuration::from_millis(250),
+            bios_settings: BiosChoices::new(),
             tls: TlsConfig::default(),
             webhooks: WebhookConfig::default(),
             smtp: None,
@@ -51,6 +58,15 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), crate::StartError> {
         self.smtp.iter().try_for_each(SmtpConfig::check).map_err(crate::StartError::Setting)?;
         self.resource_kinds.iter().try_for_each(|(name, kind)| kind.check(name)).map_err(crate::StartError::Setting)?;
+        if !(SignedDuration::ZERO..=SignedDuration::from_mins(1)).contains(&self.power_on_interval) {
+            return Err(crate::StartError::Setting("power_on_interval must be between 0s and 1m".into()));
+        }
+        if let Some((name, _)) =
+            self.bios_settings.iter().find(|(name, values)| values.is_empty() || NodeSpec::names_secret(name))
+        {
+            let rule = "list the values that it may have, and no passwords";
+            return Err(crate::StartError::Setting(format!("bios_settings cannot offer {name} so; {rule}")));
+        }
         let times =
             [("boot_timeout", self.boot_timeout), ("shutdown_grace", self.shutdown_grace), ("sweep", self.sweep)];
         match times.into_iter().find(|(_, time)| !SENSIBLE_TIME.contains(time)) {

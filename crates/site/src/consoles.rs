@@ -4,7 +4,7 @@ use crate::engine::Engine;
 use bytes::{Bytes, BytesMut};
 use rackshare_core::model::Machine;
 use rackshare_core::{LeaseId, NodeId, State};
-use rackshare_hardware::Console;
+use rackshare_hardware::{Console, DeviceError};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
@@ -142,6 +142,11 @@ impl Recorder {
             let why = match connected.await {
                 Ok(console) => {
                     self.relay(console).await.map_or_else(|error| error.to_string(), |()| "the BMC hung up".into())
+                }
+                Err(DeviceError::Unsupported(why)) => {
+                    // Only an operator can change that, so there is no hurry.
+                    tokio::time::sleep(engine.world.config.sweep.unsigned_abs()).await;
+                    why.into()
                 }
                 Err(error) => error.to_string(),
             };

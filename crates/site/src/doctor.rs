@@ -4,7 +4,7 @@ use crate::Failure;
 use crate::site::Services;
 use futures_util::future::join_all;
 use rackshare_api::view::Diagnosis;
-use rackshare_core::model::{CleaningStep, ExportState, Phase, Room, Switch};
+use rackshare_core::model::{CleaningStep, ExportState, HardwareHealth, Phase, Room, Survey, Switch};
 use rackshare_core::{State, audit, audit_ports};
 use rackshare_hardware::Ports;
 
@@ -41,6 +41,14 @@ async fn check_database(site: &Services) -> Vec<String> {
         }
         Err(error) => vec![format!("the database cannot be read: {error}")],
     }
+}
+
+fn ailments(Survey { report, failure, .. }: &Survey) -> impl Iterator<Item = String> {
+    let unwell = report.health.filter(|health| *health != HardwareHealth::Ok).map(|health| {
+        let parts = if report.faults.is_empty() { String::new() } else { format!(" ({})", report.faults.join(", ")) };
+        format!("its BMC gives its health as {health}{parts}")
+    });
+    unwell.into_iter().chain(failure.iter().map(|failure| format!("its BMC cannot be read: {failure}")))
 }
 
 fn warnings(site: &Services, state: &State) -> Vec<String> {
@@ -98,6 +106,9 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
     warnings.extend(failing.map(|(name, reason)| format!("the hook of {name} fails, and is tried again: {reason}")));
     for machine in state.machines.iter().filter(|machine| !machine.maintenance) {
         let name = &state.nodes[machine.id].name;
+        warnings.extend(
+            machine.survey.iter().flat_map(|survey| ailments(survey)).map(|ailment| format!("{name}: {ailment}")),
+        );
         warnings.extend(match &machine.phase {
             Phase::Cleaning(cleaning) if cleaning.step == CleaningStep::SetAside => {
                 cleaning.quarantine.as_ref().map(|reason| format!("{name} is set aside: {reason}. Once it is mended, `rackshare node clean {name}`"))

@@ -119,6 +119,7 @@ impl Site {
     /// Nodes keep running. Whatever is unfinished is taken up at the next start, as after a crash.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
+        self.services.engine.bmcs.close_sessions(std::time::Duration::ZERO).await;
         self.services.store.close().await;
     }
 }

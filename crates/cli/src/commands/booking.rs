@@ -106,6 +106,9 @@ pub(crate) struct Create {
     /// Boot the nodes yourself: they get no DHCP or disks from the site, and the first --network is their native one
     #[arg(long, requires = "network", conflicts_with = "disk", help_heading = HAND_OVER)]
     no_boot_service: bool,
+    /// A BIOS setting for each node, from those that `node show` lists; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_setting, help_heading = HAND_OVER)]
+    bios: Vec<(String, String)>,
     #[command(flatten, next_help_heading = HAND_OVER)]
     seed: SeedFiles,
 }
@@ -202,6 +205,7 @@ impl Create {
             data: self.data,
             networks: self.network.into_iter().enumerate().map(link).collect(),
             no_boot_service: self.no_boot_service,
+            bios: self.bios.into_iter().collect(),
             snapshot: self.snapshot,
             labels: self.label.into_iter().collect(),
         })

@@ -24,7 +24,7 @@ pub(crate) struct Update {
     /// The project that owns it; '' puts it in the site's pool
     #[arg(long, group = "change", value_name = "PROJECT")]
     owner: Option<String>,
-    /// Its BMC, like ipmi://10.0.0.11
+    /// Its BMC, like redfish://10.0.0.11 or ipmi://10.0.0.11
     #[arg(long, group = "change", value_name = "URL")]
     bmc: Option<String>,
     /// The BMC's user

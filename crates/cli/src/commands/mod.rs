@@ -17,6 +17,7 @@ mod login;
 mod maintenance;
 mod network;
 mod node;
+mod pin;
 mod policy;
 mod project;
 mod resource;

@@ -81,6 +81,8 @@ pub(crate) enum Command {
     Export(inventory::Export),
     /// Change a node's owner, BMC, NICs or properties (operators)
     Update(enrolment::Update),
+    /// Show the certificates of Redfish BMCs, and trust them from now on (operators)
+    Pin(super::pin::Pin),
     /// Take nodes under management: power them off and shut their ports (operators)
     Enable {
         #[command(flatten)]
@@ -180,6 +182,7 @@ impl Command {
             Self::Import(import) => import.run(client, out).await,
             Self::Export(export) => export.run(client, out).await,
             Self::Update(update) => update.run(client, out).await,
+            Self::Pin(pin) => pin.run(client, out).await,
             Self::Enable { selection, yes } => selection.enable(client, out, yes).await,
             Self::Adopt(selection) => selection.adopt(client, out).await,
             Self::Check(check) => check.run(client, out).await,

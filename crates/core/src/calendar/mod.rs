@@ -28,6 +28,8 @@ pub(crate) struct Needs {
     /// A property, and its value as JSON.
     pub alike: Option<(String, String)>,
     pub cabled_nics: usize,
+    /// The names of BIOS settings.
+    pub bios: Vec<String>,
     pub shunned: std::collections::BTreeSet<NodeId>,
 }
 
@@ -39,6 +41,7 @@ impl Needs {
             filter: filter.clone(),
             alike: group.same.as_ref().and_then(|same| Some((same.property.clone(), same.value.as_ref()?.to_string()))),
             cabled_nics: lease.nics_needed(),
+            bios: lease.bios.keys().cloned().collect(),
             shunned: lease.shunned.iter().copied().collect(),
         })
     }

@@ -74,6 +74,7 @@ impl Verdicts {
             }
             && (state.fleet().is_all_open || node.is_open_to(*project))
             && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
+            && (needs.bios.is_empty() || state.machines[node.id].takes_bios(needs.bios.iter()))
             && (needs.shunned.is_empty() || !needs.shunned.contains(&node.id))
     }
 }

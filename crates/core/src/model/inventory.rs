@@ -92,10 +92,11 @@ impl Node {
     }
 
     pub(crate) fn bmc_endpoint(&self) -> Option<(String, u16)> {
-        match self.bmc_address()? {
-            BmcAddress::Ipmi { host, port, .. } => Some((host.to_lowercase(), port)),
-            _ => None,
-        }
+        self.bmc_address()?.endpoint()
+    }
+
+    pub fn redfish_address(&self) -> Option<super::RedfishAddress> {
+        if let BmcAddress::Redfish(address) = self.bmc_address()? { Some(address) } else { None }
     }
 
     pub fn is_simulated(&self) -> bool {

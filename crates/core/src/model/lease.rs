@@ -1,4 +1,4 @@
-use super::{DataDisk, Seed};
+use super::{BiosSettings, DataDisk, Seed};
 use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId, UserId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,9 @@ pub struct Lease {
     /// The volumes that each node gets when it is handed over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Vec<DataDisk>,
+    /// What each node has before it is handed over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bios: BiosSettings,
     /// Kept free after the end, for cleaning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub turnaround_s: u32,

@@ -1,8 +1,9 @@
-use super::{Bios, BootMode, Node, Port, PortBond, PortState};
+use super::{Bios, BootMode, Node, Port, PortBond, PortState, Survey};
 use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 words! {
     NodeState {
@@ -51,6 +52,7 @@ words! {
         PowerOff = "power-off",
         CloseDisks = "close-disks",
         CutNetworks = "cut-networks",
+        RestoreBios = "restore-bios",
         Wait = "wait",
         /// Clean, but under suspicion until an operator has seen to it.
         SetAside = "set-aside",
@@ -98,7 +100,7 @@ impl BootStep {
 pub struct Machine {
     pub id: NodeId,
     pub phase: Phase,
-    /// Its holder, or the lease that it is being cleaned after.
+    /// Its holder, or the lease that its BIOS is being set for, or that it is being cleaned after.
     pub lease: Option<LeaseId>,
     pub attachments: Vec<Attachment>,
     pub bond: Option<Bond>,
@@ -113,6 +115,8 @@ pub struct Machine {
     pub boot_mode: Option<BootMode>,
     #[serde(default)]
     pub bios: Bios,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub survey: Option<Arc<Survey>>,
     pub boot: Option<Boot>,
     pub boot_failure: Option<String>,
     /// When the present step has waited long enough.
@@ -139,6 +143,8 @@ pub enum Phase {
         /// Its ports are its home's, and its BMC has been given the rest.
         arrived: bool,
     },
+    /// For its lease, which does not hold it yet. Its ports are still shut.
+    SettingBios,
     Preparing,
     Leased,
     Cleaning(Cleaning),
@@ -239,6 +245,8 @@ pub enum PowerOrder {
     /// Powering on sets the boot device first.
     Switch(PowerAction),
     SetBootDevice,
+    /// Leaves the node off, with the wanted settings read back. The firmware is started if it must take any.
+    SetBios,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -290,6 +298,7 @@ impl Machine {
             boot_once: false,
             boot_mode: None,
             bios: Bios::default(),
+            survey: None,
             boot: None,
             boot_failure: None,
             wake: None,
@@ -305,7 +314,7 @@ impl Machine {
             _ if self.maintenance => NodeState::Maintenance,
             Phase::Free => NodeState::Free,
             Phase::Home { .. } => NodeState::Home,
-            Phase::Preparing => NodeState::Preparing,
+            Phase::SettingBios | Phase::Preparing => NodeState::Preparing,
             Phase::Leased => NodeState::Leased,
             Phase::Cleaning(Cleaning { quarantine: None, .. }) => NodeState::Cleaning,
             Phase::Cleaning(_) => NodeState::Quarantined,

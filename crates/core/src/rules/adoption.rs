@@ -13,10 +13,15 @@ impl State {
         match node.bmc_address() {
             None => flags.push("it has no BMC".into()),
             Some(BmcAddress::Unsupported { scheme }) => flags.push(format!("there is no driver for {scheme}:// BMCs")),
-            Some(BmcAddress::Ipmi { .. }) if node.bmc_user.is_none() || node.bmc_password.is_none() => {
+            Some(BmcAddress::Ipmi { .. } | BmcAddress::Redfish(_))
+                if node.bmc_user.is_none() || node.bmc_password.is_none() =>
+            {
                 flags.push("its BMC lacks a bmc_user or bmc_password".into());
             }
             Some(_) => {}
+        }
+        if node.redfish_address().is_some_and(|address| address.lacks_pin()) {
+            flags.push(format!("its BMC's certificate is not pinned (`rackshare node pin {}`)", node.name));
         }
         if node.ports().next().is_none() {
             flags.push("it has no switch port".into());
@@ -110,6 +115,9 @@ impl Txn<'_> {
         }
         self.log(None, "node.disable", &node.name, if force { "forced" } else { "" });
         self.let_go(node.id, true);
+        if force {
+            self.edit_machine(node.id, |machine| machine.bios.original.clear());
+        }
         Ok(())
     }
 
@@ -140,6 +148,8 @@ impl Txn<'_> {
             power: Power { generation: before.power.generation + 1, ..Power::default() },
             maintenance: before.maintenance,
             usage: before.usage,
+            // They are put back when it is enabled again.
+            bios: crate::model::Bios { original: before.bios.original.clone(), ..Default::default() },
             ..Machine::unmanaged(id)
         });
         self.edit(id, |node: &mut Node| node.home = None);

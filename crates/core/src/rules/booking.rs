@@ -102,6 +102,7 @@ impl Txn<'_> {
             extras: Vec::new(),
             links: Vec::new(),
             data: self.booked_data(actor, &request.data)?,
+            bios: self.booked_bios(request)?,
             turnaround_s: self.limit(project.id, crate::model::Limit::Turnaround).unwrap_or(0),
             snapshot: request.snapshot,
             shunned: Vec::new(),
@@ -267,6 +268,9 @@ impl Txn<'_> {
         }
         if node.cabled().count() < lease.nics_needed() {
             refuse!(DoesNotFit, "{name} has too few NICs for so many native networks; ask for them tagged");
+        }
+        if !machine.takes_bios(lease.bios.keys()) {
+            refuse!(DoesNotFit, "{name} is not known to have those BIOS settings; `rackshare node show` lists its own");
         }
         Ok(Bound { id: node.id, name, kit: None })
     }

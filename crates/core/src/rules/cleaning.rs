@@ -1,4 +1,4 @@
-//! The one path from a tenant back to the pool: power off, close the disks, cut the networks.
+//! The one path from a tenant back to the pool: power off, close the disks, cut the networks, restore the BIOS.
 //!
 //! The order matters: cutting the network under a running iSCSI root would damage the tenant's file system.
 
@@ -62,6 +62,24 @@ impl Txn<'_> {
                 }
                 return;
             }
+            // Only now, since the firmware must start to take them. Somebody may have their hands in a node that is in
+            // maintenance, and it is cleaned again afterwards.
+            CleaningStep::CutNetworks
+                if machine.power.is_off() && !machine.bios.original.is_empty() && !machine.maintenance =>
+            {
+                self.begin_restoring_bios(node);
+                CleaningStep::RestoreBios
+            }
+            CleaningStep::RestoreBios if machine.power.order.is_some() => return,
+            CleaningStep::RestoreBios => {
+                match &machine.power.failure {
+                    Some(failure) => {
+                        self.quarantine(node, cleaning, format!("its BIOS settings could not be restored: {failure}"))
+                    }
+                    None => self.bios_restored(node),
+                }
+                CleaningStep::CutNetworks
+            }
             CleaningStep::CutNetworks if machine.power.is_off() => {
                 let Some(reason) = &machine.suspect else { return self.set_free(machine) };
                 self.quarantine(node, cleaning, format!("it failed its last lease: {reason}"));
@@ -107,7 +125,7 @@ impl Txn<'_> {
         actor.require_operator()?;
         let node = self.nodes.find(node)?;
         let machine = self.machines[node.id].clone();
-        if !matches!(machine.phase, Phase::Free | Phase::Cleaning(_)) {
+        if !matches!(machine.phase, Phase::Free | Phase::SettingBios | Phase::Cleaning(_)) {
             crate::refusal::refuse!(
                 Conflict,
                 "{} is {}, and only nodes between leases are cleaned",
@@ -126,7 +144,10 @@ impl Txn<'_> {
         match self.machines[node].phase {
             Phase::Cleaning(Cleaning { step: CleaningStep::Wait, .. }) => self.wake_machine(node),
             Phase::Cleaning(Cleaning { step: CleaningStep::CutNetworks, .. }) => self.rewire(node, |_| {}),
-            Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff | CleaningStep::CloseDisks, .. }) => {}
+            Phase::Cleaning(Cleaning {
+                step: CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::RestoreBios,
+                ..
+            }) => {}
             _ => self.begin_cleaning(node),
         }
     }

@@ -1,7 +1,7 @@
 //! Adding and updating nodes from an inventory. No device is contacted.
 
 use crate::filter::BUILT_IN;
-use crate::model::{BmcAddress, Machine, Nic, Node, NodeState, Port};
+use crate::model::{BmcAddress, Machine, Nic, Node, NodeState, Port, RedfishAddress};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NicSpec, NodeSpec};
 use crate::table::under;
@@ -86,6 +86,24 @@ fn check_property(key: &str, value: &Value) -> Result<()> {
         Value::Object(fields) => fields.iter().try_for_each(|(key, value)| check_property(key, value)),
         Value::Array(items) => items.iter().try_for_each(|item| check_property(key, item)),
         _ => Ok(()),
+    }
+}
+
+/// The operator's own files know nothing of `node pin`, and importing them again must not undo it.
+fn keep_pin(node: &mut Node, before: Option<RedfishAddress>) {
+    if let (Some(now), Some(RedfishAddress { origin, fingerprint: Some(pin), .. })) = (node.redfish_address(), before)
+        && now.lacks_pin()
+        && now.origin == origin
+    {
+        node.bmc = node.bmc.as_ref().map(|text| RedfishAddress::pinned(text, &pin));
+    }
+}
+
+/// A BMC with a renewed certificate is still the same one.
+fn is_same_bmc(old: &Node, new: &Node) -> bool {
+    match (old.redfish_address(), new.redfish_address()) {
+        (Some(old), Some(new)) => (old.origin, old.system) == (new.origin, new.system),
+        _ => old.bmc == new.bmc,
     }
 }
 
@@ -215,7 +233,9 @@ impl Txn<'_> {
         }
         if spec.bmc.is_some() {
             stated(&spec.bmc).map(BmcAddress::parse).transpose()?;
+            let before = node.redfish_address();
             node.bmc = stated(&spec.bmc).map(Into::into);
+            keep_pin(node, before);
         }
         let password = spec.bmc_password.as_ref().map(|password| &password.0);
         if spec.bmc_user.iter().chain(password).any(|text| text.len() > 256 || text.contains(char::is_control)) {
@@ -254,10 +274,10 @@ impl Txn<'_> {
         if old.owner != new.owner && new.owner.is_some_and(booked_by_other) {
             refuse!(Conflict, "another project has leased it; change its owner once those leases have ended");
         }
-        if old.home.is_some() && (old.owner != new.owner || old.bmc != new.bmc || old.nics != new.nics) {
+        if old.home.is_some() && (old.owner != new.owner || !is_same_bmc(old, new) || old.nics != new.nics) {
             refuse!(Conflict, "its owner, BMC address or NICs differ from its home's; disable it, and adopt it again");
         }
-        if machine.is_managed() && (old.bmc != new.bmc || old.nics != new.nics) {
+        if machine.is_managed() && (!is_same_bmc(old, new) || old.nics != new.nics) {
             let settled = machine.state() == NodeState::Free && machine.wiring.is_confirmed();
             if !settled || self.claims_after(old.id, self.now).next().is_some() {
                 refuse!(Conflict, "its BMC address or NICs differ, but it is in use or booked; disable it first");

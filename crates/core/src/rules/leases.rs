@@ -99,6 +99,7 @@ impl Txn<'_> {
         lease.alarms = Default::default();
         let held: Vec<_> = self.held_by(id).map(|machine| machine.id).collect();
         self.give_back(&mut lease, &held);
+        lease.nodes().for_each(|node| self.abandon_bios(id, node.id));
         let lease = self.put(lease);
         self.log(Some(lease.project), "lease.end", &lease.name, why);
         self.notify(&lease, LeaseEvent::End, why);
@@ -130,6 +131,7 @@ impl Txn<'_> {
 
     /// Sends a node to be cleaned, if the lease holds it. The caller stores the lease.
     pub(super) fn take_from(&mut self, lease: &mut Lease, node: NodeId) {
+        self.abandon_bios(lease.id, node);
         if self.machines[node].holder() == Some(lease.id) {
             let used = self.machines[node].usage.until(self.now.min(lease.end));
             lease.usage = lease.usage + used;

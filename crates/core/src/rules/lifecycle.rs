@@ -14,12 +14,15 @@ impl Txn<'_> {
                 Phase::Free | Phase::Home { .. } if before.maintenance => {}
                 Phase::Home { arrived } => txn.advance_home(node, *arrived),
                 Phase::Free => match txn.waiting_lease(node) {
-                    Some(lease) if before.power.is_off() => txn.begin_hand_over(node, &lease),
+                    Some(lease) if before.power.is_off() && before.bios.original.is_empty() => {
+                        txn.prepare_for(node, &lease)
+                    }
                     // Whatever it was left running must not reach its next holder's network.
                     Some(_) => txn.begin_cleaning(node),
                     None if txn.nodes[node].home.is_some() => txn.go_home(node),
                     None => {}
                 },
+                Phase::SettingBios => txn.advance_setting_bios(&before),
                 Phase::Preparing if before.wiring.is_confirmed() => txn.complete_hand_over(node),
                 Phase::Preparing | Phase::Leased => txn.advance_boot(&before),
                 Phase::Cleaning(cleaning) => txn.advance_cleaning(&before, cleaning),
@@ -35,7 +38,7 @@ impl Txn<'_> {
         self.claims_after(node, self.now).next().filter(|lease| lease.phase == LeasePhase::Active).cloned()
     }
 
-    fn begin_hand_over(&mut self, node: NodeId, lease: &Lease) {
+    pub(super) fn begin_hand_over(&mut self, node: NodeId, lease: &Lease) {
         let now = self.now;
         self.edit_machine(node, |machine| {
             machine.phase = Phase::Preparing;

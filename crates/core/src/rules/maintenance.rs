@@ -159,7 +159,7 @@ impl Txn<'_> {
         self.log(None, "maintenance.end", self.nodes[node].name.clone(), if begun { "" } else { "cancelled" });
         if begun && self.machines[node].maintenance {
             self.edit_machine(node, |machine| machine.maintenance = false);
-            if matches!(self.machines[node].phase, Phase::Free | Phase::Cleaning(_)) {
+            if matches!(self.machines[node].phase, Phase::Free | Phase::SettingBios | Phase::Cleaning(_)) {
                 self.clean_again(node);
             }
             self.advance(node);

@@ -4,6 +4,7 @@ mod accounts;
 mod adoption;
 mod attachments;
 mod bonds;
+mod bios;
 mod booking;
 mod boot;
 mod changes;

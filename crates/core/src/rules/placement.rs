@@ -44,8 +44,9 @@ fn describe(lease: &Lease, part: usize) -> String {
                 0 | 1 => String::new(),
                 count => format!(" that have {count} cabled NICs, for their native networks"),
             };
+            let bios = if lease.bios.is_empty() { "" } else { " with those BIOS settings" };
             format!(
-                "nodes{filter}{}{nics}",
+                "nodes{filter}{}{nics}{bios}",
                 same.as_ref().map(|same| format!(" with the same {}", same.property)).unwrap_or_default()
             )
         }

@@ -1,6 +1,6 @@
 //! What the reconcilers saw on the hardware. A sighting about an older generation is dropped.
 
-use crate::model::{BootStep, Port, PortState, PowerState};
+use crate::model::{BiosSettings, BootStep, Port, PortState, PowerState};
 use crate::{Name, NodeId, Txn};
 
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ pub enum Sighting {
     Powered(Result<PowerState, String>),
     /// Read while there was no order.
     PowerIs(PowerState),
+    /// Read before a lease's own are set.
+    BiosWas(BiosSettings),
 }
 
 impl Txn<'_> {
@@ -73,6 +75,9 @@ impl Txn<'_> {
                 if state == PowerState::Off && machine.boot.is_some_and(|boot| boot.step == BootStep::Ready) {
                     self.stop_following_boot(node);
                 }
+            }
+            Sighting::BiosWas(original) if power.generation == generation && machine.bios.original.is_empty() => {
+                self.bios_recorded(node, original)
             }
             _ => return,
         }

@@ -31,6 +31,27 @@ fn a_stalled_boot_is_power_cycled_once_and_then_fails() {
 }
 
 #[test]
+fn bmc5_a_node_that_takes_the_override_and_boots_otherwise_is_never_ready() {
+    const IPMITOOL: &str = r#"#!/bin/sh
+for word; do shift; [ "$word" = pxe ] && word=disk; set -- "$@" "$word"; done
+PATH=${PATH#*:} exec ipmitool "$@"
+"#;
+    let (_turn, folder) = (crate::rig::take_turn(), tempfile::tempdir().unwrap());
+    std::fs::write(folder.path().join("ipmitool"), IPMITOOL).unwrap();
+    std::fs::set_permissions(folder.path().join("ipmitool"), PermissionsExt::from_mode(0o755)).unwrap();
+    let path = format!("PATH={}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let launch = ["env", &path, RACKSHARE, "lab", "up", "--nodes", "1", "--firmware", "bios"];
+    let lab = Site::launch(&launch, "boot_timeout = \"10s\"");
+    lab.add_image();
+    let physics = lab.project("physics");
+    let said = physics.refused("lease create run --node node1 --for 1h --image base --wait", "after a power cycle");
+    assert!(said.contains("no DHCP request yet"), "{said}");
+    assert!(!lab.ok("audit").contains("node.ready"));
+    let hardware = lab.json("node show node1")["hardware"].take();
+    assert!(hardware["protocol"].to_string().contains("IPMI 2.0, cipher suite") && hardware["health"] == "ok", "{hardware}");
+}
+
+#[test]
 #[ignore = "takes ten minutes"]
 fn twenty_boots_in_a_row() {
     let lab = Lab::start();

@@ -169,6 +169,7 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("DELETE /v1/nodes/{spare}/accepted-links", Operator, "", 409),
     ("POST /v1/inventory/check", Operator, "{}", 200),
     ("GET /v1/plan", Operator, "", 200),
+    ("POST /v1/inventory/certificates", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
     ("POST /v1/inventory/enable", Operator, r#"{"nodes": ["{spare}"]}"#, 200),
     ("POST /v1/nodes/{spare}/clean", Operator, "", 202),
     ("DELETE /v1/nodes/{spare}", Operator, "", 204),

@@ -1,8 +1,10 @@
 //! The single writer and the reconcilers: the site without its API. The simulation runs this very code.
 
 mod gauges;
+mod health;
 mod power;
 mod reconcile;
+mod stagger;
 mod wiring;
 mod writer;
 
@@ -13,7 +15,7 @@ use crate::{Config, Failure, Keys};
 use jiff::Timestamp;
 use rackshare_core::model::{Node, Switch};
 use rackshare_core::{Context, Settings, State, Txn};
-use rackshare_hardware::{self as hardware, Simulator};
+use rackshare_hardware::{self as hardware, Bmcs, Simulator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
@@ -35,6 +37,7 @@ impl Surroundings {
     fn txn(&self, state: &State) -> Txn<'_> {
         let settings = Settings { boot_stall: self.config.boot_timeout };
         Txn::new(state, Context { now: (self.clock)(), entropy: (self.entropy)(), sealer: &*self.keys, settings })
+            .offering_bios(&self.config.bios_settings)
     }
 }
 
@@ -46,6 +49,8 @@ pub struct Engine {
     snapshots: watch::Receiver<Arc<State>>,
     healthy: Arc<AtomicBool>,
     gauges: Arc<gauges::Gauges>,
+    pub(crate) bmcs: Arc<Bmcs>,
+    power_ons: Arc<stagger::Stagger>,
 }
 
 impl Engine {
@@ -53,17 +58,21 @@ impl Engine {
         let world = Arc::new(world);
         let writer = writer::Writer::open(world.clone()).await?;
         let (jobs, queue) = mpsc::channel(writer::QUEUE);
+        let power_ons = Arc::new(stagger::Stagger::new(world.config.power_on_interval.unsigned_abs()));
         let engine = Self {
             world,
             jobs,
+            bmcs: Arc::default(),
+            power_ons,
+            gauges: Arc::default(),
             snapshots: writer.published.subscribe(),
             healthy: writer.healthy.clone(),
-            gauges: Arc::default(),
         };
         tasks.spawn(writer.run(queue));
         if engine.require_active().is_ok() {
             tasks.spawn(reconcile::run(engine.clone()));
         }
+        tasks.spawn(health::run(engine.clone()));
         Ok(engine)
     }
 
@@ -143,7 +152,7 @@ impl Engine {
 
     pub(crate) fn bmc_driver(&self, node: &Node) -> hardware::Result<Box<dyn hardware::Bmc>> {
         let password = node.bmc_password.as_ref().and_then(|sealed| self.world.keys.open(node.id.0, sealed));
-        hardware::bmc(node, password, &self.world.simulator)
+        self.bmcs.driver(node, password, &self.world.simulator)
     }
 }
 

@@ -1,5 +1,7 @@
 //! One BMC's reconciler. It carries out the node's latest power order, reads it back and reports.
 
+mod bios;
+
 use super::gauges::Reading;
 use super::reconcile::{Desk, TRIES, backoff};
 use rackshare_core::model::{Machine, Node, PowerAction, PowerOrder, PowerState};
@@ -13,6 +15,8 @@ enum Setback {
     /// There is a newer order.
     Superseded,
     Failed(String),
+    /// Another try would take as long, and end the same.
+    Final(String),
 }
 
 impl From<DeviceError> for Setback {
@@ -53,8 +57,10 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
         if std::mem::take(&mut unfinished) {
             doubt_until = Instant::now() + bmc.patience().deadline;
         }
-        let mut errand = Errand { desk: &desk, bmc: &*bmc, machine: &machine, doubt_until: &mut doubt_until };
+        let mut errand =
+            Errand { desk: &desk, node: &node, bmc: &*bmc, machine: &machine, doubt_until: &mut doubt_until };
         let sighting = match machine.power.order {
+            Some(PowerOrder::SetBios) if machine.bios.original.is_empty() => errand.record_bios().await,
             Some(order) => errand.carry_out(order).await.map(Sighting::Powered),
             None if machine.holder().is_some() && sweep_at <= Instant::now() => {
                 let changed = |state: &PowerState| machine.power.seen != Some(*state);
@@ -80,6 +86,7 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
 
 struct Errand<'a> {
     desk: &'a Desk,
+    node: &'a Node,
     bmc: &'a dyn Bmc,
     machine: &'a Machine,
     /// Until when an earlier command may still take effect. A reading from before then confirms nothing.
@@ -96,6 +103,7 @@ impl Errand<'_> {
                 Ok(state) if *self.doubt_until <= began => return Some(Ok(state)),
                 Ok(_) => *self.doubt_until,
                 Err(Setback::Superseded) => return None,
+                Err(Setback::Final(reason)) => return Some(Err(reason)),
                 Err(Setback::Failed(reason)) if failures + 1 == TRIES => return Some(Err(reason)),
                 Err(Setback::Failed(_)) => {
                     failures += 1;
@@ -109,6 +117,9 @@ impl Errand<'_> {
     /// What is done of an order is taken out of it, so that a retry does not cycle the node or wait for it twice.
     async fn attempt(&mut self, order: &mut PowerOrder) -> Result<PowerState> {
         use PowerAction::{Cycle, Off, On, Reboot, Shutdown};
+        if *order == PowerOrder::SetBios {
+            return self.set_bios().await;
+        }
         let mut state = self.power().await?;
         if let PowerOrder::Switch(gentle @ (Shutdown | Reboot)) = *order {
             *order = PowerOrder::Switch(if gentle == Reboot { Cycle } else { Off });
@@ -138,30 +149,30 @@ impl Errand<'_> {
         Ok(state)
     }
 
-    async fn stage_bios(&self) -> Result<()> {
-        let (patience, mut changes) = (self.bmc.patience(), self.machine.bios.wanted.clone());
-        if !changes.is_empty() {
-            let in_force = patience.limit(self.bmc.bios()).await?;
-            changes.retain(|name, value| in_force.get(name) != Some(value));
-        }
-        if changes.is_empty() { Ok(()) } else { Ok(patience.limit(self.bmc.set_bios(&changes)).await?) }
-    }
-
     async fn power(&self) -> Result<PowerState> {
         Ok(self.bmc.patience().limit(self.bmc.power()).await?)
     }
 
-    /// A command that fails may have arrived all the same.
+    /// A command that fails may have arrived all the same, unless the driver would not send it.
     async fn command(&mut self, call: impl Future<Output = rackshare_hardware::Result<()>>) -> Result<()> {
         self.pause(Instant::now()).await?;
         let lands_by = Instant::now() + self.bmc.patience().deadline;
         self.bmc.patience().limit(call).await.map_err(|error| {
-            *self.doubt_until = lands_by;
+            if !matches!(error, DeviceError::Unsupported(_) | DeviceError::OtherCertificate { .. }) {
+                *self.doubt_until = lands_by;
+            }
             error.into()
         })
     }
 
     async fn switch(&mut self, wanted: PowerState) -> Result<PowerState> {
+        if wanted == PowerState::On && !self.node.is_simulated() {
+            tokio::select! {
+                biased;
+                () = self.desk.engine.power_ons.turn() => {}
+                paused = self.pause(Instant::now() + Duration::from_hours(24)) => paused?,
+            }
+        }
         let patience = self.bmc.patience();
         let lands_by = Instant::now() + patience.deadline;
         self.command(self.bmc.set_power(wanted)).await?;

@@ -23,6 +23,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(import_nodes))
         .routes(routes!(enable_nodes))
         .routes(routes!(disable_nodes))
+        .merge(super::certificates::routes())
 }
 
 pub(super) async fn set_faults(call: Call<Faults>, name: String, device: Option<Device>) -> Answer {

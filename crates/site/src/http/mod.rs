@@ -5,6 +5,7 @@ mod adoption;
 mod blazar;
 mod calendar;
 mod call;
+mod certificates;
 mod content;
 mod disks;
 mod inventory;

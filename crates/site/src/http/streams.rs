@@ -48,6 +48,14 @@ impl Held {
         Ok(Self { lease: caller.state.tenancy(&caller.actor, &node, Role::Member)?, node })
     }
 
+    fn with_console(caller: &Caller, node: &str) -> Result<Self, Failure> {
+        let held = Self::by(caller, node)?;
+        match caller.state.machines[held.node.id].survey.as_ref().and_then(|it| it.report.console_problem.as_ref()) {
+            Some(why) => Err(Failure::conflict(format!("{} has no serial console: {why}", held.node.name))),
+            None => Ok(held),
+        }
+    }
+
     /// Notes the stream in the audit trail, and runs it until it ends or the caller's access does.
     async fn serve<F: Future<Output: Send> + Send>(
         self,
@@ -81,7 +89,7 @@ impl Held {
 /// A held node's serial console, as a stream of bytes both ways.
 #[utoipa::path(get, path = "/v1/nodes/{node}/console", responses((status = SWITCHING_PROTOCOLS)))]
 async fn open_console(caller: Caller, Path(node): Path<String>, request: Request) -> Answer {
-    let held = Held::by(&caller, &node)?;
+    let held = Held::with_console(&caller, &node)?;
     let client = upgrade(request)?;
     let ended = || Failure::conflict("the lease has just ended");
     let (mut output, input) = caller.site.consoles.attach((held.lease.id, held.node.id)).ok_or_else(ended)?;

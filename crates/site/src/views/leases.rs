@@ -54,8 +54,12 @@ fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::P
             CleaningStep::PowerOff => "shutting down",
             CleaningStep::CloseDisks => "closing its disks",
             CleaningStep::CutNetworks => "cutting its networks",
+            CleaningStep::RestoreBios => "restoring its BIOS settings",
             CleaningStep::Wait | CleaningStep::SetAside => "waiting to be cleaned again",
         },
+        Phase::SettingBios if machine.lease == Some(lease.id) => {
+            return unfinished(&node.name, "setting its BIOS", problem.or(machine.boot_failure.clone()));
+        }
         _ if problem.is_some() => "waiting for it, or for another that matches",
         _ => "being cleaned after its last lease",
     };
@@ -174,6 +178,7 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         data: lease.data.iter().filter_map(|disk| disk_name(state, actor, disk.volume)).collect(),
         volumes: lease.nodes().filter_map(|node| disk_name(state, actor, node.kit.as_ref()?.volume?)).collect(),
         networks: lease.links.iter().filter_map(|link| network_name(link.network)).collect(),
+        bios: lease.bios.clone(),
         snapshot: lease.snapshot,
         no_boot_service: lease.no_boot_service,
         labels: lease.labels.clone(),

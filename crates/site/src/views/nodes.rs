@@ -72,6 +72,7 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
             port: port.map(|port| port.name.to_string()),
         }
     });
+    let survey = machine.survey.as_deref();
     view::Node {
         id: node.id.0,
         name: node.name.to_string(),
@@ -83,6 +84,10 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         nics: nics.collect(),
         flags: if operator && !machine.is_managed() { state.flags(node) } else { Vec::new() },
         bmc: node.bmc.clone().filter(|_| operator),
+        hardware: survey.map(|survey| survey.report.clone()).filter(|report| operator && !report.protocol.is_empty()),
+        hardware_problem: survey.filter(|_| operator).and_then(|survey| survey.failure.clone()),
+        health: survey.filter(|_| inside).and_then(|survey| survey.report.health),
+        bios_settings: survey.iter().flat_map(|survey| &survey.bios).cloned().collect(),
         quarantine: quarantine(machine).filter(|_| operator).cloned(),
         maintenance: state.maintenance_of(node.id).find(|window| window.begun).map(|window| window.reason.clone()),
         home: node.home.iter().filter(|_| operator).flat_map(|home| home.describe()).collect(),
