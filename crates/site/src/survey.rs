@@ -162,6 +162,11 @@ pub(crate) async fn plan(site: &Services, state: &State) -> Vec<PlannedChange> {
             Some(PowerOrder::SetBootDevice) => {
                 plan("boot device".into(), "not read".into(), machine.boot_device.to_string())
             }
+            Some(PowerOrder::SetBios) => {
+                for (name, value) in &machine.bios.wanted {
+                    plan(format!("BIOS setting {name}"), "not read".into(), value.clone());
+                }
+            }
             None => {}
         }
         for (port, wanted) in machine.coming_ports(node) {

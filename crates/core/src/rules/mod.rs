@@ -3,8 +3,8 @@
 mod accounts;
 mod adoption;
 mod attachments;
-mod bonds;
 mod bios;
+mod bonds;
 mod booking;
 mod boot;
 mod changes;

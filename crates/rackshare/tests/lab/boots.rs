@@ -1,8 +1,9 @@
 //! Boots that stall, boots that are repeated, and the other ways to start a machine.
 
-use crate::common::{User, eventually};
+use crate::common::{RACKSHARE, Site, User, eventually};
 use crate::rig::{Guest, Lab, PATIENCE_S};
 use rustix::process::Signal;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -48,7 +49,10 @@ PATH=${PATH#*:} exec ipmitool "$@"
     assert!(said.contains("no DHCP request yet"), "{said}");
     assert!(!lab.ok("audit").contains("node.ready"));
     let hardware = lab.json("node show node1")["hardware"].take();
-    assert!(hardware["protocol"].to_string().contains("IPMI 2.0, cipher suite") && hardware["health"] == "ok", "{hardware}");
+    assert!(
+        hardware["protocol"].to_string().contains("IPMI 2.0, cipher suite") && hardware["health"] == "ok",
+        "{hardware}"
+    );
 }
 
 #[test]
