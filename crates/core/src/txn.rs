@@ -51,6 +51,8 @@ pub struct Txn<'a> {
     ids: Ids,
     /// Whom the events are put down to.
     pub(crate) author: String,
+    /// How many searches it has made for leases that wait for room.
+    pub(crate) heals_tried: usize,
     changes: Vec<Change>,
     events: Vec<Event>,
 }
@@ -74,6 +76,7 @@ impl<'a> Txn<'a> {
             bios_choices: &NO_BIOS_CHOICES,
             ids: Ids::new(now, context.entropy),
             author: "site".into(),
+            heals_tried: 0,
             changes: Vec::new(),
             events: Vec::new(),
         }

@@ -16,6 +16,8 @@ use std::sync::Arc;
 const RETRY: SignedDuration = SignedDuration::from_secs(60);
 /// Others wait for their own alarm, so that no command holds the writer for long.
 const HEALED_AT_ONCE: usize = 4;
+/// Each try looks at every node, and one command can free thousands. It stops trying after this many looks.
+const MOST_LOOKS: usize = 10_000;
 /// How many leases an operator's command heals before it answers, and the time between the turns of the others.
 pub(super) const HEALED_FOR_AN_OPERATOR: usize = 128;
 const TURN: SignedDuration = SignedDuration::from_millis(20);
@@ -136,8 +138,16 @@ impl Txn<'_> {
 
     /// Called when there may be more room than before.
     pub(super) fn heal_waiting(&mut self) {
-        let waiting: Vec<_> = self.index.unhealed.iter().take(HEALED_AT_ONCE).map(|(_, lease)| *lease).collect();
-        waiting.into_iter().for_each(|lease| self.heal(lease));
+        let waiting: Vec<_> = self.index.unhealed.iter().take(HEALED_AT_ONCE).copied().collect();
+        let soon = self.now + TURN;
+        for (alarm, id) in waiting {
+            if self.heals_tried * self.fleet().ranks.len() < MOST_LOOKS {
+                self.heals_tried += 1;
+                self.heal(id);
+            } else if soon < alarm {
+                self.edit(id, |lease: &mut Lease| lease.alarms.heal = Some(soon));
+            }
+        }
     }
 
     /// How many of `nodes` were replaced.
