@@ -6,6 +6,7 @@
 //! disks/UUID.N.BOOT the mark of a writer with epoch N that has not closed cleanly (see `marks`)
 //! layers/UUID       bytes, shared by every record that lists the layer (see `layer`)
 //! layers/UUID.BOOT  the draft of a layer's map, valid until the host restarts (see `top`)
+//! reserve           optional; space for the names of marks and drafts (see `reserve`)
 //! staging/          unfinished files, removed on opening
 //! ```
 //!
@@ -24,6 +25,7 @@ use tempfile::TempPath;
 use uuid::Uuid;
 
 use super::changes;
+use super::reserve::Reserve;
 use crate::{Error, Space};
 
 const FORMAT: u32 = 2;
@@ -56,6 +58,7 @@ impl Shelf {
 /// A store's directory, locked for as long as this value lives.
 pub(super) struct Directory {
     pub(super) id: Uuid,
+    pub(super) reserve: Reserve,
     root: PathBuf,
     lock: File,
     boot: String,
@@ -81,7 +84,8 @@ impl Directory {
             TryLockError::WouldBlock => Error::Locked,
             TryLockError::Error(error) => error.into(),
         })?;
-        let mut directory = Self { id: Uuid::new_v4(), root, lock, boot, is_current: false.into() };
+        let reserve = Reserve::new(root.join("reserve"));
+        let mut directory = Self { id: Uuid::new_v4(), reserve, root, lock, boot, is_current: false.into() };
         let header = directory.read_header()?;
 
         directory.lock.set_permissions(Permissions::from_mode(0o700))?;

@@ -62,7 +62,7 @@ impl Marks {
             return Err(Error::WritesLost);
         }
         let path = self.catalog.directory.mark_path(self.volume, epoch);
-        let file = changes::create(&path)?;
+        let file = self.catalog.directory.reserve.create(&path)?;
         list.retain(|mark| mark.path != path);
         list.push(Mark { path, epoch, has_lost_writes: false });
         changes::sync(&file)?;

@@ -16,6 +16,7 @@ mod locks;
 mod map;
 mod marks;
 mod merge;
+mod reserve;
 mod store;
 mod tidy;
 mod top;

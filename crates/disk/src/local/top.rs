@@ -52,7 +52,7 @@ impl Top {
     pub(super) fn open(directory: &Directory, spec: LayerSpec, marks: &Arc<Marks>) -> Result<Self, Error> {
         let layer = Layer::open(directory, spec, Role::Writable)?;
         let draft_path = directory.draft_path(spec.id);
-        let draft = changes::create(&draft_path)?;
+        let draft = directory.reserve.create(&draft_path)?;
         changes::set_length(&draft, (spec.pages() * PAGE_BYTES) as u64)?;
         let pages = (0..spec.pages()).map(|_| OnceLock::new()).collect();
         let (flushing, is_syncing, has_lost_writes) = Default::default();

@@ -1,5 +1,6 @@
 //! A file system that really fills up: a small tmpfs, in a mount namespace of the test's own.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
@@ -24,6 +25,35 @@ fn a_full_disk_refuses_clearly_and_corrupts_nothing() {
         .output()
         .unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "this needs user namespaces: {output:?}");
+}
+
+/// Unlike tmpfs, ext4 needs blocks for names.
+#[test]
+#[ignore = "needs root and a loop device"]
+fn volumes_open_and_close_on_a_full_ext4() {
+    const NAME: &str = "full::volumes_open_and_close_on_a_full_ext4";
+    let Ok(mount_point) = std::env::var(MOUNT_POINT) else {
+        let directory = tempfile::tempdir().unwrap();
+        let script = r#"mkfs.ext4 -q -b 4096 -m 0 "$1/fs" 16M && mount -o loop "$1/fs" "$1" && exec "$0" --ignored --exact "$2""#;
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-c", script]).arg(std::env::current_exe().unwrap()).arg(directory.path());
+        let output = command.arg(NAME).env(MOUNT_POINT, directory.path()).output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    };
+    let mount_point = Path::new(&mount_point);
+    let store = LocalStore::open(mount_point.join("store")).unwrap();
+    populate(&store, mount_point, &pattern(4096));
+    store.open_writer(VOLUME, 0).unwrap().close().unwrap();
+    let volumes = Vec::from_iter((0..60).map(|_| store.clone_volume(uuid::Uuid::new_v4(), IMAGE, None).unwrap().id));
+    let mut ballast = fs::File::create(mount_point.join("ballast")).unwrap();
+    let writers = Vec::from_iter(volumes.into_iter().map(|volume| {
+        while ballast.write_all(&[1; 4096]).is_ok() {}
+        store.open_writer(volume, 1).unwrap()
+    }));
+    for writer in writers {
+        assert!(read_all(&*writer) == pattern(4096));
+        writer.close().unwrap();
+    }
 }
 
 fn fill(mount_point: &Path) {
