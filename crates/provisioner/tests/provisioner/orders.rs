@@ -191,3 +191,24 @@ fn a_leg_needs_ipxe() {
     let error = Provisioner::open(data.path(), config, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     assert!(error.err().unwrap().to_string().contains("install the ipxe package"));
 }
+
+#[tokio::test]
+async fn a_crash_of_the_host_interrupts_an_export_until_its_epoch_rises() {
+    let (mut site, _) = Site::start(Config::default()).await;
+    let export = export(site.volume().await, Holder::Portal);
+    site.open(&export).await;
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let mark = site.data.path().join(format!("disks/disks/{}.1.{}", export.volume, boot.trim()));
+    assert!(mark.exists());
+    site.stop_provisioner().await;
+    // As if the writer had not closed, in an earlier boot.
+    std::fs::write(mark.with_extension(Uuid::nil().to_string()), "").unwrap();
+
+    site.start_provisioner();
+    let hello = site.reconnect(vec![serve(&export)]).await;
+    site.expect(Report::ExportInterrupted { export: export.id, epoch: 1 }).await;
+    assert!(log_in(&hello, &export).await.is_none());
+    site.order_exports(&[serve(&Export { epoch: 2, ..export.clone() })]);
+    site.expect(Report::ExportOpen { export: export.id, epoch: 2 }).await;
+    assert!(log_in(&hello, &export).await.unwrap().reads(FILL).await);
+}

@@ -66,7 +66,7 @@ async fn stream(State(board): State<Arc<Switchboard>>, Path(id): Path<Uuid>, req
 
 pub(crate) struct Site {
     pub(crate) board: Arc<Switchboard>,
-    data: TempDir,
+    pub(crate) data: TempDir,
     /// Received, and not yet expected.
     pub(crate) unclaimed: Vec<Report>,
     client: Client,
