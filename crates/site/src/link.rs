@@ -24,7 +24,7 @@ struct Pulse {
     /// The start of its present run of signs of life.
     since: Instant,
     last: Instant,
-    space: Space,
+    space: Option<Space>,
 }
 
 #[derive(Default)]
@@ -68,7 +68,13 @@ impl Link {
 
     /// As last told. It is kept here too, since a full disk may be the database's as well.
     pub(crate) fn space(&self, provisioner: ProvisionerId) -> Option<Space> {
-        locked(&self.pulses).get(&provisioner).map(|pulse| pulse.space)
+        locked(&self.pulses).get(&provisioner)?.space
+    }
+
+    /// Called before it is admitted, so that a newcomer has its full time to be heard.
+    pub(crate) fn expect(&self, provisioner: ProvisionerId) {
+        let (now, space) = (Instant::now(), self.space(provisioner));
+        locked(&self.pulses).insert(provisioner, Pulse { since: now, last: now, space });
     }
 
     /// Notes a sign of life, and returns the provisioners that were silent for `patience` while this one was heard.
@@ -85,7 +91,7 @@ impl Link {
         }
         let (now, mut pulses) = (Instant::now(), locked(&self.pulses));
         let since = pulses.get(&from).filter(|pulse| now - pulse.last < patience / 2).map_or(now, |pulse| pulse.since);
-        pulses.insert(from, Pulse { since, last: now, space });
+        pulses.insert(from, Pulse { since, last: now, space: Some(space) });
         let is_silent = |id| now - pulses.get(&id).map_or(since, |pulse| pulse.last.max(since)) >= patience;
         state.provisioners.iter().filter(|other| !other.lost && is_silent(other.id)).map(|other| other.id).collect()
     }
@@ -95,8 +101,6 @@ impl Link {
         let _listed = Listed(self);
         let (orders, mut streams) = mpsc::channel(256);
         self.feeds.send_modify(|feeds| drop(feeds.insert(id, orders)));
-        // A newcomer has its full time to be heard.
-        locked(&self.pulses).entry(id).and_modify(|pulse| (pulse.since, pulse.last) = (Instant::now(), Instant::now()));
         let (mut snapshots, mut feeds) = (engine.watch(), self.feeds.subscribe());
         let mut to = Addressee { id, is_foreman: foreman(&feeds.borrow_and_update()) == Some(id) };
         let mut seen = snapshots.borrow_and_update().clone();

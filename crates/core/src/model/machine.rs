@@ -119,6 +119,9 @@ pub struct Machine {
     pub survey: Option<Arc<Survey>>,
     pub boot: Option<Boot>,
     pub boot_failure: Option<String>,
+    /// Of the data volume that its holder attached last.
+    #[serde(default)]
+    pub last_lun: u8,
     /// When the present step has waited long enough.
     pub wake: Option<Timestamp>,
     /// One of its maintenance windows is open.
@@ -301,6 +304,7 @@ impl Machine {
             survey: None,
             boot: None,
             boot_failure: None,
+            last_lun: 0,
             wake: None,
             maintenance: false,
             suspect: None,

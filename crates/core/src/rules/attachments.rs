@@ -4,11 +4,11 @@ use crate::model::{Bay, Bound, DataDisk, Disk, DiskKind, Export, ExportPlace, Ex
 use crate::refusal::{Result, refuse};
 use crate::request::VolumeAttachment;
 use crate::{Actor, NodeId, State, Txn};
-use std::ops::Range;
 use std::sync::Arc;
 
 /// The root volume and the seed come first.
-const LUNS: Range<u8> = 2..34;
+const FIRST_LUN: u8 = 2;
+const MOST_PER_NODE: usize = 32;
 const MOST_NODES: usize = 5000;
 
 impl State {
@@ -27,8 +27,8 @@ impl State {
 
     /// For all nodes of a lease, so only to read.
     pub(super) fn booked_data(&self, actor: &Actor, references: &[String]) -> Result<Vec<DataDisk>> {
-        if references.len() > LUNS.len() {
-            refuse!(Invalid, "a node takes at most {} data volumes", LUNS.len());
+        if references.len() > MOST_PER_NODE {
+            refuse!(Invalid, "a node takes at most {MOST_PER_NODE} data volumes");
         }
         let mut data = Vec::new();
         for reference in references {
@@ -77,9 +77,13 @@ impl Txn<'_> {
         }
         let node_name = self.nodes[node].name.clone();
         let taken: Vec<_> = self.attachments_on(node).iter().filter_map(|export| Some(export.bay()?.lun)).collect();
-        let Some(lun) = LUNS.clone().find(|lun| !taken.contains(lun)) else {
-            refuse!(Conflict, "{node_name} has {} data volumes, and takes no more; detach one", LUNS.len());
+        // In turn, since a guest that still has a detached disk mounted would write to the next at that number.
+        let last = self.machines[node].last_lun;
+        let mut in_turn = (FIRST_LUN..=u8::MAX).skip_while(|lun| *lun <= last).chain(FIRST_LUN..=last);
+        let Some(lun) = in_turn.find(|lun| !taken.contains(lun)).filter(|_| taken.len() < MOST_PER_NODE) else {
+            refuse!(Conflict, "{node_name} has {MOST_PER_NODE} data volumes, and takes no more; detach one");
         };
+        self.edit_machine(node, |machine| machine.last_lun = lun);
         self.reserve_export(&volume, ExportPlace::Bay(Bay { node, node_name, lun, read_only: disk.read_only }));
         let how = if disk.read_only { ", read-only" } else { "" };
         self.log_for_holder(node, "volume.attach", format!("{} at LUN {lun}{how}", volume.name));

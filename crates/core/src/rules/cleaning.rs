@@ -23,7 +23,7 @@ impl Txn<'_> {
             (machine.boot_device, machine.boot_once, machine.boot_mode) = (BootDevice::default(), false, None);
             machine.bios.wanted.clear();
             machine.boot = None;
-            machine.boot_failure = None;
+            (machine.boot_failure, machine.last_lun) = (None, 0);
             machine.wake = None;
         });
         self.retire_exports_on(node, ExportState::Draining);

@@ -45,7 +45,7 @@ fn a_volume_has_one_writer_or_many_readers() {
     }
     a.refused("volume update data --size 2M", "are reading");
     a.ok("node boot n1 --image base --wait");
-    assert_eq!(holders(&a, "data"), ["n1 2 r", "n2 2 r"]);
+    assert_eq!(holders(&a, "data"), ["n1 3 r", "n2 2 r"], "n1 may still have the old disk at LUN 2");
     site.assert_sound();
 
     assert_eq!(a.json("volume release data")["in_use"], false);

@@ -42,6 +42,8 @@ fn a_paused_provisioner_is_fenced_and_another_takes_its_exports() {
     ["work", "idle"].iter().for_each(|name| drop(a.ok(&format!("volume create {name} --image base"))));
     let (old, idle) = (export(&a, "work"), export(&a, "idle"));
     assert!(qemu_io(&old, "write -P 1 0 64k"));
+    // Long enough for one that has never been heard to seem silent.
+    std::thread::sleep(std::time::Duration::from_secs(8));
     let _second = Provisioner::connect(&site, "second", &ceph.table());
     site.refused("storage forget none", "there is no provisioner");
 
@@ -58,6 +60,7 @@ fn a_paused_provisioner_is_fenced_and_another_takes_its_exports() {
     assert!(!qemu_io(&old, "write -P 3 0 64k") && !qemu_io(&idle, "write -P 3 0 64k"));
     eventually("it is back", 120, || site.ok("audit").contains("provisioner.back").then_some(()));
     assert!(qemu_io(&new, "read -P 2 0 64k"));
+    assert_eq!(site.ok("audit").matches("provisioner.lost").count(), 1);
 
     // Having the fewest exports, it serves the next project.
     let b = site.project("b");

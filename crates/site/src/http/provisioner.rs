@@ -27,6 +27,8 @@ pub(super) fn routes() -> Routes {
 async fn open_feed(call: Call<Hello>) -> Answer {
     let (site, revoked) = (call.caller.site.clone(), call.caller.until_denied(|_, _| true));
     let id = ProvisionerId(call.body.id);
+    call.caller.actor.require_provisioner()?;
+    site.link.expect(id);
     call.write(StatusCode::OK, move |txn, actor, hello| {
         let Hello { pool, name, legs, portal, gateway, uplink_vlan, .. } = hello;
         let (uplink, room) = (uplink_vlan.map(Vlan), Room::default());
