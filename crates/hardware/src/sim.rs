@@ -48,6 +48,7 @@ enum Fact {
     BootDevice(NodeId, BootDevice),
     /// In force, and waiting for the next power-on. Both are changes from [`BIOS`].
     Bios(NodeId, BiosSettings, BiosSettings),
+    BiosWaits(NodeId, BiosSettings),
     Faults(Device, Faults),
 }
 
@@ -89,6 +90,7 @@ impl World {
             }
             Fact::BootDevice(node, device) => drop(self.boot_devices.insert(node, device)),
             Fact::Bios(node, in_force, waiting) => drop(self.bios.insert(node, (in_force, waiting))),
+            Fact::BiosWaits(node, settings) => self.bios.entry(node).or_default().1.extend(settings),
             Fact::Faults(device, faults) => drop(self.faults.insert(device, faults)),
         }
     }
@@ -291,7 +293,13 @@ impl Bmc for Simulated<NodeId> {
         if changes.keys().any(|name| !in_force.contains_key(name)) {
             return Err(DeviceError::Unsupported("a simulated BIOS has no such setting"));
         }
-        self.simulator.call(Device::Bmc(self.id), vec![Fact::Bios(self.id, in_force, changes.clone())]).await
+        self.simulator.call(Device::Bmc(self.id), vec![Fact::BiosWaits(self.id, changes.clone())]).await?;
+        let waiting = self.simulator.world().bios.get(&self.id).map(|(_, waiting)| waiting.clone()).unwrap_or_default();
+        let is_other = |name, value| waiting.get(name).is_some_and(|next| next != value);
+        match changes.iter().any(|(name, value)| in_force[name] == *value && is_other(name, value)) {
+            true => Err(DeviceError::Simulated),
+            false => Ok(()),
+        }
     }
 
     /// It tells of the power, and echoes what is typed.

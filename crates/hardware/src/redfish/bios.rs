@@ -71,7 +71,21 @@ impl Redfish {
         Ok(open.filter_map(|(name, value)| Some((name.clone(), written(value)?))).collect())
     }
 
+    /// A value that is in force already would read back as right, even with another still waiting to replace it.
     pub(super) async fn write_bios(&self, settings: &BiosSettings) -> Result<()> {
+        self.stage(settings).await?;
+        let (bios, waiting) = self.bios_resources().await?;
+        let is_threatened = |(name, value): &(&String, &String)| {
+            let [now, next] = [&bios, &waiting].map(|resource| written(&resource["Attributes"][*name]));
+            now.as_ref() == Some(*value) && next.is_some_and(|next| next != **value)
+        };
+        match settings.iter().find(is_threatened) {
+            Some((name, _)) => Err(failed(format_args!("another value of {name} still waits for the next start"))),
+            None => Ok(()),
+        }
+    }
+
+    async fn stage(&self, settings: &BiosSettings) -> Result<()> {
         let (bios, mut waiting) = self.bios_resources().await?;
         let in_force = &bios["Attributes"];
         let mut changes = Map::new();

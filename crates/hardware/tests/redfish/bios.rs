@@ -55,6 +55,14 @@ async fn a_dell_without_apply_times_is_given_a_job_and_not_believed_while_that_r
 }
 
 #[tokio::test]
+async fn a_change_that_could_not_be_taken_back_is_an_error() {
+    let bmc = Bmc::plain();
+    driver(&bmc).set_bios(&settings(&[("Cores", "4")])).await.unwrap();
+    bmc.quirk(|_, request| (request.method == "PATCH").then(|| status(204)));
+    assert_fails(driver(&bmc).set_bios(&settings(&[("Cores", "8")])).await, "Cores still waits");
+}
+
+#[tokio::test]
 async fn a_bmc_without_them_has_none() {
     let bmc = Bmc::plain();
     bmc.world().at(SYSTEM)["Bios"].take();

@@ -71,7 +71,7 @@ fn settings_that_never_took_are_not_handed_over_nor_left_waiting_for_the_next_ho
 }
 
 #[test]
-fn the_old_settings_come_back_wherever_the_site_is_killed() {
+fn the_site_can_be_killed_while_it_sets_them_and_while_it_restores_them() {
     let mut site = Site::configured(OFFERED);
     site.add_nodes(1);
     site.add_image();
@@ -92,7 +92,7 @@ fn the_old_settings_come_back_wherever_the_site_is_killed() {
     let physics = kill_when(&mut site, "\"on\"");
     physics.ok("lease wait run");
     physics.ok("lease end run");
-    kill_when(&mut site, "\"Bios\"");
+    kill_when(&mut site, "BiosWaits");
     site.await_state("n1", "free");
     let trail = site.ok("audit");
     assert!(

@@ -22,6 +22,11 @@ pub(crate) fn hardware(state: &State, hardware: &Simulator) {
                 );
             }
         }
+        if machine.holder().is_some() || machine.state() == NodeState::Free {
+            let asked = machine.holder().and_then(|lease| state.leases[lease].bios.get("Sriov"));
+            let wanted = asked.map_or("Disabled", String::as_str);
+            assert_eq!(hardware.bios(node.id)["Sriov"], wanted, "{} has the wrong BIOS settings", node.name);
+        }
         if machine.state() == NodeState::Free {
             assert_eq!(hardware.power(node.id), PowerState::Off, "{} is free, but running", node.name);
             assert!(machine.wiring.carried.is_empty(), "{} is free, but not cut off", node.name);

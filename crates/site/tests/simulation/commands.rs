@@ -48,6 +48,7 @@ fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdR
         networks: vlan.into_iter().map(|network| NetworkLink { network, tagged: !no_boot_service }).collect(),
         resources: random.random_bool(0.3).then_some(address).into_iter().collect(),
         snapshot: random.random_bool(0.2),
+        bios: random.random_bool(0.2).then(|| ("Sriov".into(), "Enabled".into())).into_iter().collect(),
         start: random.random_bool(0.4).then(|| now + SignedDuration::from_secs(random.random_range(0..60))),
         duration_s: Some(random.random_range(1..120)),
         nodes: vec![group],

@@ -25,6 +25,7 @@ struct Coverage {
     hand_overs: usize,
     heals: usize,
     clock_jumps: usize,
+    restores: usize,
 }
 
 async fn simulate(seed: u64, coverage: &mut Coverage) {
@@ -57,6 +58,7 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
     coverage.quarantines += count("node.quarantine");
     coverage.boots += count("node.ready");
     coverage.hand_overs += count("node.handover");
+    coverage.restores += count("node.bios-restored");
     coverage.heals += count("lease.healed");
     coverage.clock_jumps += count("site.clock-jump");
 }
@@ -70,10 +72,11 @@ fn run(seeds: std::ops::Range<u64>) {
         runtime.block_on(simulate(seed, &mut coverage));
     }
     println!("{coverage:?}");
-    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps } = coverage;
+    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores } =
+        coverage;
     assert!(
         chosen.is_some()
-            || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps]
+            || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores]
                 .iter()
                 .all(|count| *count > 10)
     );

@@ -49,7 +49,12 @@ async fn start(
         journal: journal.clone(),
         keys: Arc::new(Keys::new(&[7; 32])),
         simulator: hardware.clone(),
-        config: Config { sweep: SignedDuration::from_secs(20), ..Config::default() },
+        config: Config {
+            sweep: SignedDuration::from_secs(20),
+            boot_timeout: SignedDuration::from_mins(2),
+            bios_settings: [("Sriov".into(), vec!["Enabled".into()])].into(),
+            ..Config::default()
+        },
         clock: Box::new(move || epoch + began.elapsed() + *set_by.lock().unwrap()),
         entropy: Box::new(move || entropy.lock().unwrap().random()),
     };
