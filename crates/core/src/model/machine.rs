@@ -341,7 +341,7 @@ impl Machine {
     }
 
     /// The NIC whose networks this one carries.
-    pub(crate) fn leader_of<'a>(&'a self, nic: &'a Name) -> &'a Name {
+    pub fn leader_of<'a>(&'a self, nic: &'a Name) -> &'a Name {
         self.bond.as_ref().filter(|bond| bond.nics.contains(nic)).map_or(nic, |bond| &bond.nics[0])
     }
 

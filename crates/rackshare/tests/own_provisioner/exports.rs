@@ -3,6 +3,7 @@
 use crate::common::tools::{self, printed};
 use crate::common::{Site, User};
 use crate::{Bmc, text};
+use rackshare_api::request::SwitchUpdate;
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -39,7 +40,7 @@ fn mode(user: &User, file: &str) -> u32 {
 
 #[test]
 fn ironic_and_maas_are_given_credentials_that_work_in_private_files() {
-    let (_site, tenant) = leased();
+    let (site, tenant) = leased();
     let bmc = Bmc::of(&tenant, "own");
     let node = tenant.json("lease export own --format ironic --verify-ca /etc/ca.pem")["nodes"][0].take();
     let system = text(&node["driver_info"]["redfish_system_id"]);
@@ -53,6 +54,13 @@ fn ironic_and_maas_are_given_credentials_that_work_in_private_files() {
     );
     let port = |mac, boots| json!({"address": mac, "pxe_enabled": boots});
     assert_eq!(node["ports"], json!([port("52:54:00:00:02:01", true), port("52:54:00:00:02:02", false)]));
+
+    let is_enabled = || bmc.get(&format!("{system}/EthernetInterfaces/nic2"))["InterfaceEnabled"] == true;
+    assert!(!is_enabled());
+    let channels = SwitchUpdate { port_channels: Some("1-9".into()), ..SwitchUpdate::default() };
+    tokio::runtime::Runtime::new().unwrap().block_on(site.client().update_switch("sw1", &channels)).unwrap();
+    tenant.ok("node bond n2");
+    assert!(is_enabled());
 
     tenant.write("enlist.sh", "readable by all");
     tenant.ok("lease export run --format maas -o enlist.sh");

@@ -61,7 +61,8 @@ pub(super) fn nics(node: &Node) -> Value {
 /// A NIC is enabled while it has a network, since its switch port is shut otherwise.
 pub(super) fn nic(state: &State, node: &Node, name: &str) -> Result<Value, Fault> {
     let nic = node.nics.iter().find(|nic| nic.name.as_str() == name).ok_or_else(Fault::no_resource)?;
-    let enabled = state.machines[node.id].attachments.iter().any(|link| link.nic == nic.name);
+    let machine = &state.machines[node.id];
+    let enabled = machine.attachments.iter().any(|link| link.nic == *machine.leader_of(&nic.name));
     let fields = json!({
         "MACAddress": nic.mac,
         "PermanentMACAddress": nic.mac,
