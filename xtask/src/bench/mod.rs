@@ -11,6 +11,7 @@ mod report;
 mod rig;
 mod scale;
 mod site;
+mod tgt;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;

@@ -1,11 +1,10 @@
 //! A throw-away Ceph cluster, and the two targets on it.
 
 use crate::bench::Setup;
-use crate::bench::rig::{Running, Site, eventually, output_of, scratch};
+use crate::bench::rig::{Running, Site, output_of, scratch};
 use anyhow::Context;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -36,12 +35,12 @@ impl Cluster {
         Site::start(setup, &format!("serve --config ../{beside}/site.toml"))
     }
 
-    /// `line` is split at spaces. tgt's control socket is in the folder, so a tgtd of the system is never touched.
+    /// `line` is split at spaces.
     fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).current_dir(self.folder()).env("PATH", "/usr/bin:/usr/sbin");
-        command.env("CEPH_CONF", self.folder().join("ceph.conf")).env("TGT_IPC_SOCKET", "tgt");
+        command.env("CEPH_CONF", self.folder().join("ceph.conf"));
         command
     }
 
@@ -73,25 +72,13 @@ pub(super) struct Tgt {
 
 impl Tgt {
     pub(super) fn start(cluster: &Cluster, clones: usize) -> anyhow::Result<Self> {
-        let portal = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let mut tgtd = cluster.command(&format!("tgtd --foreground --iscsi portal={portal}"));
-        // Otherwise glibc hands each command's buffer back to the kernel, which halves tgt's large reads.
-        tgtd.env("MALLOC_MMAP_THRESHOLD_", "67108864").env("MALLOC_TRIM_THRESHOLD_", "268435456");
-        let process = Running::start(tgtd.stderr(Stdio::null()))?;
-        eventually("tgt answers", || Ok(cluster.run("tgtadm --mode system --op show").ok()))?;
-        let serve = |number| {
-            let (clone, iqn) = (Uuid::new_v4(), format!("iqn.2000-01.example.bench:clone{number}"));
-            cluster.run(&format!("rbd clone debian@base {clone}"))?;
-            for request in [
-                format!("target --op new --targetname {iqn}"),
-                format!("logicalunit --op new --lun 1 --bstype rbd --backing-store rbd/{clone}"),
-                "target --op bind --initiator-address 127.0.0.1".into(),
-            ] {
-                cluster.run(&format!("tgtadm --tid {number} --mode {request}"))?;
-            }
-            Ok(format!("iscsi://{portal}/{iqn}/1"))
+        let clone = |_| {
+            let name = format!("rbd/{}", Uuid::new_v4());
+            cluster.run(&format!("rbd clone debian@base {name}")).map(|()| name)
         };
-        Ok(Self { urls: (1..=clones).map(serve).collect::<anyhow::Result<_>>()?, process })
+        let clones = (0..clones).map(clone).collect::<anyhow::Result<Vec<_>>>()?;
+        let (process, urls) = crate::bench::tgt::start(cluster.folder(), "rbd", &clones)?;
+        Ok(Self { process, urls })
     }
 
     pub(super) fn pid(&self) -> u32 {

@@ -2,7 +2,6 @@
 
 mod load;
 pub(super) mod responder;
-mod tgt;
 mod volumes;
 
 use self::load::{Generator, Load, Outcome, Server};
@@ -90,7 +89,12 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
     let volumes = Volumes::start(setup, &image)?;
     let mut rows = {
         // The threads of 200 targets would slow tgt at serving one.
-        let (lone, crowded) = (tgt::start(folder.path(), &image, 1)?, tgt::start(folder.path(), &image, CROWD)?);
+        let tgt = |targets| {
+            let (process, urls) = super::tgt::start(folder.path(), "rdwr", &vec![&image; targets])?;
+            let pid = process.0.id();
+            anyhow::Ok((process, Server { pid, urls }))
+        };
+        let (lone, crowded) = (tgt(1)?, tgt(CROWD)?);
         let (ours, (_process, responder)) = (volumes.export_clones("clone", CROWD)?, responder::start(CROWD)?);
         lone.1.warm().and(ours.warm())?;
         compare(setup, &generator, [&lone.1, &crowded.1], [&ours, &responder])?

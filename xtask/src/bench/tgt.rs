@@ -1,18 +1,21 @@
-//! tgt with its defaults, serving one file as many targets on loopback.
+//! tgt with its defaults, on loopback.
 
-use super::load::Server;
-use crate::bench::rig::{Running, eventually, output_of};
+use super::rig::{Running, eventually, output_of};
 use anyhow::{Context, ensure};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-pub(super) fn start(folder: &Path, image: &Path, targets: usize) -> anyhow::Result<(Running, Server)> {
+/// Gives the URL of a target for each backing store. `kind` is `rdwr` for files, or `rbd` with a ceph.conf in `folder`.
+pub(super) fn start(folder: &Path, kind: &str, stores: &[impl AsRef<OsStr>]) -> anyhow::Result<(Running, Vec<String>)> {
+    let targets = stores.len();
     let command = |program, line: &str| {
         let mut command = Command::new(program);
         // A control socket of its own, so that the system's tgtd is never touched.
         command.args(line.split(' ')).current_dir(folder).env("TGT_IPC_SOCKET", format!("control{targets}"));
+        command.env("CEPH_CONF", folder.join("ceph.conf"));
         command
     };
     let portal = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
@@ -27,14 +30,13 @@ pub(super) fn start(folder: &Path, image: &Path, targets: usize) -> anyhow::Resu
     })?;
 
     let mut urls = Vec::new();
-    for id in 1..=targets {
+    for (id, store) in (1..).zip(stores) {
         let name = format!("iqn.2000-01.test.peer:tgt{id}");
         let admin = |line: &str| command("tgtadm", &format!("--lld iscsi --tid {id} {line}"));
         output_of(&mut admin(&format!("--mode target --op new --targetname {name}")))?;
-        output_of(admin("--mode logicalunit --op new --lun 1 --backing-store").arg(image))?;
+        output_of(admin(&format!("--mode logicalunit --op new --lun 1 --bstype {kind} --backing-store")).arg(store))?;
         output_of(&mut admin("--mode target --op bind --initiator-address 127.0.0.1"))?;
         urls.push(format!("iscsi://{portal}/{name}/1"));
     }
-    let pid = process.0.id();
-    Ok((process, Server { pid, urls }))
+    Ok((process, urls))
 }
