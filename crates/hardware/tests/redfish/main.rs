@@ -37,5 +37,5 @@ fn assert_fails<T>(outcome: Result<T>, cause: &str) {
 fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");
     // Past the harness, which hides what a passing test prints.
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
