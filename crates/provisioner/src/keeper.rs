@@ -18,6 +18,8 @@ use uuid::Uuid;
 
 /// How long an export waits in silence for an earlier one to let go of its volume, node or name.
 const HAND_OVER: Duration = Duration::from_secs(2);
+/// How long a node's target waits for a data volume that fails to open. Its guest pauses meanwhile, and fails after.
+const DATA_PATIENCE: Duration = Duration::from_secs(60);
 /// How often a writer on a shared store looks whether it still is one.
 const FENCE_CHECK: Duration = Duration::from_millis(500);
 
@@ -66,7 +68,7 @@ pub(crate) struct Keeper {
     /// The leg that it has joined, or tried to.
     vlan: Option<u16>,
     open: Option<Open>,
-    /// Held by a data volume until it has been tried.
+    /// Held by a data volume until it is open, or has been given up on.
     awaited: Option<(Awaited, Arc<Shelf>)>,
 }
 
@@ -143,7 +145,11 @@ impl Keeper {
                 Wanted::Closed { epoch, fence } => self.close_for_good(*epoch, *fence).await,
                 Wanted::Elsewhere => self.close(false).await,
             };
-            self.awaited = None;
+            let may_yet_open =
+                result.as_ref().is_err_and(|error| !matches!(error, ExportError::Disk(DiskError::WritesLost)));
+            if !may_yet_open || !matches!(wanted, Wanted::Served(_)) || started.elapsed() > DATA_PATIENCE {
+                self.awaited = None;
+            }
             let Err(error) = result else {
                 retry.succeeded();
                 return true;

@@ -24,6 +24,7 @@ mod uploads;
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner};
 
+use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
@@ -33,6 +34,17 @@ async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -
         // The runtime is shutting down, and will drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// For a job that changes its thread: the next one on a pooled thread would find itself in a tenant's network, or slowed.
+async fn on_own_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::Builder::new().spawn(move || {
+        let _runtime = runtime.enter();
+        _ = sender.send(job());
+    })?;
+    result.await.map_err(io::Error::other)?
 }
 
 /// Every lock here guards single insertions and removals, so a poisoned one is still good.

@@ -186,14 +186,16 @@ impl Uploads {
     ) -> StreamReply {
         let has_turn = attempt.claim.cancel.run_until_cancelled(attempt.claim.turn.wait()).await.is_some();
         let uploads = self.clone();
-        blocking(move || {
+        let import = crate::on_own_thread(move || {
+            // A few bytes can name terabytes to hash, and guests' disks come first. On Linux this is one thread's.
+            _ = rustix::process::nice(10);
             let result = if has_turn { uploads.carry_out(&attempt, chunks) } else { Err(Stop::Deleted) };
             let reply = result.unwrap_or_else(|stop| uploads.reply_to(&attempt, stop));
             // In this order, so that whoever waits for the claim can open the store again.
             drop((uploads, attempt));
-            reply
-        })
-        .await
+            Ok(reply)
+        });
+        import.await.unwrap_or_else(|error| StreamReply::Later { reason: error.to_string() })
     }
 
     fn reply_to(&self, attempt: &Attempt, stop: Stop) -> StreamReply {

@@ -6,7 +6,7 @@ use crate::provisioning::{Addressee, Stream, devices, pending_disk_orders, work_
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::{HEARTBEAT, Space, StreamJob, StreamOrder, Work};
-use rackshare_core::{ProvisionerId, State};
+use rackshare_core::{ProjectId, ProvisionerId, State};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+const TRANSFERS_PER_PROJECT: usize = 8;
 
 type Feeds = BTreeMap<ProvisionerId, mpsc::Sender<StreamOrder>>;
 
@@ -32,6 +33,8 @@ pub(crate) struct Link {
     /// The queue of each provisioner's newest feed. Replacing it ends the feed before.
     feeds: watch::Sender<Feeds>,
     pulses: Mutex<BTreeMap<ProvisionerId, Pulse>>,
+    /// Has a holder for each of a project's uploads and downloads.
+    transfers: Mutex<BTreeMap<Option<ProjectId>, Arc<()>>>,
     awaited: Mutex<BTreeMap<Uuid, oneshot::Sender<OnUpgrade>>>,
 }
 
@@ -40,8 +43,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The one that does what no other has to. It seldom changes, so that an upload resumes where its first part is.
-fn foreman(feeds: &Feeds) -> Option<ProvisionerId> {
-    feeds.keys().next().copied()
+fn foreman(feeds: &Feeds, state: &State) -> Option<ProvisionerId> {
+    feeds.keys().copied().find(|id| state.provisioners.get(*id).is_some_and(|provisioner| !provisioner.lost))
 }
 
 /// Takes a feed off the list when it ends, in whatever way.
@@ -96,14 +99,14 @@ impl Link {
         state.provisioners.iter().filter(|other| !other.lost && is_silent(other.id)).map(|other| other.id).collect()
     }
 
-    /// Sends lines of work until the provisioner hangs up, opens another feed or is taken for lost.
+    /// Sends lines of work until the provisioner hangs up, opens another feed or is forgotten.
     pub(crate) async fn feed(&self, engine: &Engine, id: ProvisionerId, lines: mpsc::Sender<String>) {
         let _listed = Listed(self);
         let (orders, mut streams) = mpsc::channel(256);
         self.feeds.send_modify(|feeds| drop(feeds.insert(id, orders)));
         let (mut snapshots, mut feeds) = (engine.watch(), self.feeds.subscribe());
-        let mut to = Addressee { id, is_foreman: foreman(&feeds.borrow_and_update()) == Some(id) };
         let mut seen = snapshots.borrow_and_update().clone();
+        let mut to = Addressee { id, is_foreman: foreman(&feeds.borrow_and_update(), &seen) == Some(id) };
         let mut work = Work {
             complete: true,
             devices: Some(devices(&seen)),
@@ -112,7 +115,7 @@ impl Link {
         while lines.send(to_json(&work) + "\n").await.is_ok() {
             let heartbeat = Instant::now() + HEARTBEAT;
             work = loop {
-                if seen.provisioners.get(id).is_none_or(|provisioner| provisioner.lost) {
+                if seen.provisioners.get(id).is_none() {
                     return;
                 }
                 let (mut stream, mut reshuffled) = (None, false);
@@ -123,8 +126,8 @@ impl Link {
                     _ = feeds.changed() => reshuffled = true,
                     () = tokio::time::sleep_until(heartbeat) => break Work::default(),
                 };
-                to.is_foreman = foreman(&self.feeds.borrow()) == Some(id);
                 let state = snapshots.borrow_and_update().clone();
+                to.is_foreman = foreman(&self.feeds.borrow(), &state) == Some(id);
                 let mut work = work_since(&seen, &state, &engine.world.keys, to);
                 work.streams.extend(stream);
                 // Whoever was given an order may be gone.
@@ -139,9 +142,21 @@ impl Link {
         }
     }
 
+    /// To be kept for as long as the transfer lasts. A provisioner takes only so many, and they are for everybody.
+    pub(crate) fn begin_transfer(&self, project: Option<ProjectId>) -> Result<Arc<()>, Failure> {
+        let mut transfers = locked(&self.transfers);
+        transfers.retain(|_, holders| Arc::strong_count(holders) > 1);
+        match transfers.entry(project).or_default() {
+            holders if Arc::strong_count(holders) <= TRANSFERS_PER_PROJECT => Ok(holders.clone()),
+            _ => {
+                Err(Failure::Later(format!("the project has {TRANSFERS_PER_PROJECT} uploads and downloads under way")))
+            }
+        }
+    }
+
     /// Has a provisioner dial back with a stream for a job that any of them can do.
-    pub(crate) async fn open(self: &Arc<Self>, job: StreamJob) -> Result<Stream, Failure> {
-        let foreman = foreman(&self.feeds.borrow());
+    pub(crate) async fn open(&self, state: &State, job: StreamJob) -> Result<Stream, Failure> {
+        let foreman = foreman(&self.feeds.borrow(), state);
         self.open_at(foreman, job).await
     }
 

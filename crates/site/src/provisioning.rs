@@ -125,7 +125,7 @@ pub(crate) fn devices(state: &State) -> Vec<String> {
 pub(crate) fn work_since(before: &State, state: &State, keys: &Keys, to: Addressee) -> Work {
     let exports = state.exports.changed_since(&before.exports).filter_map(|(old, new)| {
         match (export_order(old, before, keys, to), export_order(new, state, keys, to)) {
-            (Some(_), None) => Some(ExportOrder::Withdraw { export: new?.id.0 }),
+            (Some(_), None) => Some(ExportOrder::Withdraw { export: old?.id.0 }),
             (old, new) => new.filter(|new| old.as_ref() != Some(new)),
         }
     });

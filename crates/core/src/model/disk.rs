@@ -208,4 +208,6 @@ pub struct Bay {
 pub struct DataDisk {
     pub volume: DiskId,
     pub read_only: bool,
+    /// The one that it had on the node before, by which the guest finds it.
+    pub lun: Option<u8>,
 }

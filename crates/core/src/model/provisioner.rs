@@ -39,7 +39,7 @@ pub struct Provisioner {
     #[serde(default)]
     pub gateway: bool,
     pub uplink: Option<Vlan>,
-    /// It fell silent and others took its exports. It is given none until it connects again.
+    /// It fell silent and others took its exports. It is given no work until it is heard again.
     #[serde(default)]
     pub lost: bool,
     #[serde(default)]

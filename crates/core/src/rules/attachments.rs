@@ -22,7 +22,10 @@ impl State {
 
     pub(super) fn data_disks_on(&self, node: NodeId) -> Vec<DataDisk> {
         let attached = self.attachments_on(node).into_iter();
-        attached.map(|export| DataDisk { volume: export.volume, read_only: !export.writes() }).collect()
+        let disk = |export: &Arc<Export>| {
+            export.bay().map(|bay| DataDisk { volume: export.volume, read_only: bay.read_only, lun: Some(bay.lun) })
+        };
+        attached.filter_map(disk).collect()
     }
 
     /// For all nodes of a lease, so only to read.
@@ -34,7 +37,7 @@ impl State {
         for reference in references {
             let volume = self.own_disk(actor, DiskKind::Volume, reference, Role::Member)?;
             super::disks::require_ready(&volume)?;
-            let disk = DataDisk { volume: volume.id, read_only: true };
+            let disk = DataDisk { volume: volume.id, read_only: true, lun: None };
             if data.contains(&disk) {
                 refuse!(Invalid, "the volume {} is named twice", volume.name);
             }
@@ -56,11 +59,11 @@ impl Txn<'_> {
             1..=MOST_NODES => {}
             _ => refuse!(Invalid, "name from 1 to {MOST_NODES} nodes"),
         }
-        let disk = DataDisk { volume: volume.id, read_only: request.read_only };
+        let disk = DataDisk { volume: volume.id, read_only: request.read_only, lun: None };
         for node in &request.nodes {
             let node = self.nodes.find(node)?;
             let lease = self.tenancy(&actor.scoped_to(volume.project), &node, Role::Member)?;
-            if !self.data_disks_on(node.id).contains(&disk) {
+            if !self.data_disks_on(node.id).into_iter().any(|has| DataDisk { lun: None, ..has } == disk) {
                 self.attach_disk(node.id, &lease, disk)?;
                 self.advance(node.id);
             }
@@ -79,7 +82,8 @@ impl Txn<'_> {
         let taken: Vec<_> = self.attachments_on(node).iter().filter_map(|export| Some(export.bay()?.lun)).collect();
         // In turn, since a guest that still has a detached disk mounted would write to the next at that number.
         let last = self.machines[node].last_lun;
-        let mut in_turn = (FIRST_LUN..=u8::MAX).skip_while(|lun| *lun <= last).chain(FIRST_LUN..=last);
+        let mut in_turn =
+            disk.lun.into_iter().chain((FIRST_LUN..=u8::MAX).skip_while(|lun| *lun <= last)).chain(FIRST_LUN..=last);
         let Some(lun) = in_turn.find(|lun| !taken.contains(lun)).filter(|_| taken.len() < MOST_PER_NODE) else {
             refuse!(Conflict, "{node_name} has {MOST_PER_NODE} data volumes, and takes no more; detach one");
         };
@@ -104,7 +108,7 @@ impl Txn<'_> {
         Ok(volume)
     }
 
-    /// Whether the lease could have its data volumes, and room for its clones, as things stand.
+    /// Whether the lease could have its data volumes, and room for its clones and snapshots, as things stand.
     pub(super) fn check_disks(&self, lease: &Lease) -> Result<()> {
         for volume in lease.data.iter().filter_map(|disk| self.disks.get(disk.volume)) {
             if self.volumes_of(lease).any(|root| root == volume.id) {
@@ -112,10 +116,13 @@ impl Txn<'_> {
             }
             self.require_no_other_writer(lease, volume)?;
         }
-        let Some(image) = lease.boot.as_ref().and_then(|boot| self.disks.get(boot.image?)) else { return Ok(()) };
+        let image = lease.boot.as_ref().and_then(|boot| self.disks.get(boot.image?));
         let needs_clone = |place: &&Bound| {
             self.machines[place.id].holder() != Some(lease.id) && self.awaited_volume(lease, place).is_none()
         };
-        self.require_storage(lease.project, image.size.saturating_mul(lease.nodes().filter(needs_clone).count() as u64))
+        let clones = image.map_or(0, |image| image.size) * lease.nodes().filter(needs_clone).count() as u64;
+        let volumes = self.volumes_of(lease).filter_map(|volume| self.disks.get(volume)).map(|volume| volume.size);
+        let snapshots = if lease.snapshot { clones + volumes.sum::<u64>() } else { 0 };
+        self.require_storage(lease.project, clones + snapshots)
     }
 }

@@ -56,6 +56,10 @@ impl State {
         Some((u64::from(self.limit(project, Limit::MaxStorageGb)?) << 30).saturating_sub(self.storage_used(project)))
     }
 
+    pub(super) fn is_over_storage_quota(&self, project: ProjectId) -> bool {
+        self.limit(project, Limit::MaxStorageGb).is_some_and(|most| self.storage_used(project) > u64::from(most) << 30)
+    }
+
     pub(super) fn require_storage(&self, project: ProjectId, bytes: u64) -> Result<()> {
         match self.storage_room(project) {
             Some(room) if bytes > room => refuse!(

@@ -114,8 +114,11 @@ impl Txn<'_> {
     }
 
     pub(super) fn snapshot_on_close(&mut self, node: NodeId) {
-        if let Some(boot) = self.machines[node].boot {
-            self.edit(boot.export, |export: &mut Export| export.snapshot = true);
+        match self.machines[node].boot.map(|boot| self.exports[boot.export].clone()) {
+            // It will never open, but the one before it may still be closing.
+            Some(export) if export.state == ExportState::Reserved => self.snapshot_when_closed(export.volume),
+            Some(export) => drop(self.edit(export.id, |export: &mut Export| export.snapshot = true)),
+            None => {}
         }
     }
 
@@ -131,6 +134,10 @@ impl Txn<'_> {
     fn final_snapshot(&mut self, volume: DiskId) {
         let has_content = |volume: &&Arc<Disk>| matches!(volume.state, DiskState::Ready | DiskState::Changing);
         if let Some(volume) = self.disks.get(volume).filter(has_content).cloned() {
+            if self.is_over_storage_quota(volume.project) {
+                let why = "its final snapshot was not made, since the project is over its max_storage_gb";
+                return self.as_site(|txn| txn.log(Some(volume.project), "volume.failed", &volume.name, why));
+            }
             let name = self.numbered_name::<Disk>(volume.project, &format!("{}-final", volume.name));
             self.as_site(|txn| txn.derive_disk(name, volume.project, &volume, volume.size));
         }

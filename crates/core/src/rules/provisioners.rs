@@ -61,12 +61,8 @@ impl Txn<'_> {
         }
         others.iter().for_each(|other| self.remove::<Provisioner>(other.id));
         match self.provisioners.get(new.id).cloned() {
-            Some(known) => {
-                new.room = known.room;
-                if known.lost {
-                    self.log(None, "provisioner.back", &new.name, "");
-                }
-            }
+            // That it reaches the site does not show that it reaches its store.
+            Some(known) => (new.room, new.lost) = (known.room, known.lost),
             None if self.provisioners.iter().count() >= MOST_PROVISIONERS => refuse!(
                 Conflict,
                 "a site has at most {MOST_PROVISIONERS} provisioners; `rackshare storage forget` those that are gone"
@@ -135,9 +131,14 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// From a provisioner. Operators are told of each change, and holders when their writes are at stake.
+    /// From a provisioner whose store answers. Operators are told of each change, and holders when their writes are at stake.
     pub fn space_seen(&mut self, id: ProvisionerId, free: u64, total: u64) {
         let Some(known) = self.provisioners.get(id).cloned() else { return };
+        if known.lost {
+            self.log(None, "provisioner.back", &known.name, "");
+            self.edit(id, |provisioner: &mut Provisioner| provisioner.lost = false);
+            self.post_strays();
+        }
         let before = self.room();
         self.edit(id, |provisioner: &mut Provisioner| provisioner.room = known.room.next(free, total));
         let room = self.room();

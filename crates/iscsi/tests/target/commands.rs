@@ -76,7 +76,7 @@ fn a_write_with_misnumbered_or_missing_data_fails_alone() {
 
 /// A ping that waits behind disk work gets a guest's file system remounted read-only.
 #[test]
-fn pings_are_answered_while_a_full_window_of_writes_stalls() {
+fn bd5_pings_are_answered_while_a_full_window_of_writes_stalls() {
     let (fixture, mut initiator) = logged_in();
     fixture.disk.set_stalled(true);
     let pong = initiator.ping();

@@ -1,12 +1,11 @@
 //! Anonymous network namespaces. Nothing names one, so the kernel removes it, and its interfaces, with the process.
 
+use crate::on_own_thread;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use tokio::runtime::Handle;
-use tokio::sync::oneshot;
 
 #[derive(Clone)]
 pub(crate) struct Namespace(Arc<File>);
@@ -41,15 +40,4 @@ impl PartialEq for Namespace {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
-}
-
-/// Never a pooled thread: the next job on it would find itself in a tenant's network.
-async fn on_own_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    let (sender, result) = oneshot::channel();
-    let runtime = Handle::current();
-    std::thread::Builder::new().name("leg".into()).spawn(move || {
-        let _runtime = runtime.enter();
-        _ = sender.send(job());
-    })?;
-    result.await.map_err(io::Error::other)?
 }

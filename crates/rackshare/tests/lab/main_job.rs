@@ -23,6 +23,10 @@ impl Identity {
         self.0.split(' ').nth(1).unwrap()
     }
 
+    fn initiator(&self) -> &str {
+        self.0.split(' ').find(|word| word.contains(":node.")).unwrap()
+    }
+
     fn secret(&self) -> &str {
         self.0.split(' ').nth(6).unwrap()
     }
@@ -134,6 +138,8 @@ fn two_projects_lease_boot_stay_apart_and_give_back() {
     assert_eq!(read_with_plain_ssh(first, "result"), "42");
 
     let identities = [first, second].map(Identity::of);
+    // BD4: both are clones of one image, and stay logged in together.
+    assert_ne!(identities[0].initiator(), identities[1].initiator());
     cannot_reach(second, first, &identities[0]);
     cannot_reach(first, second, &identities[1]);
     meet_only_while_a_network_is_shared(first, second);

@@ -67,10 +67,12 @@ fn a_lease_gives_its_data_to_every_node_and_attachments_follow_a_replacement() {
     let lease = a.json("lease create run --nodes 2 --for 1h --image base --data data --wait");
     let [first, second] = [0, 1].map(|index| lease["nodes"][index].as_str().unwrap().to_owned());
     assert_eq!(holders(&a, "data"), [format!("{first} 2 r"), format!("{second} 2 r")]);
-    a.ok(&format!("volume attach scratch {first}"));
+    for verb in ["attach", "detach", "attach"] {
+        a.ok(&format!("volume {verb} scratch {first}"));
+    }
     let spare = a.json(&format!("lease replace run {first} --wait"))["nodes"].take();
     let spare = spare.as_array().unwrap().iter().find(|node| **node != second).unwrap().as_str().unwrap();
-    assert_eq!(holders(&a, "scratch"), [format!("{spare} 3 w")]);
+    assert_eq!(holders(&a, "scratch"), [format!("{spare} 4 w")]);
     eventually("the old node lets go", 60, || (holders(&a, "data").len() == 2).then_some(()));
 
     a.ok("lease update run --nodes 3 --wait");

@@ -68,3 +68,18 @@ fn every_way_of_taking_space_keeps_to_the_quota() {
     a.ok("image import large large.img");
     site.assert_sound();
 }
+
+#[test]
+fn final_snapshots_need_room_and_outlast_a_replacement_that_is_under_way() {
+    let (site, a) = set_up(2);
+    site.ok("policy set max_storage_gb=1");
+    a.ok("volume create big --size 600M");
+    a.refused("lease create run --nodes 1 --for 1h --volume big --snapshot", "max_storage_gb");
+
+    a.ok("lease create run --nodes 1 --for 1h --image base --snapshot --wait");
+    site.ok("node fault n1 --delay 2s");
+    a.ok("lease replace run n1");
+    a.ok("lease end run --wait");
+    crate::common::eventually("the snapshot exists", 60, || a.ok("image list").contains("run-n1-final").then_some(()));
+    site.assert_sound();
+}

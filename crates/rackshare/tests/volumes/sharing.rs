@@ -35,3 +35,19 @@ fn a_shared_image_is_cloned_and_exported_but_not_changed_or_passed_on() {
     assert!(qemu_io(&export(&b, "work"), "read -P 5 0 1M"));
     site.assert_sound();
 }
+
+#[tokio::test]
+async fn one_projects_downloads_leave_room_for_anothers() {
+    let (site, a) = set_up(1);
+    a.ok("volume create large --size 1G");
+    a.ok("volume snapshot large large");
+    let get =
+        || reqwest::Client::new().get(format!("{}/v1/images/large/content", a.url())).bearer_auth(a.token()).send();
+    _ = rustls::crypto::ring::default_provider().install_default();
+    let mut unread = Vec::new();
+    for _ in 0..8 {
+        unread.push(get().await.unwrap().error_for_status().unwrap());
+    }
+    assert_eq!(get().await.unwrap().status(), 503);
+    site.project("b").ok("image export base out.img");
+}

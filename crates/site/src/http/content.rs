@@ -50,7 +50,7 @@ async fn begin_upload(call: Call<NewImage>) -> Answer {
 #[utoipa::path(get, path = "/v1/images/{image}/upload", responses((status = OK, body = Upload)))]
 async fn show_upload(caller: Caller, Path(image): Path<String>) -> Answer {
     let image = caller.state.uploaded_by(&caller.actor, &image)?.id.0;
-    match read_reply(&mut caller.site.link.open(StreamJob::AskUpload { image }).await?).await? {
+    match read_reply(&mut caller.site.link.open(&caller.state, StreamJob::AskUpload { image }).await?).await? {
         StreamReply::Upload(upload) => json(&upload),
         other => Err(other.into()),
     }
@@ -58,7 +58,7 @@ async fn show_upload(caller: Caller, Path(image): Path<String>) -> Answer {
 
 /// The provisioner can answer before it has everything, if it fails.
 async fn splice(caller: &Caller, job: UploadJob, body: &mut BodyDataStream) -> Result<StreamReply, Failure> {
-    let stream = caller.site.link.open(StreamJob::Upload(job)).await?;
+    let stream = caller.site.link.open(&caller.state, StreamJob::Upload(job)).await?;
     let (from, mut to) = tokio::io::split(stream);
     let mut from = BufReader::new(from);
     let send = async {
@@ -135,7 +135,7 @@ async fn upload_image(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    caller.state.uploaded_by(&caller.actor, &image)?;
+    let transfer = caller.site.link.begin_transfer(Some(caller.state.uploaded_by(&caller.actor, &image)?.project))?;
     if [&options.after, &options.source, &options.checksum].into_iter().flatten().any(|it| it.len() > LONGEST_OPTION) {
         return Err(Failure::invalid(format!("after, source and checksum take at most {LONGEST_OPTION} bytes each")));
     }
@@ -151,7 +151,8 @@ async fn upload_image(
     let (image, max_size): (DiskId, Option<u64>) = accepted.await?;
     // A task of its own, so that the outcome is noted also when the client hangs up.
     let job = UploadJob { image: image.0, bytes, max_size, options };
-    tokio::spawn(receive(caller, job, body.into_data_stream())).await.map_err(|_| Failure::Bug)?
+    let upload = async move { (receive(caller, job, body.into_data_stream()).await, transfer).0 };
+    tokio::spawn(upload).await.map_err(|_| Failure::Bug)?
 }
 
 /// An image's raw bytes, or with `Accept: application/vnd.rackshare.sparse` all but its zeros.
@@ -161,7 +162,7 @@ async fn upload_image(
     responses((status = OK, content(("application/octet-stream"), ("application/vnd.rackshare.sparse"))))
 )]
 async fn download_image(caller: Caller, Path(image): Path<String>, headers: HeaderMap) -> Answer {
-    let credentials = caller.credentials.clone();
+    let (credentials, transfer) = (caller.credentials.clone(), caller.site.link.begin_transfer(caller.actor.scope)?);
     let noted = caller.site.engine.write(move |txn| {
         let actor = credentials.sign_in(txn)?;
         let image = txn.readable_image(&actor, &image)?;
@@ -171,9 +172,10 @@ async fn download_image(caller: Caller, Path(image): Path<String>, headers: Head
         Ok(image.id)
     });
     let (image, sparse): (DiskId, _) = (noted.await?, names_sparse(&headers, ACCEPT));
-    let mut stream = caller.site.link.open(StreamJob::Download { image: image.0, sparse }).await?;
+    let mut stream = caller.site.link.open(&caller.state, StreamJob::Download { image: image.0, sparse }).await?;
     let size = reply(&mut stream).await?;
     let content = ReaderStream::with_capacity(stream, 1 << 20).take_until(caller.until_denied(|_, _| true));
+    let content = content.inspect(move |_| _ = &transfer);
     let kind = [(CONTENT_TYPE, if sparse { SPARSE } else { "application/octet-stream" }), (VARY, "accept")];
     let length = (!sparse).then_some([(CONTENT_LENGTH, size)]);
     Ok((kind, [(IMAGE_SIZE, size)], length, Body::from_stream(content)).into_response())

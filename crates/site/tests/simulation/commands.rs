@@ -147,21 +147,21 @@ pub(crate) async fn random(world: &mut World) -> bool {
                 NodeSpec { name: node, properties: [("fast".into(), coin.into())].into(), ..NodeSpec::default() };
             command!(|txn, actor| txn.import_nodes(actor, &[spec]))
         }
-        53..55 => {
+        52..54 => {
             let request = NewVolume { name, size: Some(1 << 20), ..NewVolume::default() };
             command!(|txn, actor| txn.create_volume(actor, &request))
         }
-        55..59 => {
+        54..58 => {
             let request = VolumeAttachment { nodes: vec![node], read_only: coin };
             command!(|txn, actor| txn.attach_volume(actor, &disk, &request))
         }
-        59 => command!(|txn, actor| txn.detach_volume(actor, &disk, &node)),
-        60 => {
+        58 => command!(|txn, actor| txn.detach_volume(actor, &disk, &node)),
+        59 => {
             let update = VolumeUpdate { name: None, size: Some(random.random_range(1..64) << 20) };
             command!(|txn, actor| txn.update_volume(actor, &disk, &update))
         }
-        61 => command!(|txn, actor| txn.roll_back_volume(actor, &disk, &Rollback { image: "base".into() })),
-        62 => command!(|txn, actor| txn.share_image(actor, &disk, &other, coin)),
+        60 => command!(|txn, actor| txn.roll_back_volume(actor, &disk, &Rollback { image: "base".into() })),
+        61 => command!(|txn, actor| txn.share_image(actor, &disk, &other, coin)),
         _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node)),
         _ => command!(|txn, actor| txn
             .delete_project(actor, &other, true)
