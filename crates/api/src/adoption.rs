@@ -49,6 +49,7 @@ pub struct Plan {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PlannedChange {
+    /// Or `(uplink)`.
     pub node: String,
     /// Its power, its boot device or one of its ports.
     pub device: String,

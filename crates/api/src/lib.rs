@@ -9,6 +9,7 @@ pub mod provisioning;
 mod routes;
 pub mod special;
 mod subscriptions;
+mod switches;
 mod tls;
 pub mod view;
 

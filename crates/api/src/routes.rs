@@ -123,6 +123,14 @@ impl Client {
         self.submit(Method::PATCH, &["switches", switch], update).await
     }
 
+    pub async fn switch_host_key(&self, url: &str) -> Result<HostKey> {
+        self.submit(Method::POST, &["host-keys"], &HostKeyQuery { url: url.into() }).await
+    }
+
+    pub async fn check_switch(&self, switch: &str, port: &str) -> Result<SwitchCheck> {
+        self.submit(Method::POST, &["switches", switch, "check"], &SparePort { port: port.into() }).await
+    }
+
     pub async fn delete_switch(&self, switch: &str) -> Result<()> {
         self.call(Method::DELETE, &["switches", switch]).await
     }

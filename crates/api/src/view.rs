@@ -10,6 +10,7 @@ use uuid::Uuid;
 pub use crate::adoption::*;
 pub use crate::calendar::*;
 pub use crate::subscriptions::*;
+pub use crate::switches::*;
 
 macro_rules! views {
     ($($view:item)*) => {$(
@@ -111,25 +112,6 @@ views! {
         /// The secret. Only its creation shows it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub token: Option<crate::Secret>,
-    }
-
-    pub struct Switch {
-        pub id: Uuid,
-        pub name: String,
-        pub url: String,
-        pub vlans: String,
-        pub nodes: usize,
-        /// The ports that nodes are cabled to, as read from the switch. Only showing one switch reads them.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub ports: Option<Vec<Port>>,
-    }
-
-    pub struct Port {
-        pub name: String,
-        pub node: String,
-        pub enabled: bool,
-        pub native: Option<u16>,
-        pub tagged: Vec<u16>,
     }
 
     /// How a `sim://` device misbehaves. The default is not at all.

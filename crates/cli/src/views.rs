@@ -1,6 +1,7 @@
 //! How each of the API's answers looks in a table.
 
 mod calendar;
+mod switches;
 
 use crate::output::{Fields, View, table};
 use indicatif::BinaryBytes;
@@ -142,38 +143,6 @@ impl View for Event {
             ("action", self.action.clone()),
             ("subject", self.subject.clone()),
             ("detail", self.detail.clone()),
-        ]
-    }
-}
-
-impl View for Switch {
-    const COLUMNS: &[&str] = &["name", "url", "vlans", "nodes"];
-
-    fn fields(&self) -> Fields {
-        vec![
-            ("name", self.name.clone()),
-            ("url", self.url.clone()),
-            ("vlans", self.vlans.clone()),
-            ("nodes", self.nodes.to_string()),
-            ("id", self.id.to_string()),
-        ]
-    }
-
-    fn parts(&self) -> String {
-        table(self.ports.as_deref().unwrap_or_default())
-    }
-}
-
-impl View for Port {
-    const COLUMNS: &[&str] = &["port", "node", "enabled", "native", "tagged"];
-
-    fn fields(&self) -> Fields {
-        vec![
-            ("port", self.name.clone()),
-            ("node", self.node.clone()),
-            ("enabled", yes_no(self.enabled)),
-            ("native", listed(self.native)),
-            ("tagged", listed(&self.tagged)),
         ]
     }
 }

@@ -202,3 +202,23 @@ pub fn audit_ports(state: &State, node: &Node, switch: &Name, read: &BTreeMap<Po
     }
     findings
 }
+
+/// Each uplink must carry the switch's VLANs that its nodes are confirmed to have. Others may still be on their way.
+pub fn audit_uplinks(
+    state: &State,
+    switch: &crate::model::Switch,
+    read: &BTreeMap<PortName, PortState>,
+) -> Vec<String> {
+    let machines = state.cabled_to(&switch.name).map(|node| &state.machines[node]);
+    let links = machines.filter(|machine| machine.wiring.is_confirmed()).flat_map(|machine| &machine.attachments);
+    let needed: Vec<_> = links.map(|link| link.vlan).filter(|vlan| switch.vlans.contains(*vlan)).collect();
+    let fault = |uplink: &PortName| {
+        let fault = match read.get(uplink) {
+            None => "does not exist".into(),
+            Some(seen) if !seen.enabled => "is shut".into(),
+            Some(seen) => format!("lacks VLAN {}", needed.iter().find(|vlan| !seen.tagged.contains(vlan))?),
+        };
+        Some(format!("the uplink {uplink} of {} {fault}", switch.name))
+    };
+    switch.uplinks.iter().filter_map(fault).collect()
+}

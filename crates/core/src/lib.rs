@@ -22,7 +22,7 @@ mod txn;
 mod vlan;
 
 pub use actor::{Actor, Owned};
-pub use auditor::{audit, audit_ports};
+pub use auditor::{audit, audit_ports, audit_uplinks};
 pub use filter::Filter;
 pub use id::{
     DiskId, ExportId, LeaseId, MaintenanceId, NetworkId, NodeId, NoticeId, PolicyId, ProjectId, ProvisionerId,

@@ -109,6 +109,16 @@ requests! {
         pub peer: Option<String>,
     }
 
+    pub struct HostKeyQuery {
+        /// A switch's address, like `nxos://10.0.0.2`.
+        pub url: String,
+    }
+
+    pub struct SparePort {
+        /// One that is shut, and is no node's and no uplink.
+        pub port: String,
+    }
+
     /// Adds and updates nodes by name, all or none.
     #[derive(Default)]
     pub struct NodeImport {

@@ -9,18 +9,19 @@ mod ovs;
 mod program;
 mod redfish;
 mod sim;
+mod ssh;
+mod switch;
 
 pub use bmcs::Bmcs;
+pub use rackshare_switches::{Batch, Ports, host_key};
 pub use sim::{Device, Faults, Simulator};
+pub use switch::{Applied, Switch, switch};
 
 use async_trait::async_trait;
-use rackshare_core::PortName;
-use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, Neighbours, PortState, PowerState, SwitchAddress};
-use std::collections::BTreeMap;
+use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, PowerState};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub type Ports = BTreeMap<PortName, PortState>;
 pub type Result<T> = std::result::Result<T, DeviceError>;
 
 /// The text is for operators: it can name addresses, but never a credential.
@@ -32,6 +33,8 @@ pub enum DeviceError {
     Failed { program: &'static str, message: String },
     #[error("{program} gave an answer that makes no sense: {answer:?}")]
     Garbled { program: &'static str, answer: String },
+    #[error(transparent)]
+    Switch(#[from] rackshare_switches::Error),
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
     #[error("the simulated device was told to fail")]
@@ -65,20 +68,6 @@ impl Patience {
     }
 }
 
-#[async_trait]
-pub trait Switch: Send + Sync {
-    fn patience(&self) -> Patience;
-
-    /// Ports that the switch lacks are left out.
-    async fn read(&self, ports: &[PortName]) -> Result<Ports>;
-
-    /// Sets each port's whole state, whatever it had.
-    async fn write(&self, ports: &Ports) -> Result<()>;
-
-    /// What the switch has heard on each port. Ports that it lacks are left out.
-    async fn neighbours(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, Neighbours>>;
-}
-
 /// Dropping it ends the session.
 pub trait Console: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Console for T {}
@@ -109,13 +98,4 @@ pub trait Bmc: Send + Sync {
 
     /// Takes the serial console from whoever has it.
     async fn console(&self) -> Result<Box<dyn Console>>;
-}
-
-/// Contacts nothing yet.
-pub fn switch(switch: &rackshare_core::model::Switch, simulator: &Simulator) -> Result<Box<dyn Switch>> {
-    Ok(match SwitchAddress::parse(&switch.url).map_err(|_| DeviceError::NoDriver)? {
-        SwitchAddress::Sim => Box::new(simulator.switch(switch.id)),
-        SwitchAddress::Ovs { bridge, socket } => Box::new(ovs::Ovs { bridge, socket }),
-        SwitchAddress::Ssh { .. } => return Err(DeviceError::NoDriver),
-    })
 }

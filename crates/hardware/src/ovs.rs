@@ -152,14 +152,28 @@ impl Switch for Ovs {
         if let Some(name) = ports.keys().find(|name| !ours.contains_key(name)) {
             return Err(OVS_VSCTL.failed(&format!("the bridge {} has no port {name}", self.bridge)));
         }
-        if let Some((name, _)) = ports.iter().find(|(_, port)| port.bond.is_some()) {
-            return Err(OVS_VSCTL.failed(&format!("{name} cannot join a bond: this driver makes none")));
+        if let Some(reason) = ports.values().find_map(|port| self.objection(port)) {
+            return Err(OVS_VSCTL.failed(reason));
         }
         let mut command = self.command();
         for (name, port) in ports {
             command.args(["--", "set", "Port", name.as_str()]).args(columns(port));
             if let Some(mtu) = port.mtu {
                 command.args(["--", "set", "Interface", name.as_str(), &format!("mtu_request={mtu}")]);
+            }
+        }
+        OVS_VSCTL.run(&mut command).await.map(drop)
+    }
+
+    fn objection(&self, wanted: &PortState) -> Option<&'static str> {
+        wanted.bond.map(|_| "the Open vSwitch driver makes no bonds")
+    }
+
+    async fn write_uplink(&self, name: &PortName, seen: &PortState, tagged: &BTreeSet<Vlan>) -> Result<()> {
+        let mut command = self.command();
+        for (verb, vlans) in [("add", tagged - &seen.tagged), ("remove", &seen.tagged - tagged)] {
+            if !vlans.is_empty() {
+                command.args(["--", verb, "Port", name.as_str(), "trunks"]).args(vlans.iter().map(Vlan::to_string));
             }
         }
         OVS_VSCTL.run(&mut command).await.map(drop)

@@ -232,7 +232,10 @@ impl Switch for Simulated<SwitchId> {
     }
 
     async fn write(&self, ports: &Ports) -> Result<()> {
-        let changes = ports.iter().map(|(port, state)| Fact::Port(self.id, port.clone(), state.clone()));
+        let had = self.simulator.ports(self.id, &ports.keys().cloned().collect::<Vec<_>>());
+        let changes = ports.iter().map(|(port, state)| {
+            Fact::Port(self.id, port.clone(), PortState { mtu: state.mtu.or(had[port].mtu), ..state.clone() })
+        });
         self.simulator.call(Device::Switch(self.id), changes.collect()).await
     }
 

@@ -11,7 +11,8 @@ fn with_switch(scenario: impl AsyncFnOnce(&dyn Switch)) {
     in_namespaces(|| {
         start_switch(&["p1", "p2"]);
         let record = serde_json::json!({"id": "0".repeat(32), "name": "sw", "url": SWITCH_URL, "vlans": []});
-        let driver = rackshare_hardware::switch(&serde_json::from_value(record).unwrap(), &Simulator::default());
+        let driver =
+            rackshare_hardware::switch(&serde_json::from_value(record).unwrap(), |_| None, &Simulator::default());
         tokio::runtime::Runtime::new().unwrap().block_on(scenario(&*driver.unwrap()));
     });
 }

@@ -5,12 +5,13 @@ use crate::site::Services;
 use futures_util::future::join_all;
 use rackshare_api::view::Diagnosis;
 use rackshare_core::model::{CleaningStep, ExportState, HardwareHealth, Phase, Room, Survey, Switch};
-use rackshare_core::{State, audit, audit_ports};
+use rackshare_core::{State, audit, audit_ports, audit_uplinks};
 use rackshare_hardware::Ports;
 
-/// The ports that nodes are cabled to, as the switch has them.
+/// The uplinks, and the ports that nodes are cabled to, as the switch has them.
 pub(crate) async fn read_ports(site: &Services, state: &State, switch: &Switch) -> Result<Ports, Failure> {
-    let ports = state.cabled_ports(&switch.name);
+    let mut ports = state.cabled_ports(&switch.name);
+    ports.extend(switch.uplinks.iter().cloned());
     let read = async {
         let driver = site.engine.switch_driver(switch)?;
         driver.patience().limit(driver.read(&ports)).await
@@ -19,7 +20,7 @@ pub(crate) async fn read_ports(site: &Services, state: &State, switch: &Switch) 
 }
 
 async fn check_switch(site: &Services, before: &State, switch: &Switch) -> Vec<String> {
-    if !before.cabled_to(&switch.name).any(|node| before.machines[node].is_managed()) {
+    if switch.uplinks.is_empty() && !before.cabled_to(&switch.name).any(|node| before.machines[node].is_managed()) {
         return Vec::new();
     }
     let ports = match read_ports(site, before, switch).await {
@@ -31,7 +32,8 @@ async fn check_switch(site: &Services, before: &State, switch: &Switch) -> Vec<S
     let steady = before.cabled_to(&switch.name).filter(|node| {
         after.machines.get(*node).is_some_and(|machine| machine.wiring == before.machines[*node].wiring)
     });
-    steady.flat_map(|node| audit_ports(before, &before.nodes[node], &switch.name, &ports)).collect()
+    let of_nodes = steady.flat_map(|node| audit_ports(before, &before.nodes[node], &switch.name, &ports));
+    of_nodes.chain(audit_uplinks(before, switch, &ports)).collect()
 }
 
 async fn check_database(site: &Services) -> Vec<String> {

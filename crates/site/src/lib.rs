@@ -20,6 +20,7 @@ mod notices;
 mod provisioning;
 mod site;
 mod survey;
+mod switch_check;
 mod usage;
 mod views;
 

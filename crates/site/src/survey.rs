@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use rackshare_api::view::{CableCheck, Cabling, NodeCheck, PlannedChange};
 use rackshare_core::model::{BmcReport, BootDevice, Home, Neighbours, Nic, Node, Port, PowerOrder, Switch};
 use rackshare_core::{Name, PortName, State};
+use rackshare_hardware::Batch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -178,5 +179,24 @@ pub(crate) async fn plan(site: &Services, state: &State) -> Vec<PlannedChange> {
             }
         }
     }
+    let with_uplinks = state.switches.by_name(None).filter(|switch| !switch.uplinks.is_empty());
+    changes.extend(join_all(with_uplinks.map(|switch| plan_uplinks(site, state, switch))).await.concat());
     changes
+}
+
+async fn plan_uplinks(site: &Services, state: &State, switch: &Switch) -> Vec<PlannedChange> {
+    let batch = Batch { ours: switch.vlans.clone(), in_use: state.vlans_in_use(switch), ..Batch::default() };
+    let read = read_ports(site, state, switch).await;
+    let change = |uplink| {
+        let (from, to) = match read.as_ref().map(|ports| ports.get(uplink)) {
+            Err(failure) => (failure.to_string(), "the VLANs in use".into()),
+            Ok(None) => ("it does not exist".into(), "the VLANs in use".into()),
+            Ok(Some(seen)) => {
+                let wanted = Some(batch.wanted_uplink(seen)).filter(|wanted| wanted != seen)?;
+                (seen.to_string(), wanted.to_string())
+            }
+        };
+        Some(PlannedChange { node: "(uplink)".into(), device: format!("port {uplink} of {}", switch.name), from, to })
+    };
+    switch.uplinks.iter().filter_map(change).collect()
 }

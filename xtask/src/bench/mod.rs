@@ -11,6 +11,7 @@ mod report;
 mod rig;
 mod scale;
 mod site;
+mod switches;
 mod tgt;
 
 use anyhow::{Context, ensure};
@@ -25,7 +26,7 @@ pub(crate) struct Flags {
     with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often `boot`, `site` and `disks` repeat each measurement
+    /// How often `boot`, `site`, `switches` and `disks` repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure this executable, such as an earlier release, and build none
@@ -52,6 +53,8 @@ enum Benchmark {
     Peers,
     /// A full calendar of 5,000 nodes, its heaviest requests, and ten times its size
     Scale,
+    /// Moving one rack and 25 racks of nodes, on slow stand-ins for switches
+    Switches,
     /// A recorded boot, replayed by 24 clones on Ceph, beside tgt on RBD
     Ceph,
     /// A lab guest's compile and database runs on a volume, beside a local disk. It needs root
@@ -103,6 +106,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,
             Benchmark::Guest => guest::measure(&setup)?,
+            Benchmark::Switches => switches::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,
             Benchmark::Disks => disks::measure(&setup)?,
         });

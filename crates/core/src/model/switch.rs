@@ -108,6 +108,16 @@ impl SwitchAddress {
         }
     }
 
+    pub(crate) fn is_same_device(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Sim, _) => false,
+            (Self::Ssh { host, port, .. }, Self::Ssh { host: its_host, port: its_port, .. }) => {
+                (host, port) == (its_host, its_port)
+            }
+            _ => self == other,
+        }
+    }
+
     fn ovs(url: &Url) -> Result<Self> {
         let mut socket = None;
         for (key, value) in url.query_pairs() {
@@ -157,13 +167,17 @@ impl PortState {
         self.native.into_iter().chain(self.tagged.iter().copied()).filter(|_| self.enabled)
     }
 
-    /// Compares a reading with what is wanted. Some switches can only let all of a bond's links boot, so a link may
-    /// do so unasked.
+    pub fn carries_all(&self) -> bool {
+        self.tagged.len() >= 4093
+    }
+
+    /// Compares a reading with what is wanted. Some switches have a fixed MTU, or can only let all of a bond's links
+    /// boot, so more of either will do.
     pub fn fulfils(&self, wanted: &Self) -> bool {
         let channel = |port: &Self| port.bond.map(|bond| (bond.id, bond.across_pair));
         let boots = |port: &Self| port.bond.is_some_and(|bond| bond.boots);
         (self.enabled, self.native, &self.tagged) == (wanted.enabled, wanted.native, &wanted.tagged)
-            && (wanted.mtu.is_none() || self.mtu == wanted.mtu)
+            && self.mtu >= wanted.mtu
             && channel(self) == channel(wanted)
             && boots(self) >= boots(wanted)
             && self.oddity == wanted.oddity

@@ -4,7 +4,7 @@ use super::{some_of, unique_name};
 use crate::model::{Node, Port, Switch, SwitchAddress, SwitchSecret};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NewSwitch, SwitchUpdate};
-use crate::{Actor, Name, NodeId, PortName, Secret, State, Txn, VlanPool};
+use crate::{Actor, Name, NodeId, PortName, Secret, State, Txn, Vlan, VlanPool};
 use std::sync::Arc;
 
 const LONGEST_SECRET: usize = 16 << 10;
@@ -218,9 +218,10 @@ impl Txn<'_> {
     fn save_switch(&mut self, action: &str, switch: Switch) -> Result<Arc<Switch>> {
         // Two names for one switch would let two nodes have the same port.
         let address = SwitchAddress::parse(&switch.url)?;
-        let twin =
-            |other: &&Arc<Switch>| other.id != switch.id && SwitchAddress::parse(&other.url).as_ref() == Ok(&address);
-        if let Some(other) = self.switches.iter().find(twin).filter(|_| address != SwitchAddress::Sim) {
+        let twin = |other: &&Arc<Switch>| {
+            other.id != switch.id && SwitchAddress::parse(&other.url).is_ok_and(|other| other.is_same_device(&address))
+        };
+        if let Some(other) = self.switches.iter().find(twin) {
             refuse!(NameTaken, "that switch was added already, as {}", other.name);
         }
         self.require_own_pool(&switch)?;
@@ -230,6 +231,36 @@ impl Txn<'_> {
             self.enable_if_simulated(node);
         }
         Ok(switch)
+    }
+
+    /// Gives the switch, its own name for the spare port, and two VLANs to try on it.
+    pub fn begin_switch_check(
+        &mut self,
+        actor: &Actor,
+        switch: &str,
+        port: &str,
+    ) -> Result<(Switch, PortName, [Vlan; 2])> {
+        actor.require_operator()?;
+        let switch = self.switches.find(switch)?;
+        if matches!(SwitchAddress::parse(&switch.url)?, SwitchAddress::Ovs { .. }) {
+            refuse!(Conflict, "the check keeps a port shut while it has VLANs, which Open vSwitch cannot do");
+        }
+        let port = switch.own_name(&PortName::parse(port)?)?;
+        if let Some(node) = self.nodes_at(&switch, &port).next() {
+            refuse!(Conflict, "{} is cabled to {port}; choose a spare port", node.name);
+        }
+        if switch.uplinks.contains(&port) {
+            refuse!(Conflict, "{port} is an uplink; choose a spare port");
+        }
+        let Ok(vlans) = switch.vlans.iter().take(2).collect::<Vec<_>>().try_into() else {
+            refuse!(
+                Conflict,
+                "the check needs two VLANs; give them with `rackshare switch update {} --vlans`",
+                switch.name
+            );
+        };
+        self.log(None, "switch.check", &switch.name, &port);
+        Ok((Switch::clone(&switch), port, vlans))
     }
 
     pub fn delete_switch(&mut self, actor: &Actor, switch: &str) -> Result<()> {

@@ -1,9 +1,9 @@
 //! Dealing out VLANs: with no end to networks, and for their time to leases.
 
-use crate::model::{Lease, LeasePhase, Network, NetworkKind};
+use crate::model::{Lease, LeasePhase, Network, NetworkKind, Switch};
 use crate::refusal::{Result, refuse};
 use crate::{LeaseId, Name, State, Txn, Vlan, VlanPool};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 impl State {
     pub(super) fn pool_of(&self, switch: &Name) -> Option<&VlanPool> {
@@ -17,12 +17,40 @@ impl State {
         if pools.is_empty() { [(VlanPool::simulated(), 1)].into() } else { pools }
     }
 
-    /// How many switches have each VLAN.
+    /// Those of a switch's VLANs that its uplinks must carry.
+    pub fn vlans_in_use(&self, switch: &Switch) -> BTreeSet<Vlan> {
+        let known = self.index.vlans.keys().chain(self.index.standing_vlans.keys());
+        known.copied().filter(|vlan| switch.vlans.contains(*vlan)).collect()
+    }
+
+    /// The switches that have a limit, and how many more VLANs each can take.
+    fn headroom(&self) -> Vec<(&VlanPool, usize)> {
+        let taken = |switch: &Switch| switch.vlans.iter().filter(|vlan| !self.is_unused(*vlan)).count();
+        let limited = self.switches.iter().filter_map(|switch| Some((switch, usize::from(switch.most_vlans?))));
+        limited.map(|(switch, most)| (&switch.vlans, most.saturating_sub(taken(switch)))).collect()
+    }
+
+    /// Unused VLANs that are held back, so that all the rest together stay within every switch's limit.
+    fn beyond_limits(&self) -> BTreeSet<Vlan> {
+        let mut headroom = self.headroom();
+        let mut unused: BTreeSet<_> = headroom.iter().flat_map(|(pool, _)| pool.iter()).collect();
+        unused.retain(|vlan| {
+            let is_full = headroom.iter().any(|(pool, room)| *room == 0 && pool.contains(*vlan));
+            if self.is_unused(*vlan) && !is_full {
+                headroom.iter_mut().filter(|(pool, _)| pool.contains(*vlan)).for_each(|(_, room)| *room -= 1);
+            }
+            self.is_unused(*vlan) && is_full
+        });
+        unused
+    }
+
+    /// How many switches have each VLAN that can be booked.
     pub(crate) fn vlan_reach(&self) -> BTreeMap<Vlan, usize> {
         let mut reach = BTreeMap::new();
         for (pool, switches) in self.pools() {
             pool.iter().for_each(|vlan| *reach.entry(vlan).or_default() += switches);
         }
+        self.beyond_limits().iter().for_each(|vlan| _ = reach.remove(vlan));
         reach
     }
 
@@ -37,7 +65,8 @@ impl State {
         let reach = |vlan: Vlan| pools.iter().filter(|(pool, _)| pool.contains(vlan)).map(|(_, n)| n).sum::<usize>();
         let candidates =
             pools.keys().filter(|pool| needed.is_none_or(|needed| needed == *pool)).flat_map(|pool| pool.iter());
-        let mut unused = candidates.filter(|vlan| self.is_unused(*vlan));
+        let held_back = self.beyond_limits();
+        let mut unused = candidates.filter(|vlan| self.is_unused(*vlan) && !held_back.contains(vlan));
         let best = if pools.len() == 1 {
             unused.next()
         } else {
@@ -66,6 +95,12 @@ impl State {
         let vlan = self.given_vlan(id)?;
         if !self.is_unused(vlan) {
             refuse!(DoesNotFit, "VLAN {vlan} is in use or booked; choose another");
+        }
+        if self.headroom().iter().any(|(pool, room)| *room == 0 && pool.contains(vlan)) {
+            refuse!(
+                DoesNotFit,
+                "a switch has as many VLANs as it may; delete a network, or ask an operator to allow more"
+            );
         }
         Ok(vlan)
     }

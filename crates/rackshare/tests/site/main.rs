@@ -14,6 +14,7 @@ mod networks;
 mod observe;
 mod routes;
 mod secrets;
+mod ssh_switches;
 mod switches;
 mod teardown;
 mod wire;

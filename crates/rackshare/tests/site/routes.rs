@@ -151,6 +151,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/switches/{switch}", Operator, "", 200),
     ("PATCH /v1/switches/{switch}", Operator, r#"{"vlans": "100-500"}"#, 200),
     ("PUT /v1/switches/{switch}/faults", Operator, "{}", 200),
+    ("POST /v1/switches/{switch}/check", Operator, r#"{"port": "spare"}"#, 200),
+    ("POST /v1/host-keys", Operator, r#"{"url": "sim://"}"#, 200),
     ("DELETE /v1/switches/{switch}", Operator, "", 204),
     ("PATCH /v1/policy", Operator, r#"{"set": {"max_nodes": 9}}"#, 200),
     ("PATCH /v1/projects/{project}/policy", Operator, r#"{"set": {"max_nodes": null}}"#, 200),

@@ -5,6 +5,8 @@ mod health;
 mod power;
 mod reconcile;
 mod stagger;
+mod switch_drivers;
+mod uplinks;
 mod wiring;
 mod writer;
 
@@ -13,7 +15,7 @@ pub use writer::Journal;
 
 use crate::{Config, Failure, Keys};
 use jiff::Timestamp;
-use rackshare_core::model::{Node, Switch};
+use rackshare_core::model::Node;
 use rackshare_core::{Context, Settings, State, Txn};
 use rackshare_hardware::{self as hardware, Bmcs, Simulator};
 use serde::Serialize;
@@ -51,6 +53,7 @@ pub struct Engine {
     gauges: Arc<gauges::Gauges>,
     pub(crate) bmcs: Arc<Bmcs>,
     power_ons: Arc<stagger::Stagger>,
+    switch_drivers: Arc<switch_drivers::Kept>,
 }
 
 impl Engine {
@@ -67,6 +70,7 @@ impl Engine {
             gauges: Arc::default(),
             snapshots: writer.published.subscribe(),
             healthy: writer.healthy.clone(),
+            switch_drivers: Arc::default(),
         };
         tasks.spawn(writer.run(queue));
         if engine.require_active().is_ok() {
@@ -144,10 +148,6 @@ impl Engine {
     /// Runs a command on a copy, which is then dropped.
     pub(crate) fn preview<T>(&self, command: impl FnOnce(&mut Txn) -> T) -> T {
         command(&mut self.world.txn(&self.snapshot()))
-    }
-
-    pub(crate) fn switch_driver(&self, switch: &Switch) -> hardware::Result<Box<dyn hardware::Switch>> {
-        hardware::switch(switch, &self.world.simulator)
     }
 
     pub(crate) fn bmc_driver(&self, node: &Node) -> hardware::Result<Box<dyn hardware::Bmc>> {

@@ -55,22 +55,27 @@ struct Workers {
 }
 
 impl Workers {
+    /// Starts the switch's task if it has none.
+    fn wirer(&mut self, state: &State, switch: &Name, inherited: bool) -> &Notify {
+        self.switches.entry(switch.clone()).or_insert_with(|| {
+            let nudge = Arc::default();
+            let unfinished = state
+                .cabled_to(switch)
+                .filter(|node| inherited && state.machines[*node].wiring.unconfirmed.contains(switch));
+            let desk = Desk { engine: self.engine.clone(), nudge: Arc::clone(&nudge) };
+            self.tasks.spawn(wiring::run(desk, switch.clone(), unfinished.collect()));
+            nudge
+        })
+    }
+
     /// `inherited` is set for the state that the site started with: whatever was unfinished in it may still be on its
     /// way to the hardware.
     fn dispatch(&mut self, before: &State, state: &State, inherited: bool) {
         for (old, machine) in state.machines.changed_since(&before.machines) {
             let Some(machine) = machine.filter(|machine| machine.is_managed()) else { continue };
             let (id, node) = (machine.id, &state.nodes[machine.id]);
-            let desk = |nudge: &Arc<Notify>| Desk { engine: self.engine.clone(), nudge: nudge.clone() };
             for switch in node.ports().map(|port| &port.switch) {
-                let nudge = self.switches.entry(switch.clone()).or_insert_with(|| {
-                    let nudge = Arc::default();
-                    let unfinished = state
-                        .cabled_to(switch)
-                        .filter(|node| inherited && state.machines[*node].wiring.unconfirmed.contains(switch));
-                    self.tasks.spawn(wiring::run(desk(&nudge), switch.clone(), unfinished.collect()));
-                    nudge
-                });
+                let nudge = self.wirer(state, switch, inherited);
                 if machine.wiring.unconfirmed.contains(switch)
                     && old.is_none_or(|old| old.wiring.generation != machine.wiring.generation)
                 {
@@ -83,11 +88,25 @@ impl Workers {
             {
                 let nudge = self.bmcs.entry(id).or_insert_with(|| {
                     let nudge = Arc::default();
-                    self.tasks.spawn(power::run(desk(&nudge), id, inherited && unfinished));
+                    self.tasks.spawn(power::run(
+                        Desk { engine: self.engine.clone(), nudge: Arc::clone(&nudge) },
+                        id,
+                        inherited && unfinished,
+                    ));
                     nudge
                 });
                 nudge.notify_one();
             }
+        }
+        for switch in state.switches.iter().filter(|switch| !switch.uplinks.is_empty()) {
+            if before.switches.get(switch.id) != Some(switch)
+                || before.vlans_in_use(switch) != state.vlans_in_use(switch)
+            {
+                self.wirer(state, &switch.name, inherited).notify_one();
+            }
+        }
+        if state.switches.changed_since(&before.switches).next().is_some() {
+            self.engine.forget_old_switch_drivers(state);
         }
         // An id is never used again, so its task can end.
         for (old, _) in state.nodes.changed_since(&before.nodes).filter(|(_, node)| node.is_none()) {

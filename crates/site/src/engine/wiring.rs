@@ -1,10 +1,12 @@
 //! One switch's reconciler: compare, write, read back, report. All of its waiting ports go in one batch.
 
 use super::reconcile::{Desk, TRIES, backoff};
+use super::uplinks::Uplinks;
 use rackshare_core::model::{Port, PortState};
-use rackshare_core::{Name, NodeId, Sighting, State};
-use rackshare_hardware::{Ports, Switch};
+use rackshare_core::{Name, NodeId, Sighting, State, Txn};
+use rackshare_hardware::{Applied, Batch, Ports, Switch};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -16,10 +18,13 @@ struct Intent {
 }
 
 impl Intent {
-    fn mismatch(&self, seen: &Ports) -> Option<String> {
-        self.ports.iter().find_map(|(port, wanted)| match seen.get(&port.name) {
-            None => Some(format!("{port} does not exist")),
-            Some(seen) => (!seen.fulfils(wanted)).then(|| format!("{port} was set to {wanted}, but has {seen}")),
+    fn mismatch(&self, seen: &Ports, applied: &Applied) -> Option<String> {
+        self.ports.iter().find_map(|(port, wanted)| match (seen.get(&port.name), applied.failures.get(&port.name)) {
+            (None, _) => Some(format!("{port} does not exist")),
+            (_, Some(reason)) => Some(format!("{port} could not be set to {wanted}: {reason}")),
+            (Some(seen), None) => {
+                (!seen.fulfils(wanted)).then(|| format!("{port} was set to {wanted}, but has {seen}"))
+            }
         })
     }
 }
@@ -36,10 +41,12 @@ struct Wirer {
     retries: BTreeMap<NodeId, Retry>,
     /// Until when an earlier write may still land on a node's ports. A reading from before then confirms nothing.
     doubts: BTreeMap<NodeId, Instant>,
+    uplinks: Uplinks,
 }
 
 pub(super) async fn run(desk: Desk, switch: Name, unfinished: Vec<NodeId>) {
-    let mut wirer = Wirer { desk, switch, retries: BTreeMap::new(), doubts: BTreeMap::new() };
+    let mut wirer =
+        Wirer { desk, switch, retries: BTreeMap::new(), doubts: BTreeMap::new(), uplinks: Uplinks::default() };
     let deadline =
         wirer.driver(&wirer.desk.engine.snapshot()).map_or(Duration::ZERO, |driver| driver.patience().deadline);
     wirer.doubts.extend(unfinished.into_iter().map(|node| (node, Instant::now() + deadline)));
@@ -48,17 +55,20 @@ pub(super) async fn run(desk: Desk, switch: Name, unfinished: Vec<NodeId>) {
         let state = wirer.desk.engine.snapshot();
         let (due, retry_at) = wirer.due(&state);
         let sweep = sweep_at <= Instant::now();
+        let batch = wirer.batch(&state, &due);
+        let uplinks_at = wirer.uplinks.due_at(&batch, sweep);
         match wirer.driver(&state) {
-            Some(driver) if sweep || !due.is_empty() => {
+            Some(driver) if sweep || !due.is_empty() || uplinks_at.is_some_and(|at| at <= Instant::now()) => {
                 let settled = if sweep { wirer.intents(&state, true).collect() } else { Vec::new() };
                 drop(state);
-                wirer.converge(&*driver, due).await;
+                wirer.converge(&*driver, &batch, due).await;
                 wirer.find_drift(&*driver, settled).await;
             }
-            _ => {
-                drop(state);
+            driver => {
+                let retries = [retry_at, uplinks_at.filter(|_| driver.is_some())];
+                drop((state, driver));
                 if !sweep {
-                    wirer.desk.rest_until(retry_at.map_or(sweep_at, |at| at.min(sweep_at))).await;
+                    wirer.desk.rest_until(retries.into_iter().flatten().fold(sweep_at, Instant::min)).await;
                 }
             }
         }
@@ -74,7 +84,7 @@ async fn read(driver: &dyn Switch, intents: &[Intent]) -> rackshare_hardware::Re
 }
 
 impl Wirer {
-    fn driver(&self, state: &State) -> Option<Box<dyn Switch>> {
+    fn driver(&self, state: &State) -> Option<Arc<dyn Switch>> {
         self.desk.engine.switch_driver(state.switch_named(&self.switch)?).ok()
     }
 
@@ -102,44 +112,34 @@ impl Wirer {
         (due.collect(), self.retries.values().map(|retry| retry.at).filter(|at| now < *at).min())
     }
 
-    /// The ports as last read, and when that reading began.
-    async fn apply(&mut self, driver: &dyn Switch, intents: &[Intent]) -> rackshare_hardware::Result<(Ports, Instant)> {
-        let began = Instant::now();
-        let seen = read(driver, intents).await?;
-        let differs =
-            |(port, wanted): &&(Port, PortState)| seen.get(&port.name).is_some_and(|seen| !seen.fulfils(wanted));
-        let wrong: Vec<_> = intents.iter().filter(|intent| intent.ports.iter().any(|port| differs(&port))).collect();
-        if wrong.is_empty() {
-            return Ok((seen, began));
+    /// Uplinks go with every batch, so that a node's new VLAN is on them by the time that its port is confirmed.
+    fn batch(&self, state: &State, intents: &[Intent]) -> Batch {
+        let Some(switch) = state.switch_named(&self.switch) else { return Batch::default() };
+        let ports = intents.iter().flat_map(|intent| &intent.ports);
+        Batch {
+            ports: ports.map(|(port, wanted)| (port.name.clone(), wanted.clone())).collect(),
+            uplinks: switch.uplinks.clone(),
+            ours: switch.vlans.clone(),
+            in_use: if switch.uplinks.is_empty() { Default::default() } else { state.vlans_in_use(switch) },
         }
-        let changes = wrong.iter().flat_map(|intent| &intent.ports).filter(differs);
-        let changes = changes.map(|(port, wanted)| (port.name.clone(), wanted.clone())).collect();
-        let lands_by = Instant::now() + driver.patience().deadline;
-        let outcome = async {
-            driver.patience().limit(driver.write(&changes)).await?;
-            let began = Instant::now();
-            Ok((read(driver, intents).await?, began))
-        }
-        .await;
-        let unproven =
-            wrong.iter().filter(|intent| !matches!(&outcome, Ok((seen, _)) if intent.mismatch(seen).is_none()));
-        self.doubts.extend(unproven.map(|intent| (intent.node, lands_by)));
-        outcome
     }
 
-    async fn converge(&mut self, driver: &dyn Switch, intents: Vec<Intent>) {
-        if intents.is_empty() {
+    async fn converge(&mut self, driver: &dyn Switch, batch: &Batch, intents: Vec<Intent>) {
+        if intents.is_empty() && batch.uplinks.is_empty() {
             return;
         }
-        let outcome = self.apply(driver, &intents).await;
+        let applied = driver.apply(batch).await;
         let mut sightings = Vec::new();
         for intent in intents {
             let Intent { node, generation, .. } = intent;
             let failures = self.retries.remove(&node).map_or(0, |retry| retry.failures);
-            let verdict = match &outcome {
-                Ok((seen, began)) => intent.mismatch(seen).map_or(Ok(*began), Err),
+            let verdict = match &applied.seen {
+                Ok(seen) => intent.mismatch(seen, &applied).map_or(Ok(applied.read_at), Err),
                 Err(error) => Err(format!("the switch {}: {error}", self.switch)),
             };
+            if verdict.is_err() && intent.ports.iter().any(|(port, _)| applied.written.contains_key(&port.name)) {
+                self.doubts.extend(applied.settles.map(|at| (node, at)));
+            }
             let result = match (verdict, self.doubts.get(&node)) {
                 (Ok(began), Some(&at)) if began < at => {
                     self.retries.insert(node, Retry { generation, failures, at });
@@ -160,6 +160,12 @@ impl Wirer {
             sightings.push((node, generation, Sighting::Wired { switch: self.switch.clone(), result }));
         }
         self.desk.report(sightings).await;
+        let (switch, news) = (self.switch.clone(), self.uplinks.note(batch, &applied));
+        if !news.is_empty() {
+            let log =
+                move |txn: &mut Txn| news.iter().for_each(|(action, detail)| txn.log(None, action, &switch, detail));
+            self.desk.engine.report(log).await;
+        }
     }
 
     /// The repair goes through the core like any other change, so it is recorded and survives a crash.

@@ -5,11 +5,12 @@ use super::call::{Answer, Call, Caller, json};
 use super::inventory::set_faults;
 use super::paging::Paging;
 use crate::doctor::read_ports;
-use crate::views;
+use crate::{Failure, switch_check, views};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use rackshare_api::request::{NewSwitch, SwitchUpdate};
-use rackshare_api::view::{Faults, Page, Switch};
+use rackshare_api::request::{HostKeyQuery, NewSwitch, SparePort, SwitchUpdate};
+use rackshare_api::view::{Faults, HostKey, Page, Switch, SwitchCheck};
+use rackshare_core::model::SwitchAddress;
 use rackshare_hardware::Device;
 use utoipa_axum::routes;
 
@@ -18,6 +19,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_switches, add_switch))
         .routes(routes!(show_switch, update_switch, delete_switch))
         .routes(routes!(set_switch_faults))
+        .routes(routes!(check_switch))
+        .routes(routes!(look_at_host_key))
 }
 
 /// All switches, without reading them.
@@ -65,4 +68,30 @@ async fn set_switch_faults(Path(switch): Path<String>, call: Call<Faults>) -> An
     call.caller.actor.require_operator()?;
     let switch = call.caller.state.switches.find(&switch)?;
     set_faults(call, switch.name.to_string(), switch.is_simulated().then_some(Device::Switch(switch.id))).await
+}
+
+/// The SSH host key that a switch presents to the site, for an operator to confirm. Nothing is stored.
+#[utoipa::path(post, path = "/v1/host-keys", request_body = HostKeyQuery, responses((status = OK, body = HostKey)))]
+async fn look_at_host_key(call: Call<HostKeyQuery>) -> Answer {
+    call.caller.actor.require_operator()?;
+    let SwitchAddress::Ssh { host, port, .. } = SwitchAddress::parse(&call.body.url)? else {
+        return json(&HostKey { fingerprint: None });
+    };
+    let fingerprint = rackshare_hardware::host_key(&host, port).await;
+    let fingerprint =
+        fingerprint.map_err(|error| Failure::Downstream(format!("the site cannot reach {host}: {error}")))?;
+    json(&HostKey { fingerprint: Some(fingerprint) })
+}
+
+/// Tries the driver on one spare port, and puts the port back.
+#[utoipa::path(post, path = "/v1/switches/{switch}/check", request_body = SparePort, responses((status = OK, body = SwitchCheck)))]
+async fn check_switch(Path(switch): Path<String>, call: Call<SparePort>) -> Answer {
+    call.caller.actor.require_operator()?;
+    let engine = call.caller.site.engine.clone();
+    engine.require_active()?;
+    let (switch, port, vlans) =
+        call.decide(move |txn, actor, body| txn.begin_switch_check(actor, &switch, &body.port)).await?;
+    // On its own, so that the port is put back even if the caller goes away.
+    let checking = tokio::spawn(async move { switch_check::run(&engine, &switch, port, vlans).await });
+    json(&checking.await.map_err(|_| Failure::Bug)??)
 }

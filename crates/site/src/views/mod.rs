@@ -6,6 +6,7 @@ mod disks;
 mod leases;
 mod nodes;
 mod subscriptions;
+mod switches;
 
 pub(crate) use access::*;
 pub(crate) use calendar::*;
@@ -13,3 +14,4 @@ pub(crate) use disks::*;
 pub(crate) use leases::*;
 pub(crate) use nodes::*;
 pub(crate) use subscriptions::*;
+pub(crate) use switches::*;

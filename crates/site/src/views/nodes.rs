@@ -1,8 +1,7 @@
 use crate::provisioning::address;
 use rackshare_api::view;
-use rackshare_core::model::{BootStep, Machine, Network, Node, Phase, Role, Switch};
+use rackshare_core::model::{BootStep, Machine, Network, Node, Phase, Role};
 use rackshare_core::{Actor, State};
-use rackshare_hardware::Ports;
 
 /// A device's own words can name addresses, so only operators get them.
 fn device_problem(actor: &Actor, failure: Option<&String>, device: &str) -> Option<String> {
@@ -118,36 +117,5 @@ pub(crate) fn network(state: &State, actor: &Actor, network: &Network) -> view::
             .map(|lease| state.leases[lease].name.to_string()),
         shared_with: shares.map(|project| state.project_name(*project).into()).collect(),
         nodes,
-    }
-}
-
-pub(crate) fn switch(state: &State, switch: &Switch, read: Option<&Ports>) -> view::Switch {
-    let ports = read.map(|read| {
-        let cabled = state.cabled_to(&switch.name).map(|node| &state.nodes[node]);
-        let here = cabled
-            .flat_map(|node| node.ports().filter(|port| port.switch == switch.name).map(move |port| (node, port)));
-        let mut ports: Vec<_> = here
-            .filter_map(|(node, port)| {
-                let seen = read.get(&port.name)?;
-                Some(view::Port {
-                    name: port.name.to_string(),
-                    node: node.name.to_string(),
-                    enabled: seen.enabled,
-                    native: seen.native.map(|vlan| vlan.0),
-                    tagged: seen.tagged.iter().map(|vlan| vlan.0).collect(),
-                })
-            })
-            .collect();
-        // So that 1/1/9 comes before 1/1/10.
-        ports.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
-        ports
-    });
-    view::Switch {
-        id: switch.id.0,
-        name: switch.name.to_string(),
-        url: switch.url.clone(),
-        vlans: switch.vlans.to_string(),
-        nodes: state.cabled_to(&switch.name).count(),
-        ports,
     }
 }
