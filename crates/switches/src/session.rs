@@ -69,21 +69,21 @@ fn plain(bytes: &[u8]) -> String {
     text
 }
 
-/// What follows the prompt, if the line starts with one.
-fn after_prompt(line: &str) -> Option<&str> {
-    let (name, typed) = line.split_once(['#', '>'])?;
-    (name.starts_with(char::is_alphanumeric) && !name.contains(' ')).then(|| typed.trim())
+/// Anywhere in the line, since a terminal also echoes what is typed ahead, which can land before a prompt.
+fn echoes(line: &str, command: &str) -> bool {
+    line.match_indices(['#', '>']).any(|(at, _)| at > 0 && line[at + 1..].trim_start().starts_with(command))
 }
 
 fn ends_at_prompt(text: &str) -> bool {
-    text.rsplit('\n').next().and_then(after_prompt) == Some("")
+    let name = text.rsplit('\n').next().and_then(|line| line.trim_end().strip_suffix(['#', '>']));
+    name.is_some_and(|name| name.starts_with(char::is_alphanumeric) && !name.contains(' '))
 }
 
 fn split_at_echoes(text: &str, commands: &[&str]) -> Vec<Reply> {
     let mut replies: Vec<Reply> = Vec::new();
     for line in text.lines() {
         let next = commands.get(replies.len()).map(|command| command[..command.len().min(ECHO)].trim_end());
-        if after_prompt(line).zip(next).is_some_and(|(typed, next)| typed.starts_with(next)) {
+        if next.is_some_and(|next| echoes(line, next)) {
             replies.push(Reply::default());
         } else if let Some(reply) = replies.last_mut() {
             reply.text.extend([line, "\n"]);
@@ -162,7 +162,7 @@ impl Session {
                     let pages = |line: &str| PAGERS.iter().any(|pager| line.trim_start().starts_with(pager));
                     match setup.first() {
                         Some(command) if recent.lines().any(pages) => Err(Error::Pages(command)),
-                        _ => Ok(ends_at_prompt(recent) && recent.lines().any(|line| after_prompt(line) == Some(&end))),
+                        _ => Ok(ends_at_prompt(recent) && recent.lines().any(|line| echoes(line, &end))),
                     }
                 };
                 // The prompt before the first echo was read last time.
@@ -174,5 +174,18 @@ impl Session {
         };
         self.is_set_up = true;
         if replies.len() == commands.len() { Ok(replies) } else { Err(Error::Garbled("commands went unanswered")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replies_are_found_among_early_echoes_and_scrolled_lines() {
+        let text = "tor#configure terminal\nshutdown\ninterface Ethtor(config)# interface Ethern$\n% Invalid\ntor(config)#end\n";
+        let replies = split_at_echoes(text, &["configure terminal", "interface Ethernet1", "end"]);
+        let complaints: Vec<_> = replies.iter().map(|reply| reply.complaint(false)).collect();
+        assert_eq!(complaints, [None, Some("% Invalid".into()), None]);
     }
 }
