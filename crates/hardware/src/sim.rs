@@ -82,12 +82,7 @@ impl World {
         match fact {
             Fact::Port(switch, port, state) => drop(self.ports.insert((switch, port), state)),
             Fact::Heard(switch, port, heard) => drop(self.heard.insert((switch, port), heard)),
-            Fact::Power(node, state) => {
-                let starts = self.power(node).send_replace(state) == PowerState::Off && state == PowerState::On;
-                if let Some((in_force, waiting)) = self.bios.get_mut(&node).filter(|_| starts) {
-                    in_force.append(waiting);
-                }
-            }
+            Fact::Power(node, state) => drop(self.power(node).send_replace(state)),
             Fact::BootDevice(node, device) => drop(self.boot_devices.insert(node, device)),
             Fact::Bios(node, in_force, waiting) => drop(self.bios.insert(node, (in_force, waiting))),
             Fact::BiosWaits(node, settings) => self.bios.entry(node).or_default().1.extend(settings),
@@ -110,8 +105,22 @@ impl World {
         Ok(())
     }
 
+    fn bios(&self, node: NodeId) -> BiosSettings {
+        let changed = self.bios.get(&node).map(|(in_force, _)| in_force.clone()).unwrap_or_default();
+        BIOS.into_iter().map(|(name, value)| (name.into(), value.into())).chain(changed).collect()
+    }
+
+    /// The firmware takes the settings that wait as it starts.
+    fn bios_taken_by(&mut self, fact: &Fact) -> Option<Fact> {
+        let &Fact::Power(node, PowerState::On) = fact else { return None };
+        let (_, waiting) = self.bios.get(&node).filter(|(_, waiting)| !waiting.is_empty())?.clone();
+        let starts = *self.power(node).borrow() == PowerState::Off;
+        starts.then(|| Fact::Bios(node, self.bios(node).into_iter().chain(waiting).collect(), BiosSettings::new()))
+    }
+
     /// Nothing is synced: what a power cut loses is drift, which the site repairs.
-    fn change(&mut self, facts: Vec<Fact>) {
+    fn change(&mut self, mut facts: Vec<Fact>) {
+        facts.extend(facts.first().and_then(|fact| self.bios_taken_by(fact)));
         facts.iter().for_each(|fact| self.learn(fact.clone()));
         let Some(journal) = &mut self.journal else { return };
         journal.appended += facts.len();
@@ -174,8 +183,7 @@ impl Simulator {
 
     /// The truth, whatever the BMC would answer.
     pub fn bios(&self, node: NodeId) -> BiosSettings {
-        let changed = self.world().bios.get(&node).map(|(in_force, _)| in_force.clone()).unwrap_or_default();
-        BIOS.into_iter().map(|(name, value)| (name.into(), value.into())).chain(changed).collect()
+        self.world().bios(node)
     }
 
     /// The truth, whatever the BMC would answer.
