@@ -42,9 +42,7 @@ impl Rack {
             }
             facts.push(json!({"Power": [node, "on"]}));
             facts.push(json!({"BootDevice": [node, "disk"]}));
-            let on = "Enabled";
-            let bios = json!({"HyperThreading": on, "SecureBoot": on, "Sriov": on, "Virtualization": on});
-            facts.push(json!({"Bios": [node, bios, {}]}));
+            facts.push(json!({"Bios": [node, {"Sriov": "Enabled"}, {}]}));
         }
         rack.behind_its_back(&facts);
         rack

@@ -43,7 +43,7 @@ async fn one_projects_downloads_leave_room_for_anothers() {
     a.ok("volume snapshot large large");
     let get =
         || reqwest::Client::new().get(format!("{}/v1/images/large/content", a.url())).bearer_auth(a.token()).send();
-    _ = rustls::crypto::ring::default_provider().install_default();
+    rackshare_api::crypto_provider();
     let mut unread = Vec::new();
     for _ in 0..8 {
         unread.push(get().await.unwrap().error_for_status().unwrap());
