@@ -99,7 +99,10 @@ impl Ovs {
     }
 
     /// Each port's state and OpenFlow number.
-    async fn interfaces(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, (PortState, Option<u64>)>> {
+    async fn interfaces(
+        &self,
+        is_asked: impl Fn(&PortName) -> bool,
+    ) -> Result<BTreeMap<PortName, (PortState, Option<u64>)>> {
         let mut command = self.command();
         command.args(["--format=json", "--", "--columns=ports", "list", "Bridge", self.bridge.as_str()]);
         command.args(["--", "--columns=_uuid,name,vlan_mode,tag,trunks,protected", "list", "Port"]);
@@ -122,9 +125,7 @@ impl Ovs {
         // A port of that name on another bridge is not one that we were given.
         let on_bridge: BTreeSet<_> =
             bridges.data.iter().flat_map(|[ports]| members(ports)).map(|id| id[1].as_str()).collect();
-        let asked: BTreeSet<_> = ports.iter().collect();
-        let ours =
-            all_ports.data.iter().filter(|(id, name, ..)| on_bridge.contains(&id[1].as_str()) && asked.contains(name));
+        let ours = all_ports.data.iter().filter(|(id, name, ..)| on_bridge.contains(&id[1].as_str()) && is_asked(name));
         let links: Listing<(PortName, Value, Value)> = serde_json::from_str(links).map_err(garbled)?;
         let links: BTreeMap<_, _> = links.data.iter().map(|(name, mtu, number)| (name, (mtu, number))).collect();
         let describe = |(_, name, mode, tag, trunks, protected): &(Value, PortName, Value, Value, Value, bool)| {
@@ -143,7 +144,16 @@ impl Switch for Ovs {
     }
 
     async fn read(&self, ports: &[PortName]) -> Result<Ports> {
-        Ok(self.interfaces(ports).await?.into_iter().map(|(name, (state, _))| (name, state)).collect())
+        Ok(self
+            .interfaces(|name| ports.contains(name))
+            .await?
+            .into_iter()
+            .map(|(name, (state, _))| (name, state))
+            .collect())
+    }
+
+    async fn read_others(&self, ports: &[PortName]) -> Result<Vec<PortState>> {
+        Ok(self.interfaces(|name| !ports.contains(name)).await?.into_values().map(|(state, _)| state).collect())
     }
 
     async fn write(&self, ports: &Ports) -> Result<()> {
@@ -181,7 +191,7 @@ impl Switch for Ovs {
 
     /// Open vSwitch keeps no table of LLDP neighbours.
     async fn neighbours(&self, ports: &[PortName]) -> Result<BTreeMap<PortName, Neighbours>> {
-        let ours = self.interfaces(ports).await?;
+        let ours = self.interfaces(|name| ports.contains(name)).await?;
         let mut command = OVS_APPCTL.command();
         command.envs(self.socket.iter().filter_map(|socket| Some(("OVS_RUNDIR", socket.parent()?))));
         let table = OVS_APPCTL.run(command.args(["fdb/show", self.bridge.as_str()])).await?;

@@ -17,6 +17,11 @@ pub trait Switch: Send + Sync {
     /// Ports that the switch lacks are left out.
     async fn read(&self, ports: &[PortName]) -> Result<Ports>;
 
+    /// All ports but these, where the switch can list them.
+    async fn read_others(&self, _ports: &[PortName]) -> Result<Vec<PortState>> {
+        Ok(Vec::new())
+    }
+
     /// Sets each port's whole state, whatever it had.
     async fn write(&self, ports: &Ports) -> Result<()>;
 
@@ -47,8 +52,14 @@ async fn apply_by_writing(switch: &(impl Switch + ?Sized), batch: &Batch, applie
     let before = patience.limit(switch.read(&names)).await?;
     let (mut ports, mut uplinks) = (Ports::new(), Ports::new());
     for (name, seen) in &before {
-        let wanted = batch.ports.get(name).cloned().unwrap_or_else(|| batch.wanted_uplink(seen));
-        if seen.fulfils(&wanted) && wanted.mtu.is_none_or(|mtu| seen.mtu == Some(mtu)) {
+        let mut wanted = batch.ports.get(name).cloned().unwrap_or_else(|| batch.wanted_uplink(seen));
+        if !batch.ports.contains_key(name) && !seen.tagged.is_subset(&wanted.tagged) {
+            let others = patience.limit(switch.read_others(&names)).await?;
+            wanted.tagged.extend(&seen.tagged & &batch.vlans_of_ports(others));
+        }
+        // An MTU is only ever raised: a lower one would outlast the lease.
+        wanted.mtu = wanted.mtu.filter(|mtu| seen.mtu < Some(*mtu));
+        if seen.fulfils(&wanted) {
             continue;
         }
         if let Some(objection) = switch.objection(&wanted) {

@@ -41,7 +41,7 @@ impl Kind {
         format!("{}{number}", stems[self as usize])
     }
 
-    pub(crate) fn bond(self, id: &str) -> String {
+    pub fn bond(self, id: &str) -> String {
         let stems = [
             "Port-channel",
             "port-channel",

@@ -12,7 +12,7 @@ fn statements(name: &str, port: &Port) -> String {
     lines.extend(port.bond.as_ref().map(|bond| format!("ether-options 802.3ad {bond}")));
     match port.mode {
         Mode::Routed => {}
-        Mode::Access => lines.push(format!("{SWITCHING} storm-control default")),
+        Mode::Access => lines.push(SWITCHING.into()),
         Mode::Trunk => lines.push(format!("{SWITCHING} interface-mode trunk")),
     }
     let members = port.allowed.clone().unwrap_or_default();
@@ -27,6 +27,7 @@ fn show(device: &Device, line: &str) -> Outcome {
         "show interfaces terse" => setup.ports.keys().map(|name| format!("{name}    up    up\n")).collect(),
         "show configuration vlans" => setup.vlans.iter().map(|id| format!("set vlans v{id} vlan-id {id}\n")).collect(),
         "show configuration interfaces" => setup.ports.iter().map(|(name, port)| statements(name, port)).collect(),
+        "show configuration protocols" => setup.notes.iter().map(|note| format!("{note}\n")).collect(),
         "show ethernet-switching table" => {
             device.table(true, |port, mac| format!("   v100   {mac}   D   -   {port}.0"))
         }
@@ -54,10 +55,13 @@ fn edit(port: &mut Port, sets: bool, words: &[&str]) -> Result<(), String> {
             port.notes.insert(words.join(" "));
         }
         (false, ["unit", "0"] | ["unit", "0", "family", "ethernet-switching"]) => {
-            (port.mode, port.allowed) = (Mode::Routed, None)
+            (port.mode, port.allowed) = (Mode::Routed, None);
+            port.notes.retain(|note| !note.starts_with(SWITCHING));
         }
         (_, ["unit", "0", "family", "ethernet-switching", rest @ ..]) => match (sets, rest) {
             (true, ["interface-mode", "trunk"]) => port.mode = Mode::Trunk,
+            (true, ["interface-mode", "access"]) => port.mode = Mode::Access,
+            (true, ["storm-control", _] | ["filter", "input", _]) => drop(port.notes.insert(words.join(" "))),
             (false, ["vlan", "members"]) => port.allowed = None,
             (false, ["vlan", "members", id]) => drop(port.list().remove(&vlan(id)?)),
             (true, ["vlan", "members", "[", members @ .., "]"]) => {
@@ -74,7 +78,9 @@ fn edit(port: &mut Port, sets: bool, words: &[&str]) -> Result<(), String> {
 fn check(setup: &Setup) -> Result<(), String> {
     for (name, port) in &setup.ports {
         let members = port.allowed.clone().unwrap_or_default();
+        let in_rstp = setup.notes.contains(&format!("set protocols rstp interface {name} edge"));
         let fault = match port.mode {
+            Mode::Routed if in_rstp => "XSTP : Interface is not enabled for Ethernet Switching",
             Mode::Trunk if members.is_empty() => "For trunk interface, please ensure vlan members is configured",
             Mode::Access if members.len() > 1 => "Access interface can be part of only one vlan",
             Mode::Access | Mode::Trunk if port.bond.is_some() => "logical unit is not allowed on aggregated links",
@@ -97,6 +103,7 @@ pub(crate) fn run(device: &mut Device, candidate: &mut Option<Setup>, line: &str
         }
         (Some(draft), ["rollback", "0"]) => *draft = device.running.clone(),
         (Some(_), ["exit", "configuration-mode"]) => *candidate = None,
+        (Some(draft), ["set", "protocols", "rstp", "interface", _, "edge"]) => drop(draft.notes.insert(line.into())),
         (Some(draft), ["set", "vlans", _, "vlan-id", id]) => drop(draft.vlans.insert(vlan(id)?)),
         (Some(draft), [verb @ ("set" | "delete"), "interfaces", name, words @ ..]) => {
             if Kind::Junos.bond_id(name).is_some() {

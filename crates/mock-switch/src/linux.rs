@@ -3,6 +3,11 @@
 use crate::device::{Device, Kind, Mode, Outcome, Port, Setup, parse_list, ranges, vlan};
 use serde_json::{Value, json};
 
+/// NVUE holds nothing about ports.
+const UNMANAGED: &str = "unmanaged";
+/// /etc/network/interfaces is not as NVUE wrote it.
+const EDITED: &str = "edited";
+
 fn nvue_port(setup: &Setup, name: &str, port: &Port) -> Value {
     let mut settings = json!({"link": {"state": {if port.up { "up" } else { "down" }: {}}}});
     port.mtu.into_iter().for_each(|mtu| settings["link"]["mtu"] = json!(mtu));
@@ -26,7 +31,7 @@ fn nvue_port(setup: &Setup, name: &str, port: &Port) -> Value {
 }
 
 fn nv_edit(setup: &mut Setup, name: &str, sets: bool, words: &[&str]) -> Result<(), String> {
-    if Kind::Cumulus.bond_id(name).is_some() && !setup.ports.contains_key(name) {
+    if (Kind::Cumulus.bond_id(name).is_some() || name == "peerlink") && !setup.ports.contains_key(name) {
         setup.ports.extend(sets.then(|| (name.into(), Port { up: true, ..Port::default() })));
         if !sets {
             return Ok(());
@@ -68,6 +73,13 @@ fn nv_edit(setup: &mut Setup, name: &str, sets: bool, words: &[&str]) -> Result<
 fn nv(device: &mut Device, pending: &mut Option<Setup>, words: &[&str]) -> Outcome {
     let setup = &device.running;
     match words {
+        ["config", "show", "-o", "json"] if setup.notes.contains(UNMANAGED) => {
+            return Ok(format!("{:#}\n", json!([{"header": {}}, {"set": {"system": {"hostname": "tor-1"}}}])));
+        }
+        ["config", "apply", "empty"] => drop(device.running.notes.insert(UNMANAGED.into())),
+        ["config", "apply", "--assume-no"] if setup.notes.contains(EDITED) => {
+            return Err("/etc/network/interfaces has been manually changed. Declined apply after warnings".into());
+        }
         ["config", "show", "-o", "json"] => {
             let ports: Value =
                 setup.ports.iter().map(|(name, port)| (name.clone(), nvue_port(setup, name, port))).collect();
@@ -76,8 +88,9 @@ fn nv(device: &mut Device, pending: &mut Option<Setup>, words: &[&str]) -> Outco
         }
         ["config", "detach"] => *pending = None,
         ["config", "save"] => device.saved = setup.clone(),
-        ["config", "apply", "-y"] => {
-            let draft = pending.clone().ok_or("no changes")?;
+        ["config", "apply", "-y" | "--assume-no"] => {
+            let mut draft = pending.clone().ok_or("no changes")?;
+            draft.notes.remove(EDITED);
             let is_bond = |name: &&String| Kind::Cumulus.bond_id(name).is_some();
             if let Some(empty) = draft.ports.keys().filter(is_bond).find(|bond| draft.members(bond).next().is_none()) {
                 return Err(format!("Invalid config: {empty} has no members"));
@@ -133,6 +146,9 @@ fn sonic_config(setup: &mut Setup, words: &[&str]) -> Result<(), String> {
             }
         }
         ["interface", verb @ ("startup" | "shutdown"), name] => setup.port(name)?.up = *verb == "startup",
+        ["interface", "mtu", name, _] if Kind::Sonic.bond_id(name).is_some() => {
+            return Err(format!("Invalid port {name}"));
+        }
         ["interface", "mtu", name, mtu] if setup.port(name)?.bond.is_none() => setup.port(name)?.mtu = mtu.parse().ok(),
         ["interface", "ip", "add", name, _] => drop(setup.port(name)?.notes.insert("routed".into())),
         ["portchannel", "add", name, "--fallback", fallback] if !setup.ports.contains_key(*name) => drop(
@@ -160,6 +176,10 @@ fn sonic_config(setup: &mut Setup, words: &[&str]) -> Result<(), String> {
 pub(crate) fn run(device: &mut Device, pending: &mut Option<Setup>, line: &str) -> Outcome {
     match (device.kind, &line.split(' ').collect::<Vec<_>>()[..]) {
         (Kind::Cumulus, ["nv", rest @ ..]) => return nv(device, pending, rest),
+        (Kind::Cumulus, ["sudoedit", "/etc/network/interfaces"]) => drop(device.running.notes.insert(EDITED.into())),
+        (Kind::Sonic, ["sonic-db-cli", "CONFIG_DB", "hset", key, "mtu", mtu]) => {
+            device.running.port(key.trim_start_matches("PORTCHANNEL|"))?.mtu = mtu.parse().ok()
+        }
         (Kind::Cumulus, ["ls", "/sys/class/net"]) => {
             return Ok(device.running.ports.keys().map(|name| format!("{name}\n")).collect());
         }

@@ -228,6 +228,11 @@ impl MockSwitch {
         self.shared.device().passing(port)
     }
 
+    /// The port's settings that are only kept and shown.
+    pub fn notes(&self, port: &str) -> BTreeSet<String> {
+        self.shared.device().running.ports[port].notes.clone()
+    }
+
     /// Every VLAN that the port has passed at any moment since the last call for it.
     pub fn exposure(&self, port: &str) -> BTreeSet<u16> {
         self.shared.device().exposed.insert(port.into(), BTreeSet::new()).unwrap_or_default()

@@ -250,8 +250,12 @@ pub(crate) fn run(device: &mut Device, place: &mut Place, line: &str) -> Outcome
     let words: Vec<_> = line.split(' ').collect();
     match (&*place, kind, &words[..]) {
         (Place::Exec, _, ["configure", "terminal"]) => *place = Place::Config,
+        (Place::Exec, Nxos, ["copy", "running-config", "startup-config"]) => {
+            device.saved = setup.clone();
+            return Ok("[########################################] 100%\nCopy complete.\n".into());
+        }
         (Place::Exec, DellOs9 | DellOs10 | Eos, ["write", "memory"])
-        | (Place::Exec, Nxos | Brocade, ["copy", "running-config", "startup-config"]) => device.saved = setup.clone(),
+        | (Place::Exec, Brocade, ["copy", "running-config", "startup-config"]) => device.saved = setup.clone(),
         (Place::Exec, ..) => return show(device, line),
         (_, _, ["end"]) => *place = Place::Exec,
         (_, Nxos | Eos | Brocade, ["vlan", list]) => setup.vlans.extend(parse_list(list)?),

@@ -104,6 +104,7 @@ impl Terminal {
             (false, line) => line,
         };
         let text = self.attempt(device, command)?.unwrap_or_else(|error| match device.kind {
+            Kind::Nxos if command == SAVE => "Configuration update aborted: request was aborted".into(),
             Kind::Junos => format!("error: {error}"),
             Kind::Brocade => format!("syntax error: {error}"),
             Kind::DellOs9 | Kind::DellOs10 => format!("% Error: {error}."),

@@ -35,6 +35,15 @@ impl Batch {
         (add, remove)
     }
 
+    /// What these ports are to have, and `others` have. Uplinks keep those, so that a mistyped range cuts nobody off.
+    pub fn vlans_of_ports(&self, others: impl IntoIterator<Item = PortState>) -> BTreeSet<Vlan> {
+        let named = |port: PortState| {
+            let tagged = if port.carries_all() { BTreeSet::new() } else { port.tagged };
+            tagged.into_iter().chain(port.native)
+        };
+        others.into_iter().chain(self.ports.values().cloned()).flat_map(named).collect()
+    }
+
     pub fn wanted_uplink(&self, seen: &PortState) -> PortState {
         let (add, remove) = self.uplink_changes(seen);
         PortState { tagged: &(&seen.tagged | &add) - &remove, ..seen.clone() }

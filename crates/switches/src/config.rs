@@ -86,6 +86,12 @@ pub(crate) struct Link {
     pub enabled: bool,
     pub mode: Mode,
     pub vlans: Vlans,
+    /// A trunk's native VLAN as configured. It is not among `vlans` until it is also allowed.
+    pub untagged: Option<Vlan>,
+    /// It is shut and in no VLAN, but would be in the default one if it were opened as it is.
+    pub parked: bool,
+    /// Spanning tree's configuration names it, so it cannot stop switching.
+    pub in_spanning_tree: bool,
     /// VLANs that it has by a name or a range, and that cannot be taken out singly.
     pub fixed: VlanSet,
     pub mtu: Option<u16>,
@@ -116,6 +122,8 @@ pub(crate) enum Step {
     Enable(Interface, bool),
     /// Exactly these, whatever it had.
     Carry(Interface, Vlans),
+    /// Makes a parked link stop switching, so that it can be open without a VLAN.
+    Unpark(Interface),
     Mtu(Interface, u16),
     /// Makes it if need be. It has no members then, and no VLANs.
     Bond {
@@ -191,8 +199,9 @@ impl Config {
             Step::Carry(interface, vlans) => {
                 let mode = self.mode_for(vlans);
                 let link = self.edit(interface);
-                (link.mode, link.vlans) = (mode, vlans.clone());
+                (link.mode, link.vlans, link.parked) = (mode, vlans.clone(), false);
             }
+            Step::Unpark(interface) => self.edit(interface).parked = false,
             Step::Mtu(interface, mtu) => self.edit(interface).mtu = Some(*mtu),
             Step::Bond { bond, paired, fallback } => {
                 let link = self.edit(bond);

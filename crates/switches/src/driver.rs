@@ -183,9 +183,11 @@ impl Driver {
         }
         let config = self.config(line, &replies[reading])?;
         if let Some((command, reply)) = save.zip(replies.last()) {
-            reply
-                .complaint(false)
-                .map_or(Ok(()), |complaint| Err(Error::Refused { command: command.into(), complaint }))?;
+            let unconfirmed = self.speech.confirms_save().filter(|words| !reply.text.contains(words));
+            let unconfirmed = unconfirmed.map(|words| format!("no `{words}`, but `{}`", reply.summary(20)));
+            if let Some(complaint) = reply.complaint(false).or(unconfirmed) {
+                return Err(Error::Refused { command: command.into(), complaint });
+            }
             line.is_saved = true;
         }
         Ok(config)

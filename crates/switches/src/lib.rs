@@ -45,6 +45,8 @@ pub enum Error {
     Pages(&'static str),
     #[error("it answered `{command}` with: {complaint}")]
     Refused { command: String, complaint: String },
+    #[error("NVUE has no bridge br_default; move the switch's whole configuration into NVUE first")]
+    NotUnderNvue,
     #[error("its answer makes no sense ({0}); is the address's dialect the right one?")]
     Garbled(&'static str),
 }

@@ -63,12 +63,33 @@ impl Planner<'_> {
         let Job::Ports(members) = job else { return Vec::new() };
         let leaks = |member: &&Member| {
             let allowed = Vlans::of(&member.wanted).all();
-            self.config.state(&member.port).is_some_and(|seen| {
+            self.config.state(&member.port).filter(|_| self.uplink_of(&member.port).is_none()).is_some_and(|seen| {
                 let foreign = seen.vlans().any(|vlan| !allowed.contains(&vlan)) || seen.oddity != member.wanted.oddity;
                 seen.enabled && (foreign || !member.wanted.enabled)
             })
         };
         members.iter().filter(leaks).map(|member| Step::Enable(member.port.clone(), false)).collect()
+    }
+
+    /// A bond without a number, like `peerlink`, is one whether or not it was named.
+    fn is_uplink(&self, link: &Interface) -> bool {
+        let is_named = |name: &PortName| self.speech.dialect().recognise(name.as_str()).as_ref() == Some(link);
+        (link.is_bond() && link.bond_id().is_none()) || self.batch.uplinks.iter().any(is_named)
+    }
+
+    /// The uplink that the port is a member of.
+    fn uplink_of(&self, port: &Interface) -> Option<&Interface> {
+        self.config.links.get(port)?.bond.as_ref().filter(|bond| self.is_uplink(bond))
+    }
+
+    /// What the ports that are no uplinks have, open or shut, once the batch is done.
+    fn vlans_behind_uplinks(&self) -> VlanSet {
+        let in_batch: Vec<_> =
+            self.batch.ports.keys().filter_map(|name| self.speech.dialect().recognise(name.as_str())).collect();
+        let is_other = |port: &&Interface| {
+            !port.is_bond() && !in_batch.contains(port) && !self.is_uplink(port) && self.uplink_of(port).is_none()
+        };
+        self.batch.vlans_of_ports(self.config.links.keys().filter(is_other).filter_map(|port| self.config.state(port)))
     }
 
     fn trunk(&self, uplink: &Interface) -> Steps {
@@ -80,10 +101,13 @@ impl Planner<'_> {
             return Err("it is not a trunk; make it one".into());
         }
         let (add, remove) = self.batch.uplink_changes(&self.config.state(uplink).unwrap_or_default());
-        if let Some(native) = link.vlans.native.filter(|native| add.contains(native)) {
+        if let Some(native) = link.vlans.native.or(link.untagged).filter(|native| add.contains(native)) {
             return Err(format!("VLAN {native} is its native VLAN; take that out of the switch's range"));
         }
-        let remove = &remove - &link.fixed;
+        let mut remove = &remove - &link.fixed;
+        if !remove.is_empty() {
+            remove = &remove - &self.vlans_behind_uplinks();
+        }
         let idle = add.is_empty() && remove.is_empty();
         Ok(if idle { Vec::new() } else { vec![Step::Trunk { uplink: uplink.clone(), add, remove }] })
     }
@@ -93,14 +117,27 @@ impl Planner<'_> {
         existing.cloned().unwrap_or_else(|| self.speech.dialect().bond(id))
     }
 
+    fn bond_mtu(&self, bond: &Interface) -> u16 {
+        self.config.link(bond).mtu.unwrap_or(self.speech.new_bond_mtu())
+    }
+
+    /// An MTU is only ever raised: a lower one would outlast the lease, and on Linux become the whole bridge's.
+    fn raise(&self, had: Option<u16>, wanted: Option<u16>) -> Option<u16> {
+        wanted.filter(|_| self.speech.sets_mtu() && had < wanted)
+    }
+
     fn check_bond(&self, bond: &Interface, wanted: PortBond, members: &[Member]) -> Result<(), String> {
         let is_ours = |port: &Interface| members.iter().any(|member| member.port == *port);
         let shared = |port: &PortState| (Vlans::of(port), port.mtu, port.bond.map(|bond| bond.across_pair));
-        let is_uplink = |name: &PortName| self.speech.dialect().recognise(name.as_str()).as_ref() == Some(bond);
+        let in_spanning_tree = members.iter().find(|member| self.config.link(&member.port).in_spanning_tree);
         if let Some((other, _)) = self.config.members(bond).find(|(port, _)| !is_ours(port)) {
             Err(format!("{bond} has another member, {other}"))
-        } else if self.batch.uplinks.iter().any(is_uplink) {
+        } else if self.is_uplink(bond) {
             Err(format!("{bond} is an uplink"))
+        } else if let Some(Member { port, .. }) = in_spanning_tree {
+            Err(format!("{port} cannot join a bond while spanning tree names it; delete that entry"))
+        } else if !self.speech.sets_bond_mtu() && members[0].wanted.mtu > Some(self.bond_mtu(bond)) {
+            Err(format!("this driver cannot raise the MTU of {bond}; set it by hand"))
         } else if members.iter().any(|member| shared(&member.wanted) != shared(&members[0].wanted)) {
             Err(format!("the members of {bond} are to have different settings"))
         } else if wanted.across_pair && !self.config.link(bond).paired && !self.speech.can_pair(self.config) {
@@ -111,9 +148,14 @@ impl Planner<'_> {
     }
 
     fn ports(&self, members: &[Member]) -> Steps {
+        for Member { port, .. } in members {
+            if let Some(uplink) = self.uplink_of(port) {
+                return Err(format!("{port} is a member of the uplink {uplink}; correct the node's port"));
+            }
+        }
         let wanted = &members[0].wanted;
         let seen = |member: &Member| self.config.state(&member.port).unwrap_or_default();
-        let mtu = wanted.mtu.filter(|mtu| self.speech.sets_mtu() && seen(&members[0]).mtu != Some(*mtu));
+        let mtu = self.raise(seen(&members[0]).mtu, wanted.mtu);
         if mtu.is_none() && members.iter().all(|member| seen(member).fulfils(&member.wanted)) {
             return Ok(Vec::new());
         }
@@ -129,6 +171,12 @@ impl Planner<'_> {
         let misplaced =
             |member: &Member| !PortState { bond: seen(member).bond, ..member.wanted.clone() }.fulfils(&member.wanted);
         let regroup = members.iter().any(misplaced) || (bond.is_some() && mtu.is_some());
+        if had.parked && vlans.is_empty() && !regroup && members.iter().any(|member| member.wanted.enabled) {
+            return match had.in_spanning_tree {
+                true => Err(format!("{carrier} cannot be open without a VLAN while spanning tree names it")),
+                false => Ok(vec![Step::Unpark(carrier.clone())]),
+            };
+        }
         let switch = |enabled: bool, all: bool| {
             let due = move |member: &&Member| {
                 (all || member.wanted.enabled == enabled) && self.config.link(&member.port).enabled != enabled
@@ -154,7 +202,8 @@ impl Planner<'_> {
     /// Takes shut ports out of the bonds that they are in, and puts them in the one that is wanted, if any.
     fn regroup(&self, members: &[Member], bond: Option<&Interface>) -> Vec<Step> {
         let wanted = &members[0].wanted;
-        let mtu = wanted.mtu.filter(|_| self.speech.sets_mtu());
+        let raise =
+            |port: &Interface, mtu| self.raise(self.config.link(port).mtu, mtu).map(|mtu| Step::Mtu(port.clone(), mtu));
         let mut steps = Vec::new();
         for Member { port, .. } in members {
             steps.extend(self.config.link(port).bond.map(|bond| Step::Leave { port: port.clone(), bond }));
@@ -162,7 +211,7 @@ impl Planner<'_> {
         let Some((bond, shape)) = bond.zip(wanted.bond) else {
             let port = &members[0].port;
             steps.push(Step::Carry(port.clone(), Vlans::of(wanted)));
-            steps.extend(mtu.map(|mtu| Step::Mtu(port.clone(), mtu)));
+            steps.extend(raise(port, wanted.mtu));
             return steps;
         };
         if !self.config.link(bond).vlans.is_empty() {
@@ -173,10 +222,11 @@ impl Planner<'_> {
         let fallback = shape.across_pair || members.iter().any(boots);
         steps.push(Step::Bond { bond: bond.clone(), paired: shape.across_pair, fallback });
         steps.push(Step::Carry(bond.clone(), Vlans::of(wanted)));
-        steps.extend(mtu.map(|mtu| Step::Mtu(bond.clone(), mtu)));
+        let had = self.bond_mtu(bond);
+        steps.extend(self.raise(Some(had), wanted.mtu).map(|mtu| Step::Mtu(bond.clone(), mtu)));
         for member in members {
             steps.push(Step::Carry(member.port.clone(), Vlans::default()));
-            steps.extend(mtu.map(|mtu| Step::Mtu(member.port.clone(), mtu)));
+            steps.extend(raise(&member.port, wanted.mtu.map(|mtu| mtu.max(had))));
             steps.push(Step::Join { port: member.port.clone(), bond: bond.clone(), boots: boots(member) });
         }
         steps
@@ -190,6 +240,7 @@ impl Planner<'_> {
             true => vec![Step::Enable(bond.clone(), false), Step::Carry(bond.clone(), Vlans::default())],
             false => vec![Step::Dissolve(bond.clone())],
         };
-        self.config.links.keys().filter(|link| link.is_bond()).filter(emptied).flat_map(retire).collect()
+        let bonds = self.config.links.keys().filter(|link| link.is_bond());
+        bonds.filter(emptied).filter(|bond| !self.is_uplink(bond)).flat_map(retire).collect()
     }
 }

@@ -36,17 +36,25 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        self.text.lines().map(str::trim).filter(|line| !line.is_empty() && *line != "^")
+    }
+
+    /// Its first lines, as one.
+    pub(crate) fn summary(&self, lines: usize) -> String {
+        self.lines().take(lines).collect::<Vec<_>>().join(" ").chars().take(300).collect()
+    }
+
     /// What the switch objected, in one line. A configuration can hold any text, so only its start is searched.
     pub(crate) fn complaint(&self, is_reading: bool) -> Option<String> {
-        let lines = self.text.lines().map(str::trim).filter(|line| !line.is_empty() && *line != "^");
-        let lines: Vec<_> = lines.take(if is_reading { 2 } else { 20 }).collect();
-        let objects = |line: &&str| {
+        let lines = if is_reading { 2 } else { 20 };
+        let objects = |line: &str| {
             let line = line.to_lowercase();
             let starts =
                 ["% ", "%error", "%%error", "error", "syntax error", "unknown command", "invalid", "missing arg"];
             starts.iter().any(|start| line.starts_with(start)) && !line.starts_with("% warning")
         };
-        self.failed.unwrap_or_else(|| lines.iter().any(objects)).then(|| lines.join(" ").chars().take(300).collect())
+        self.failed.unwrap_or_else(|| self.lines().take(lines).any(objects)).then(|| self.summary(lines))
     }
 }
 

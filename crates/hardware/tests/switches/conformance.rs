@@ -49,13 +49,15 @@ async fn a_missing_port_fails_no_other(rig: &Rig) {
     assert!(seen[rig.port(1)].fulfils(&carrying(Some(103), &[])));
 }
 
-async fn the_mtu_is_set_only_when_asked(rig: &Rig) {
+async fn the_mtu_is_only_ever_raised(rig: &Rig) {
     rig.set(&[(1, PortState { mtu: Some(9000), ..carrying(Some(100), &[]) })]).await;
     rig.set(&[(1, carrying(Some(101), &[]))]).await;
+    rig.set(&[(1, PortState { mtu: Some(1280), ..carrying(Some(100), &[]) })]).await;
     assert!(rig.read(1).await.mtu >= Some(9000));
 }
 
 async fn an_uplink_gains_and_loses_only_our_vlans(rig: &Rig) {
+    rig.set(&[(1, PortState::default())]).await;
     let mut production = rig.batch(&[(3, carrying(Some(7), &[8, 150, 300]))]);
     production.ours = rackshare_core::VlanPool::parse("2-999").unwrap();
     assert!(rig.switch.apply(&production).await.failures.is_empty());
@@ -107,10 +109,11 @@ macro_rules! suite {
     ($($scenario:ident),*) => {
         for_each_dialect!($($scenario),*);
 
-        async fn conform(url: &str) {
+        async fn conform(url: &str) -> Rig {
             let ports = ["p1", "p2", "p3"].map(name).into();
             let rig = Rig { switch: driver(&record(url), &Simulator::default()), ports, mock: None };
             $($scenario(&rig).await;)*
+            rig
         }
     };
 }
@@ -119,7 +122,7 @@ suite!(
     every_shape_follows_every_other_and_no_other_vlan_ever_passes,
     what_is_right_is_left_alone,
     a_missing_port_fails_no_other,
-    the_mtu_is_set_only_when_asked,
+    the_mtu_is_only_ever_raised,
     an_uplink_gains_and_loses_only_our_vlans,
     a_bond_is_made_changed_and_taken_apart,
     an_idle_port_has_no_neighbours
@@ -134,6 +137,8 @@ async fn simulated() {
 fn open_vswitch() {
     in_namespaces(|| {
         start_switch(&["p1", "p2", "p3"]);
-        tokio::runtime::Runtime::new().unwrap().block_on(conform(SWITCH_URL));
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            crate::guards::an_uplink_keeps_the_vlans_of_other_ports(&conform(SWITCH_URL).await).await;
+        });
     });
 }

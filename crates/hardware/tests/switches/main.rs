@@ -2,6 +2,7 @@
 
 mod conformance;
 mod faults;
+mod guards;
 mod production;
 mod sessions;
 

@@ -40,7 +40,8 @@ async fn a_port_in_vlan_1_or_in_all_vlans_comes_back(rig: &Rig) {
 
     rig.set(&[(1, PortState { mtu: Some(9000), ..carrying(Some(100), &[]) })]).await;
     let applied = rig.attempt(&[(1, home.clone())]).await;
-    assert_eq!((&applied.seen.unwrap()[rig.port(1)], rig.mock().passing(port)), (&home, passed));
+    assert!(applied.seen.unwrap()[rig.port(1)].fulfils(&home));
+    assert_eq!(rig.mock().passing(port), passed);
 }
 
 async fn a_routed_port_is_not_made_over(rig: &Rig) {

@@ -19,11 +19,13 @@ async fn sw5_a_rack_moves_in_two_round_trips_of_one_session(rig: &Rig) {
     rig.set(&all(PortState::default())).await;
     for wanted in [carrying(Some(100), &[]), carrying(Some(101), &[102]), PortState::default()] {
         mock.commands();
+        // A free Junos port is an access port, which it becomes and stops being only while it is shut.
+        let round_trips = if mock.kind == Kind::Junos && wanted.tagged.is_empty() { 3 } else { 2 };
         let wanted = all(wanted);
         let (applied, ..) = tokio::join!(rig.set(&wanted), rig.switch.neighbours(&[]), rig.switch.neighbours(&[]));
         assert_eq!((applied.written.len(), applied.seen.unwrap().len()), (48, 48));
         // Each round trip has one reading.
-        assert_eq!(applied.transcript.iter().filter(|line| **line == applied.transcript[0]).count(), 2);
+        assert_eq!(applied.transcript.iter().filter(|line| **line == applied.transcript[0]).count(), round_trips);
     }
     assert_eq!((mock.logins(), mock.peak_sessions()), (1, 1));
 }

@@ -99,7 +99,7 @@ impl Speech for Brocade {
                 (port, vec!["no switchport".into(), member, toggle(*boots, "lacp default-up")])
             }
             Step::Leave { port, .. } => (port, vec!["no lacp default-up".into(), "no channel-group".into()]),
-            Step::Dissolve(_) => return Vec::new(),
+            Step::Dissolve(_) | Step::Unpark(_) => return Vec::new(),
             Step::Trunk { uplink, add, remove } => (uplink, add_and_remove(add, remove)),
         };
         block(format!("interface {}", spaced(interface)), settings)

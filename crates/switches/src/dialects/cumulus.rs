@@ -13,6 +13,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 const BRIDGE: &str = "bridge domain br_default";
+const USUAL_MTU: u16 = 9216;
 
 pub(super) struct Cumulus;
 
@@ -61,7 +62,7 @@ fn link(settings: &Value, bridge: &Value) -> Result<Link> {
     let (port, mlag) = (&settings["bridge"]["domain"]["br_default"], &settings["bond"]["mlag"]);
     let mut link = Link {
         enabled: settings["link"]["state"]["down"].is_null(),
-        mtu: number(&settings["link"]["mtu"]).or(Some(9216)),
+        mtu: number(&settings["link"]["mtu"]).or(Some(USUAL_MTU)),
         fallback: is_on(&settings["bond"]["lacp-bypass"]),
         paired: !mlag["id"].is_null(),
         ..Link::default()
@@ -104,10 +105,14 @@ impl Speech for Cumulus {
             serde_json::from_str(replies[1]).map_err(|_| Error::Garbled("it is not NVUE's JSON"))?;
         let set = document.iter().find_map(|part| part.get("set")).unwrap_or(&Value::Null);
         let bridge = &set["bridge"]["domain"]["br_default"];
+        // Ports that are set in /etc/network/interfaces would all read as shut.
+        if bridge.is_null() {
+            return Err(Error::NotUnderNvue);
+        }
         let mut config = Config { vlans: vlans(&bridge["vlan"])?, ..Config::default() };
         let present = replies[0].split_whitespace().filter_map(|name| Dialect::Cumulus.recognise(name));
         config.links.extend(
-            present.filter(|port| !port.is_bond()).map(|port| (port, Link { mtu: Some(9216), ..Link::default() })),
+            present.filter(|port| !port.is_bond()).map(|port| (port, Link { mtu: Some(USUAL_MTU), ..Link::default() })),
         );
         let mut settings: BTreeMap<String, Value> = BTreeMap::new();
         for key in keys(&set["interface"]) {
@@ -115,7 +120,12 @@ impl Speech for Cumulus {
         }
         for (name, settings) in &settings {
             if let Some(interface) = Dialect::Cumulus.recognise(name) {
-                config.links.insert(interface, link(settings, bridge)?);
+                let mut link = link(settings, bridge)?;
+                // A bond is made anew when its members come back, with its number as the id.
+                if number(&settings["bond"]["mlag"]["id"]).is_some_and(|id| Some(id) != interface.bond_id()) {
+                    link.oddity = link.oddity.or(Some("bonded under an MLAG id that is not the bond's number"));
+                }
+                config.links.insert(interface, link);
             }
         }
         for (name, bond) in &settings {
@@ -176,6 +186,7 @@ impl Speech for Cumulus {
             ],
             Step::Join { port, bond, .. } => vec![set(bond, &format!("bond member {port}"))],
             Step::Leave { port, bond } => vec![unset(bond, &format!("bond member {port}"))],
+            Step::Unpark(_) => Vec::new(),
             Step::Dissolve(bond) => vec![format!("nv unset interface {bond}")],
             Step::Trunk { uplink, add, remove } => {
                 let add = (!add.is_empty()).then(|| set(uplink, &list(add)));
@@ -208,7 +219,8 @@ impl Speech for Cumulus {
         shared.sort_by_key(|(verb, ..)| *verb == "set");
         let shared =
             shared.iter().map(|(verb, ports, setting)| format!("nv {verb} interface {} {setting}", ports.join(",")));
-        let chain: Vec<_> = shared.chain(others).chain(["nv config apply -y".into()]).collect();
+        // NVUE asks before it overwrites a file that was edited by hand.
+        let chain: Vec<_> = shared.chain(others).chain(["nv config apply --assume-no".into()]).collect();
         // Detaching drops what an earlier round left unapplied.
         Vec::from_iter(
             (!commands.is_empty()).then(|| (None, format!("nv config detach >/dev/null 2>&1; {}", chain.join(" && ")))),
@@ -217,6 +229,10 @@ impl Speech for Cumulus {
 
     fn changes_safely(&self, _config: &Config, _link: &Link, _wanted: &Vlans) -> bool {
         true
+    }
+
+    fn new_bond_mtu(&self) -> u16 {
+        USUAL_MTU
     }
 
     fn keeps_empty_bonds(&self) -> bool {

@@ -115,7 +115,7 @@ impl Speech for Os10 {
                 (port, settings)
             }
             Step::Leave { port, .. } => (port, vec!["no lacp port-priority".into(), "no channel-group".into()]),
-            Step::Dissolve(_) => return Vec::new(),
+            Step::Dissolve(_) | Step::Unpark(_) => return Vec::new(),
             Step::Trunk { uplink, add: more, remove: fewer } => (uplink, [add(more), remove(fewer)].concat()),
         };
         block(format!("interface {}", spaced(interface)), settings)

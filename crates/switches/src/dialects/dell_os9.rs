@@ -156,7 +156,7 @@ impl Speech for Os9 {
                 )
             }
             Step::Leave { port, .. } => on(port, vec!["no port-channel-protocol lacp".into()]),
-            Step::Dissolve(_) => Vec::new(),
+            Step::Dissolve(_) | Step::Unpark(_) => Vec::new(),
             Step::Trunk { uplink, add, remove } => {
                 [membership(add.clone(), "tagged", uplink), membership(remove.clone(), "no tagged", uplink)].concat()
             }

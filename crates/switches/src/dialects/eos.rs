@@ -62,13 +62,16 @@ impl Speech for Eos {
                 (interface, settings)
             }
             Step::Bond { bond, paired, fallback } => {
-                let mut settings = vec![if *paired { format!("mlag {}", bond.number()) } else { "no mlag".into() }];
+                // A bond that is paired already keeps its MLAG id, which need not be its number.
+                let had = config.link(bond);
+                let pairing = if *paired { format!("mlag {}", bond.number()) } else { "no mlag".into() };
+                let mut settings = Vec::from_iter((*paired != had.paired).then_some(pairing));
                 settings.extend(match fallback {
                     // By default it waits 90 s, by when the firmware has given up on DHCP.
                     true => {
                         vec!["port-channel lacp fallback static".into(), "port-channel lacp fallback timeout 5".into()]
                     }
-                    false => vec!["no port-channel lacp fallback".into()],
+                    false => Vec::from_iter(had.fallback.then(|| "no port-channel lacp fallback".into())),
                 });
                 (bond, settings)
             }
@@ -78,7 +81,7 @@ impl Speech for Eos {
                 (port, vec![format!("channel-group {} mode active", bond.number()), priority])
             }
             Step::Leave { port, .. } => (port, vec!["no lacp port-priority".into(), "no channel-group".into()]),
-            Step::Mtu(..) | Step::Dissolve(_) => return Vec::new(),
+            Step::Mtu(..) | Step::Dissolve(_) | Step::Unpark(_) => return Vec::new(),
             Step::Trunk { uplink, add, remove } => (uplink, add_and_remove(add, remove)),
         };
         block(format!("interface {interface}"), settings)

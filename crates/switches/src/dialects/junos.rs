@@ -68,6 +68,7 @@ impl Speech for Junos {
                 "show interfaces terse",
                 "show configuration vlans | display inheritance no-comments | display set",
                 "show configuration interfaces | display inheritance no-comments | display set",
+                "show configuration protocols | display inheritance no-comments | display set",
             ],
             save: None,
             lldp: "show lldp neighbors",
@@ -96,11 +97,23 @@ impl Speech for Junos {
             config.links.get_mut(&interface).map_or(Ok(()), |link| read_statement(link, &words[1..], &names))?;
             with_lacp.extend(words[1..].starts_with(&["aggregated-ether-options", "lacp"]).then_some(interface));
         }
+        for words in statements(replies[3], "set protocols ") {
+            if let ["rstp" | "mstp" | "vstp", rest @ ..] = &words[..] {
+                let name = rest.iter().skip_while(|word| **word != "interface").nth(1);
+                let named = name.and_then(|name| Dialect::Junos.recognise(name.trim_end_matches(".0")));
+                named
+                    .and_then(|named| config.links.get_mut(&named))
+                    .into_iter()
+                    .for_each(|link| link.in_spanning_tree = true);
+            }
+        }
         for link in config.links.values_mut() {
             let Vlans { native, tagged } = std::mem::take(&mut link.vlans);
+            link.untagged = native;
+            link.parked = link.mode == Mode::Access && tagged.is_empty() && !link.enabled;
             link.vlans = match link.mode {
                 Mode::Trunk => Vlans::allowed(tagged, native),
-                Mode::Access => Vlans::access(tagged.first().copied().or(Some(Vlan(1)))),
+                Mode::Access if !link.parked => Vlans::access(tagged.first().copied().or(Some(Vlan(1)))),
                 _ => Vlans::default(),
             };
             link.oddity =
@@ -113,7 +126,7 @@ impl Speech for Junos {
         lldp_table(Dialect::Junos, reply, Some(2))
     }
 
-    fn spell(&self, step: &Step, _config: &Config) -> Vec<String> {
+    fn spell(&self, step: &Step, config: &Config) -> Vec<String> {
         let set = |interface: &Interface, setting: &str| format!("set interfaces {interface} {setting}");
         let delete = |interface: &Interface, setting: &str| format!("delete interfaces {interface} {setting}");
         match step {
@@ -122,10 +135,16 @@ impl Speech for Junos {
             }
             Step::Enable(interface, true) => vec![delete(interface, "disable")],
             Step::Enable(interface, false) => vec![set(interface, "disable")],
-            // A trunk must have a VLAN, and an access port without one is in the default.
-            Step::Carry(interface, vlans) if vlans.is_empty() => {
-                vec![delete(interface, "native-vlan-id"), delete(interface, SWITCHING)]
-            }
+            Step::Carry(interface, vlans) if vlans.is_empty() && config.link(interface).mode == Mode::Off => Vec::new(),
+            // The family stays: spanning tree needs it, and it holds the operator's filters. A trunk must have a VLAN,
+            // and an access port without one is in the default unless it is disabled.
+            Step::Carry(interface, vlans) if vlans.is_empty() => vec![
+                set(interface, "disable"),
+                delete(interface, "native-vlan-id"),
+                delete(interface, &format!("{SWITCHING} vlan members")),
+                set(interface, &format!("{SWITCHING} interface-mode access")),
+            ],
+            Step::Unpark(interface) => vec![delete(interface, SWITCHING)],
             Step::Carry(interface, vlans) => {
                 let lists = if vlans.all() == all_vlans() { vec!["all".into()] } else { vlan_lists(&vlans.all()) };
                 let mut commands = vec![set(interface, &format!("{SWITCHING} interface-mode trunk"))];
@@ -167,8 +186,8 @@ impl Speech for Junos {
         commands
     }
 
-    fn changes_safely(&self, _config: &Config, link: &Link, _wanted: &Vlans) -> bool {
-        link.mode != Mode::Access
+    fn changes_safely(&self, _config: &Config, link: &Link, wanted: &Vlans) -> bool {
+        link.mode != Mode::Access && !wanted.is_empty()
     }
 
     fn can_pair(&self, _config: &Config) -> bool {

@@ -60,6 +60,20 @@ pub(crate) trait Speech: Sync {
         true
     }
 
+    /// That of a bond that has just been made.
+    fn new_bond_mtu(&self) -> u16 {
+        1500
+    }
+
+    fn sets_bond_mtu(&self) -> bool {
+        true
+    }
+
+    /// What the reply to a save must say, where a failure need not look like an error.
+    fn confirms_save(&self) -> Option<&'static str> {
+        None
+    }
+
     fn keeps_empty_bonds(&self) -> bool {
         true
     }

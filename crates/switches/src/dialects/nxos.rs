@@ -57,9 +57,13 @@ impl Speech for Nxos {
             // With `force`, the member takes the bond's settings, which it also uses while it falls back.
             Step::Join { port, bond, .. } => (port, vec![format!("channel-group {} force mode active", bond.number())]),
             Step::Leave { port, .. } => (port, vec!["no channel-group".into()]),
-            Step::Dissolve(_) => return Vec::new(),
+            Step::Dissolve(_) | Step::Unpark(_) => return Vec::new(),
             Step::Trunk { uplink, add, remove } => (uplink, add_and_remove(add, remove)),
         };
         block(format!("interface {interface}"), settings)
+    }
+
+    fn confirms_save(&self) -> Option<&'static str> {
+        Some("Copy complete")
     }
 }

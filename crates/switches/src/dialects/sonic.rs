@@ -100,14 +100,19 @@ impl Speech for Sonic {
                 commands
             }
             Step::Mtu(interface, mtu) => vec![format!("interface mtu {interface} {mtu}")],
-            // Falling back is chosen when a bond is made, so it is made anew.
             Step::Bond { bond, paired, fallback } => {
                 let pair = |verb: &str| config.pair_domain.map(|domain| format!("mclag member {verb} {domain} {bond}"));
-                let mut commands = Vec::from_iter(pair("del").filter(|_| config.link(bond).paired));
-                commands.extend(config.links.contains_key(bond).then(|| format!("portchannel del {bond}")));
-                commands.push(format!("portchannel add {bond} --fallback {fallback}"));
-                commands.extend(config.link(bond).mtu.map(|mtu| format!("interface mtu {bond} {mtu}")));
-                commands.extend(pair("add").filter(|_| *paired));
+                let had = config.links.get(bond);
+                // Falling back is chosen when a bond is made. One with an MTU of its own could not be made again.
+                let kept = had.filter(|had| had.fallback == *fallback || had.mtu.is_some_and(|mtu| mtu != USUAL_MTU));
+                let (was_paired, stays_paired) =
+                    (had.is_some_and(|had| had.paired), *paired && kept.is_some_and(|had| had.paired));
+                let mut commands = Vec::from_iter(pair("del").filter(|_| was_paired && !stays_paired));
+                if kept.is_none() {
+                    commands.extend(had.map(|_| format!("portchannel del {bond}")));
+                    commands.push(format!("portchannel add {bond} --fallback {fallback}"));
+                }
+                commands.extend(pair("add").filter(|_| *paired && !stays_paired));
                 commands
             }
             Step::Join { port, bond, .. } => {
@@ -116,7 +121,7 @@ impl Speech for Sonic {
                 align.into_iter().chain([format!("portchannel member add {bond} {port}")]).collect()
             }
             Step::Leave { port, bond } => vec![format!("portchannel member del {bond} {port}")],
-            Step::Dissolve(_) => Vec::new(),
+            Step::Dissolve(_) | Step::Unpark(_) => Vec::new(),
             Step::Trunk { uplink, add, remove } => {
                 [membership("add", add.clone(), uplink), membership("del", remove.clone(), uplink)].concat()
             }
@@ -126,6 +131,15 @@ impl Speech for Sonic {
 
     fn changes_safely(&self, _config: &Config, _link: &Link, _wanted: &Vlans) -> bool {
         true
+    }
+
+    fn new_bond_mtu(&self) -> u16 {
+        USUAL_MTU
+    }
+
+    /// `config interface mtu` takes only physical ports.
+    fn sets_bond_mtu(&self) -> bool {
+        false
     }
 
     fn can_pair(&self, config: &Config) -> bool {

@@ -101,10 +101,10 @@ pub(super) fn parse_like_cisco(dialect: Dialect, text: &str, finish: impl Fn(&St
         match stanza.value("switchport mode") {
             _ if stanza.has("no switchport") => {}
             Some("trunk") => {
-                let native =
+                link.untagged =
                     vlan("switchport trunk native vlan").filter(|_| !stanza.has("switchport trunk native vlan tag"));
                 (link.mode, link.vlans) =
-                    (Mode::Trunk, Vlans::allowed(stanza.allowed()?.unwrap_or_else(all_vlans), native));
+                    (Mode::Trunk, Vlans::allowed(stanza.allowed()?.unwrap_or_else(all_vlans), link.untagged));
             }
             mode => {
                 (link.mode, link.vlans) = (Mode::Access, Vlans::access(vlan("switchport access vlan")));
