@@ -374,7 +374,7 @@ requests! {
         /// That VLAN is in production already. It is taken out of every switch's range, and never dealt out.
         #[serde(default)]
         pub existing: bool,
-        /// The largest IP packet that its nodes' ports pass. By default they keep what they have.
+        /// Its nodes' ports pass IP packets of at least this size. By default they keep what they have.
         pub mtu: Option<u16>,
     }
 

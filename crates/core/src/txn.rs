@@ -11,6 +11,8 @@ use std::sync::Arc;
 pub struct Settings {
     /// How long a boot may go without reaching a further step.
     pub boot_stall: SignedDuration,
+    /// No order is carried out, so none is given that could not be taken back.
+    pub observe_only: bool,
 }
 
 /// Everything that a command takes from outside.

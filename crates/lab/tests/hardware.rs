@@ -69,8 +69,12 @@ fn bios_power_console_and_boot_device(dir: &Path) {
         console.type_in("\x02");
         console.text().contains("iPXE>")
     });
-    console.type_in("echo typed-${platform}\r");
-    console.expect("typed-pcbios");
+    // The firmware polls a port that holds 16 bytes, and on a busy host it misses keys.
+    wait_until("the line's echo", || {
+        console.type_in("\recho typed-${platform}\r");
+        thread::sleep(Duration::from_secs(1));
+        console.text().contains("typed-pcbios")
+    });
     ipmi(machine, "chassis power soft");
     assert!(is_on(machine), "the button only asks, and iPXE does not listen");
     ipmi(machine, "chassis power off");

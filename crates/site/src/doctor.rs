@@ -69,7 +69,10 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
                  unplugged, or `rackshare node accept-links {name}`"
             ),
         }));
-        let at_home = machine.boot_failure.as_ref().filter(|_| matches!(machine.phase, Phase::Home { .. }));
+        let suspect =
+            machine.suspect.as_ref().map(|why| format!("cannot be leased until `rackshare node clean {name}`: {why}"));
+        let at_home =
+            machine.boot_failure.iter().chain(&suspect).filter(|_| matches!(machine.phase, Phase::Home { .. }));
         warnings.extend(at_home.map(|problem| format!("{name} is at home, but {problem}")));
     }
     if !site.engine.is_healthy() {

@@ -6,7 +6,7 @@ use crate::site::Services;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use rackshare_api::view::{CableCheck, Cabling, NodeCheck, PlannedChange};
-use rackshare_core::model::{BmcReport, BootDevice, Home, Neighbours, Nic, Node, Port, PowerOrder, Switch};
+use rackshare_core::model::{BmcReport, Home, Neighbours, Nic, Node, Port, PowerOrder, Switch};
 use rackshare_core::{Name, PortName, State};
 use rackshare_hardware::Batch;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,6 +62,12 @@ fn mistaken_bmc(state: &State, node: &Node, report: &BmcReport) -> Option<String
     Some(format!("its BMC reports a NIC of {}, so the inventory has the two mixed up", other.name))
 }
 
+/// Every boot device would be set for the wrong firmware.
+fn other_boot_mode(node: &Node, report: &BmcReport) -> Option<String> {
+    let mode = report.boot_mode.filter(|mode| *mode != node.boot_mode && !node.is_simulated())?;
+    Some(format!("it boots by {mode}, but the inventory says {}", node.boot_mode))
+}
+
 /// Each node's home with the links that it has up, or why it could not be read.
 pub(crate) async fn homes(
     site: &Services,
@@ -77,7 +83,9 @@ pub(crate) async fn homes(
         let (report, power, bios) = bmc?;
         mistaken_bmc(state, node, &report).map_or(Ok(()), Err)?;
         let ports = node.ports().map(|port| Ok((port.clone(), answer_for(&ports, port)?.clone())));
-        let boot_device = report.boot_override.unwrap_or(BootDevice::Normal);
+        other_boot_mode(node, &report).map_or(Ok(()), Err)?;
+        let unknown = "its lasting boot override could not be put back; set the firmware's boot order instead";
+        let boot_device = report.boot_override.ok_or(unknown)?;
         Ok((Home { ports: ports.collect::<Result<_, String>>()?, bios, boot_device, power }, report))
     };
     nodes.iter().zip(bmcs).map(home).collect()
@@ -133,9 +141,7 @@ pub(crate) async fn check(site: &Services, state: &State, nodes: &[Arc<Node>]) -
         match &report {
             Ok(report) => {
                 problems.extend(mistaken_bmc(state, node, report));
-                let mode = report.boot_mode.filter(|mode| *mode != node.boot_mode && !node.is_simulated());
-                problems
-                    .extend(mode.map(|mode| format!("it boots by {mode}, but the inventory says {}", node.boot_mode)));
+                problems.extend(other_boot_mode(node, report));
             }
             Err(problem) if problems.is_empty() => problems.push(problem.clone()),
             Err(_) => {}
@@ -168,6 +174,7 @@ pub(crate) async fn plan(site: &Services, state: &State) -> Vec<PlannedChange> {
                     plan(format!("BIOS setting {name}"), "not read".into(), value.clone());
                 }
             }
+            None if state.is_wanted_from_home(node.id) => plan("power".into(), power, "shutdown, for a lease".into()),
             None => {}
         }
         for (port, wanted) in machine.coming_ports(node) {

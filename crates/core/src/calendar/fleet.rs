@@ -24,6 +24,7 @@ pub(crate) struct Fleet {
     pub owners: BTreeSet<ProjectId>,
     /// Any project may lease any node, so none need be looked at for that.
     pub is_all_open: bool,
+    pub homes: Vec<crate::NodeId>,
     columns: Mutex<BTreeMap<String, Arc<Column>>>,
 }
 
@@ -111,6 +112,7 @@ impl Fleet {
             ranks,
             by_rank: order.iter().map(|node| node.3).collect(),
             owners: state.nodes.iter().filter_map(|node| node.owner).collect(),
+            homes: state.nodes.iter().filter(|node| node.home.is_some()).map(|node| node.id).collect(),
             is_all_open: state.nodes.iter().all(|node| node.owner.is_none() && node.links.is_empty()),
             columns: Mutex::default(),
         }

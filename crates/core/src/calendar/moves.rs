@@ -44,8 +44,12 @@ impl Board<'_> {
         true
     }
 
+    /// Nothing is moved to a node with a home: another's request must not stop what its owner runs there.
     fn takes(&mut self, judge: Judge, track: usize, span: Span) -> bool {
-        self.suits(judge, track) && self.tracks[track].closure(span).is_none()
+        let is_home = |board: &Self| board.tracks[track].node.is_some_and(|node| node.home.is_some());
+        self.suits(judge, track)
+            && self.tracks[track].closure(span).is_none()
+            && (self.state.fleet().homes.is_empty() || !is_home(self))
     }
 
     /// For the first claim in the span. Its cost is the claims that it moves, and those that clearing the rest of the

@@ -60,6 +60,10 @@ words! {
 }
 
 words! {
+    HomeStep { Returning = "returning", Starting = "starting", There = "there" }
+}
+
+words! {
     /// The last step that a boot reached.
     BootStep {
         /// The node has its volume but is not booting it: it is off, or told to boot from elsewhere.
@@ -143,8 +147,8 @@ pub enum Phase {
     },
     Free,
     Home {
-        /// Its ports are its home's, and its BMC has been given the rest.
-        arrived: bool,
+        step: HomeStep,
+        failures: u32,
     },
     /// For its lease, which does not hold it yet. Its ports are still shut.
     SettingBios,

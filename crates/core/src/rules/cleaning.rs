@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 /// After this the node goes on without its provisioner's answer. The volume and the VLAN stay locked.
 const PROVISIONER_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
 
-fn retry_delay(failed_rounds: u32) -> SignedDuration {
+pub(super) fn retry_delay(failed_rounds: u32) -> SignedDuration {
     SignedDuration::from_secs((2_i64 << failed_rounds.min(8)).min(300))
 }
 
@@ -40,6 +40,9 @@ impl Txn<'_> {
     pub(super) fn advance_cleaning(&mut self, machine: &Machine, cleaning: &Cleaning) {
         let node = machine.id;
         let next = match cleaning.step {
+            CleaningStep::PowerOff if machine.wiring.home && machine.power.failure.is_some() => {
+                return self.stay_home(node);
+            }
             CleaningStep::PowerOff if machine.power.order.is_none() => {
                 if let Some(failure) = &machine.power.failure {
                     self.quarantine(node, cleaning, format!("it could not be powered off: {failure}"));
@@ -81,7 +84,10 @@ impl Txn<'_> {
                 CleaningStep::CutNetworks
             }
             CleaningStep::CutNetworks if machine.power.is_off() => {
-                let Some(reason) = &machine.suspect else { return self.set_free(machine) };
+                // At home it is its owner's concern. Nobody can book it until an operator has seen to it.
+                let Some(reason) = machine.suspect.as_ref().filter(|_| self.nodes[node].home.is_none()) else {
+                    return self.set_free(machine);
+                };
                 self.quarantine(node, cleaning, format!("it failed its last lease: {reason}"));
                 self.edit_machine(node, |machine| machine.lease = None);
                 self.retire_if_done(machine.lease);
@@ -125,7 +131,8 @@ impl Txn<'_> {
         actor.require_operator()?;
         let node = self.nodes.find(node)?;
         let machine = self.machines[node.id].clone();
-        if !matches!(machine.phase, Phase::Free | Phase::SettingBios | Phase::Cleaning(_)) {
+        let is_suspect_at_home = matches!(machine.phase, Phase::Home { .. }) && machine.suspect.is_some();
+        if !matches!(machine.phase, Phase::Free | Phase::SettingBios | Phase::Cleaning(_)) && !is_suspect_at_home {
             crate::refusal::refuse!(
                 Conflict,
                 "{} is {}, and only nodes between leases are cleaned",
@@ -147,7 +154,8 @@ impl Txn<'_> {
             Phase::Cleaning(Cleaning {
                 step: CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::RestoreBios,
                 ..
-            }) => {}
+            })
+            | Phase::Home { .. } => {}
             _ => self.begin_cleaning(node),
         }
     }

@@ -36,7 +36,9 @@ impl State {
         let machine = &self.machines[node.id];
         match machine.holder().map(|lease| self.leases[lease].project) {
             Some(project) => actor.acts_in(project) && actor.role_in(project) >= Some(needed),
-            None if !matches!(machine.phase, Phase::Free | Phase::Home { arrived: true }) => false,
+            None if !matches!(machine.phase, Phase::Free | Phase::Home { step: crate::model::HomeStep::There, .. }) => {
+                false
+            }
             None if machine.maintenance => actor.is_operator(),
             None => actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin)),
         }

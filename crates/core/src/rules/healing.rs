@@ -34,7 +34,9 @@ impl State {
     /// Whether the lease will have to do without this node, as things stand.
     pub fn is_lost_to(&self, lease: &Lease, node: NodeId) -> bool {
         let machine = &self.machines[node];
+        let is_closed = || machine.holder() != Some(lease.id) && !self.nodes[node].is_open_to(lease.project);
         match lease.phase {
+            LeasePhase::Pending | LeasePhase::Active if is_closed() => true,
             LeasePhase::Pending => !machine.is_bookable() || self.maintenance_during(lease, node).is_some(),
             LeasePhase::Active if machine.holder() == Some(lease.id) => {
                 is_cut_off(machine) || (machine.suspect.is_some() && machine.boot_failure.is_some())
@@ -117,6 +119,8 @@ impl Txn<'_> {
             let places = txn.mismatched(&txn.leases[*id]).into_iter();
             places.filter(|place| nodes.contains(&place.id)).map(|place| place.name.clone()).collect()
         };
+        // One that a lease waits for may have lost the link that kept it back.
+        nodes.iter().for_each(|node| self.advance(*node));
         let harmed: Vec<_> = leases.into_iter().filter(|id| !misfits(self, id).is_empty()).collect();
         self.heal_waiting();
         self.heal_in_turn(harmed.iter().copied(), HEALED_FOR_AN_OPERATOR);
@@ -154,7 +158,9 @@ impl Txn<'_> {
     fn replace(&mut self, before: &Lease, nodes: &BTreeSet<NodeId>) -> usize {
         let cut_off = nodes.iter().map(|node| &self.machines[*node]).filter(|machine| is_cut_off(machine));
         let failing: BTreeSet<_> = cut_off.flat_map(|machine| &machine.wiring.unconfirmed).collect();
-        let avoid: Vec<_> = failing.into_iter().flat_map(|switch| self.cabled_to(switch)).collect();
+        // Taking one stops what runs on it, so only its owner's own request does.
+        let homes = self.fleet().homes.iter().copied();
+        let avoid: Vec<_> = failing.into_iter().flat_map(|switch| self.cabled_to(switch)).chain(homes).collect();
         let mut parts = parts_keeping(before, i64::MAX);
         for (part, group) in parts.iter_mut().zip(&before.groups).filter(|(_, group)| group.choice != Choice::Name) {
             part.most = group.nodes.iter().filter(|node| nodes.contains(&node.id)).count();

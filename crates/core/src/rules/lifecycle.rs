@@ -12,8 +12,9 @@ impl Txn<'_> {
             self.as_site(|txn| match &before.phase {
                 Phase::Unmanaged { .. } => {}
                 Phase::Free | Phase::Home { .. } if before.maintenance => {}
-                Phase::Home { arrived } => txn.advance_home(node, *arrived),
+                Phase::Home { step, failures } => txn.advance_home(node, *step, *failures),
                 Phase::Free => match txn.waiting_lease(node) {
+                    Some(lease) if !txn.nodes[node].is_open_to(lease.project) => {}
                     Some(lease) if before.power.is_off() && before.bios.original.is_empty() => {
                         txn.prepare_for(node, &lease)
                     }
@@ -86,7 +87,7 @@ impl Txn<'_> {
     pub(crate) fn wake_machine(&mut self, node: NodeId) {
         self.edit_machine(node, |machine| machine.wake = None);
         match self.machines[node].phase {
-            Phase::Cleaning(_) => self.advance(node),
+            Phase::Cleaning(_) | Phase::Home { .. } => self.advance(node),
             _ => self.boot_stalled(node),
         }
     }

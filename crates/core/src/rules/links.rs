@@ -42,7 +42,9 @@ impl Txn<'_> {
         }
         let foreign = up.iter().take(64).filter_map(|mac| Mac::parse(mac).ok()).filter(|mac| !is_ours(mac));
         let links = foreign.map(|mac| format!("{SEEN}{mac}")).collect();
-        note(&mut node, |link| link.starts_with(SEEN), links);
+        // Its holder can take a link down for the time of a check.
+        let may_forget = self.machines[id].holder().is_none();
+        note(&mut node, |link| may_forget && link.starts_with(SEEN), links);
         if node != *self.nodes[id] {
             self.log(None, "node.links", &node.name, super::some_of(node.links.keys()));
             self.put(node);

@@ -77,7 +77,7 @@ impl Site {
 
     fn run<T>(&mut self, command: impl FnOnce(&mut Txn, &Actor) -> Result<T>) -> Result<T> {
         self.commands += 1;
-        let settings = Settings { boot_stall: SignedDuration::from_mins(10) };
+        let settings = Settings { boot_stall: SignedDuration::from_mins(10), observe_only: false };
         let mut txn = Txn::new(
             &self.state,
             Context { now: at(self.now), entropy: self.commands << 40, sealer: &NoSecrets, settings },

@@ -15,7 +15,7 @@ impl Sealer for NoSecrets {
 
 fn at_hour<T>(state: &mut State, hour: u8, command: impl FnOnce(&mut Txn, &Actor) -> T) -> T {
     let now = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour.into());
-    let settings = Settings { boot_stall: SignedDuration::from_mins(10) };
+    let settings = Settings { boot_stall: SignedDuration::from_mins(10), observe_only: false };
     let mut txn = Txn::new(state, Context { now, entropy: (u128::from(hour) + 1) << 40, sealer: &NoSecrets, settings });
     txn.open_site();
     txn.tick();

@@ -62,3 +62,57 @@ fn a_home_that_could_not_be_kept_apart_or_put_back_is_refused() {
     rack.site.refused("node update n1 --owner site", "adopt it again");
     rack.site.assert_sound();
 }
+
+#[test]
+fn no_other_request_or_failure_sends_a_lease_to_a_home() {
+    let Rack { site, owner } = Rack::in_production();
+    site.ok("node adopt n1");
+    assert_eq!(owner.json("lease create later --nodes 1 --start +20m --for 1h")["nodes"], json!(["n3"]));
+    site.project("other").refused("lease create run --nodes 1 --for 1h", "earliest");
+    site.ok("node maintain n3 --reason fan");
+    let lease = owner.json("lease show later");
+    assert_eq!((&lease["nodes"], &lease["state"]), (&json!(["n3"]), &json!("degraded")));
+    site.assert_sound();
+}
+
+#[test]
+fn a_failing_bmc_neither_cuts_a_home_off_nor_keeps_it_from_starting() {
+    let rack = Rack::in_production();
+    let Rack { site, owner } = &rack;
+    site.ok("node adopt n1");
+    let before = rack.port("a1");
+    let failures = |count| {
+        let failed = || site.ok("audit").matches("node.power-failed").count();
+        eventually("the BMC has failed", 120, || (failed() >= count).then_some(()));
+    };
+    site.ok("node fault n1 --fail");
+    owner.ok("lease create run --node n1 --for 1h");
+    failures(1);
+    assert_eq!((rack.port("a1"), &site.json("node show n1")["state"]), (before.clone(), &json!("home")));
+
+    site.ok("node fault n1");
+    site.await_state("n1", "leased");
+    site.ok("switch fault sw1 --delay 1s");
+    owner.ok("lease end run --wait");
+    site.ok("node fault n1 --fail");
+    failures(3);
+    site.ok("node fault n1");
+    eventually("it runs again", 120, || (site.json("node show n1")["status"]["power"] == "on").then_some(()));
+    assert_eq!(rack.port("a1"), before);
+    site.assert_sound();
+}
+
+#[test]
+fn a_node_that_was_off_stays_off_and_has_its_settings_at_its_next_start() {
+    let mut rack = Rack::in_production();
+    let node = rack.id("node", "n1");
+    rack.behind_its_back(&[json!({"Power": [node, "off"]})]);
+    rack.site.ok("node adopt n1");
+    rack.owner.ok("lease create run --node n1 --for 1h --wait");
+    rack.behind_its_back(&[json!({"Bios": [node, {}, {}]})]);
+    rack.owner.ok("lease end run --wait");
+    eventually("it is home", 60, || rack.site.ok("audit").contains("node.home ").then_some(()));
+    assert_eq!(rack.site.json("node show n1")["status"]["power"], "off");
+    rack.owner.ok("node power n1 on");
+    assert_eq!(rack.hardware()[&format!("Bios {}", node.as_str().unwrap())][0], "Enabled");
+}

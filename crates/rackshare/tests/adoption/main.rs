@@ -68,6 +68,8 @@ impl Rack {
             let (kind, mut parts): (String, Vec<Value>) =
                 serde_json::from_str::<std::collections::BTreeMap<_, _>>(line).unwrap().pop_first().unwrap();
             let value = parts.split_off(if kind == "Port" || kind == "Heard" { 2 } else { 1 });
+            // The file may or may not spell out the settings that a BIOS came with.
+            let value = if kind == "Bios" { vec![value[0]["Sriov"].clone()] } else { value };
             (format!("{kind} {}", parts.last().unwrap().as_str().unwrap_or_default()), json!(value))
         };
         journal.lines().map(fact).collect()

@@ -19,7 +19,9 @@ fn a_site_that_only_observes_shows_its_plan_and_changes_nothing() {
         ["n2 / power / shutdown", "n2 / port a2 of sw1 / nothing (shut)", "n2 / port b2 of sw1 / nothing (shut)"]
     );
     assert!(changes[1]["from"].as_str().unwrap().starts_with("native VLAN 20"));
-    rack.owner.ok("lease create run --node n1 --for 1h");
+    rack.owner.ok("lease create trial --node n1 --for 1h");
+    assert!(rack.site.ok("plan").contains("shutdown, for a lease"));
+    rack.owner.ok("lease end trial");
     std::thread::sleep(std::time::Duration::from_secs(2));
     assert!(rack.site.ok("doctor").contains("only observes"));
     assert_eq!(rack.hardware(), before);
@@ -27,7 +29,7 @@ fn a_site_that_only_observes_shows_its_plan_and_changes_nothing() {
     rack.site.write("site.toml", "");
     rack.behind_its_back(&[]);
     rack.site.await_state("n2", "free");
-    rack.site.await_state("n1", "leased");
+    assert!(!rack.site.ok("audit").contains("node.leave-home"));
     assert_eq!(rack.site.json("plan"), json!({"observe_only": false, "changes": []}));
 }
 
@@ -73,5 +75,13 @@ fn a_node_with_a_link_of_its_own_passes_to_others_only_once_that_is_accepted() {
     owner.ok("lease end run --wait");
     site.ok("node update n3 --set uncontrolled_links=SAS");
     owner.refused("lease create run --node n3 --for 10m", "does not control");
+    owner.ok("lease end later");
+    site.ok("node accept-links n3");
+    owner.ok("lease create soon --node n3 --start +3s --for 1h");
+    site.ok("node accept-links n3 --revoke");
+    crate::common::eventually("it starts", 60, || (owner.json("lease show soon")["started"] == true).then_some(()));
+    assert_eq!(site.json("node show n3")["state"], "free");
+    site.ok("node accept-links n3");
+    site.await_state("n3", "leased");
     site.assert_sound();
 }

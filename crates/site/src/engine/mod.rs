@@ -37,7 +37,7 @@ pub struct Surroundings {
 
 impl Surroundings {
     fn txn(&self, state: &State) -> Txn<'_> {
-        let settings = Settings { boot_stall: self.config.boot_timeout };
+        let settings = Settings { boot_stall: self.config.boot_timeout, observe_only: self.config.observe_only };
         Txn::new(state, Context { now: (self.clock)(), entropy: (self.entropy)(), sealer: &*self.keys, settings })
             .offering_bios(&self.config.bios_settings)
     }

@@ -4,7 +4,7 @@ mod bios;
 
 use super::gauges::Reading;
 use super::reconcile::{Desk, TRIES, backoff};
-use rackshare_core::model::{Machine, Node, PowerAction, PowerOrder, PowerState};
+use rackshare_core::model::{Machine, Node, Phase, PowerAction, PowerOrder, PowerState};
 use rackshare_core::{NodeId, Sighting};
 use rackshare_hardware::{Bmc, DeviceError};
 use std::sync::Arc;
@@ -123,11 +123,8 @@ impl Errand<'_> {
         let mut state = self.power().await?;
         if let PowerOrder::Switch(gentle @ (Shutdown | Reboot)) = *order {
             *order = PowerOrder::Switch(if gentle == Reboot { Cycle } else { Off });
-            // A BMC that refuses this may still cut the power.
-            if state == PowerState::On && self.command(self.bmc.press_power_button()).await.is_ok() {
-                state = self
-                    .await_power(PowerState::Off, self.desk.engine.world.config.shutdown_grace.unsigned_abs())
-                    .await?;
+            if state == PowerState::On {
+                state = self.ask_to_stop().await.inspect_err(|_| *order = PowerOrder::Switch(gentle))?;
             }
         }
         if matches!(order, PowerOrder::Switch(Off | Cycle)) && state == PowerState::On {
@@ -142,11 +139,39 @@ impl Errand<'_> {
                 .limit(self.bmc.set_boot_device(self.machine.boot_device, self.machine.boot_once))
                 .await?;
         }
+        if matches!(order, PowerOrder::Switch(On) | PowerOrder::SetBootDevice) && state == PowerState::Off {
+            match self.stage_bios().await {
+                Err(Setback::Failed(reason)) if matches!(self.machine.phase, Phase::Home { .. }) => {
+                    let node = self.machine.id;
+                    self.desk.engine.report(move |txn| txn.home_bios_refused(node, &reason)).await;
+                }
+                staged => staged?,
+            }
+        }
         if *order == PowerOrder::Switch(On) && state == PowerState::Off {
-            self.stage_bios().await?;
             state = self.switch(PowerState::On).await?;
         }
         Ok(state)
+    }
+
+    /// Presses the button, and waits out the grace even if the BMC fails meanwhile.
+    async fn ask_to_stop(&mut self) -> Result<PowerState> {
+        match self.command(self.bmc.press_power_button()).await {
+            Ok(()) => {}
+            // A BMC that refuses this may still cut the power. That is not done to a node in production.
+            Err(Setback::Failed(_)) if !self.machine.wiring.home => return Ok(PowerState::On),
+            Err(setback) => return Err(setback),
+        }
+        let end = Instant::now() + self.desk.engine.world.config.shutdown_grace.unsigned_abs();
+        loop {
+            match self.await_power(PowerState::Off, end.saturating_duration_since(Instant::now())).await {
+                Err(Setback::Failed(_)) if Instant::now() < end => {
+                    self.pause(end.min(Instant::now() + backoff(3))).await?
+                }
+                Err(Setback::Failed(_)) => return Ok(PowerState::On),
+                seen => return seen,
+            }
+        }
     }
 
     async fn power(&self) -> Result<PowerState> {

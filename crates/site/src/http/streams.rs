@@ -50,6 +50,7 @@ impl Held {
 
     fn with_console(caller: &Caller, node: &str) -> Result<Self, Failure> {
         let held = Self::by(caller, node)?;
+        caller.site.engine.require_active()?;
         match caller.state.machines[held.node.id].survey.as_ref().and_then(|it| it.report.console_problem.as_ref()) {
             Some(why) => Err(Failure::conflict(format!("{} has no serial console: {why}", held.node.name))),
             None => Ok(held),

@@ -50,7 +50,7 @@ impl Core {
 
     fn txn(&mut self, now: Timestamp) -> Txn<'static> {
         self.commands += 1;
-        let settings = Settings { boot_stall: SignedDuration::from_mins(10) };
+        let settings = Settings { boot_stall: SignedDuration::from_mins(10), observe_only: false };
         Txn::new(&self.state, Context { now, entropy: self.commands << 40, sealer: &NoSecrets, settings })
     }
 
