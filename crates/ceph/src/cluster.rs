@@ -17,7 +17,7 @@ const BLOCKLIST_SECONDS: u32 = 10 * 365 * 24 * 3600;
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 /// What this store relies on, whatever `ceph.conf` says.
-const OPTIONS: [(&str, &str); 10] = [
+const OPTIONS: [(&str, &str); 12] = [
     ("client_mount_timeout", "15"),
     // An operation that timed out might still land, and a guest survives a stall better than an error.
     ("rados_mon_op_timeout", "0"),
@@ -31,6 +31,10 @@ const OPTIONS: [(&str, &str); 10] = [
     ("rbd_clone_copy_on_read", "false"),
     ("rbd_move_to_trash_on_remove", "false"),
     ("rbd_atime_update_interval", "0"),
+    // librbd locks an image's state once more after it has reported it open (`ImageState::complete_action_unlock`).
+    // A second thread could close and free it by then, which aborts the process. `rbd_op_threads` would add threads.
+    ("librados_thread_count", "1"),
+    ("rbd_op_threads", "1"),
 ];
 
 pub(crate) struct Cluster {

@@ -5,6 +5,7 @@ use rackshare_ceph::CephStore;
 use rackshare_disk::testing::{pattern, read};
 use rackshare_disk::{Disk, Error, Store};
 use rustix::process::Signal;
+use std::fs;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
@@ -132,6 +133,23 @@ fn a_killed_writer_loses_no_write_that_returned_though_the_pool_asks_for_a_cache
         settings.lines().any(|line| line.split_whitespace().take(2).eq(["rbd_persistent_cache_mode", "disabled"]))
     };
     assert_eq!(Vec::from_iter(tool("rbd", &["ls", &pool]).lines().map(is_disabled)), [true, true]);
+}
+
+/// The crash that a second one allows is too rare to test for. The other process has just one connection.
+#[test]
+fn a_connection_has_one_callback_thread_though_the_configuration_asks_for_more() {
+    if Counter::run() {
+        return;
+    }
+    let mut rig = Rig::new();
+    let (usual, conf) = (&rig.config.conf, rig.scratch().join("threads.conf"));
+    let text = fs::read_to_string(usual).unwrap() + "librados_thread_count = 3\nrbd_op_threads = 4\n";
+    fs::write(&conf, text).unwrap();
+    rig.table = rig.table.replace(usual.to_str().unwrap(), conf.to_str().unwrap());
+    let writer = Counter::start(&rig, blank(&rig.open()));
+    let threads = fs::read_dir(format!("/proc/{}/task", writer.process.id())).unwrap();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.unwrap().path().join("comm")).ok());
+    assert_eq!(names.filter(|name| name == "io_context_pool\n").count(), 1);
 }
 
 #[test]

@@ -33,9 +33,9 @@ fn it_matches_the_model() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes about two minutes"]
 fn it_matches_the_model_at_length() {
-    (2..5).for_each(|seed| model(seed, 600));
+    (2..7).for_each(|seed| model(seed, 600));
 }
 
 /// The shared model's disks are smaller than one object.
