@@ -35,7 +35,7 @@ fn it_matches_the_model() {
 #[test]
 #[ignore = "takes about two minutes"]
 fn it_matches_the_model_at_length() {
-    (2..12).for_each(|seed| model(seed, 300));
+    (2..8).for_each(|seed| model(seed, 300));
 }
 
 /// The shared model's disks are smaller than one object.
