@@ -26,7 +26,7 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
         let row =
             |place, goal| Row::new(format!("A guest's {job} run, {place}"), Unit::Seconds, times[place].clone(), goal);
         let local = row("local", Goal::None);
-        let volume = row("volume", Goal::Under(local.median() * 1.05));
+        let volume = row("volume", Goal::Under((local.median() * 105.0).round() / 100.0));
         [local, volume]
     });
     Ok(rows.collect())
