@@ -121,12 +121,14 @@ fn the_check_leaves_a_spare_port_as_it_was_and_never_lets_it_pass_a_frame() {
     }
     mock.by_hand("configure terminal; interface Ethernet1/3; shutdown; switchport access vlan 7");
     mock.exposure("Ethernet1/3");
-    site.ok("switch check sw1 Eth1/3");
     mock.set_faults(Faults { reject: Some("mtu 9000".into()), ..Faults::default() });
     site.refused("switch check sw1 Eth1/3 --transcript failed.txt", "the check failed");
     let transcript = std::fs::read_to_string(site.home.join("failed.txt")).unwrap();
     assert!(transcript.contains("> mtu 9000") && transcript.contains("% Permission denied"), "{transcript}");
     assert!(!["SECRET", "admin", "127.0.0.1"].iter().any(|secret| transcript.contains(secret)));
+    // Only now, since it leaves the MTU raised.
+    mock.set_faults(Faults::default());
+    site.ok("switch check sw1 Eth1/3");
     assert!(mock.exposure("Ethernet1/3").is_empty());
     mock.by_hand("configure terminal; interface Ethernet1/3; no shutdown");
     assert_eq!(mock.passing("Ethernet1/3"), passing(Some(7), &[]));
