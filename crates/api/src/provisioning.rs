@@ -3,8 +3,10 @@
 //! The provisioner opens a feed of [`Work`] and posts [`Report`]s. Every order states what is wanted and is sent
 //! again on each new feed until it was reported done, so carrying one out twice must be harmless.
 
+mod stage;
 mod streams;
 
+pub use stage::*;
 pub use streams::*;
 
 use serde::{Deserialize, Serialize};
@@ -46,18 +48,22 @@ pub struct Hello {
     pub gateway: bool,
     /// The VLAN of its gateway's uplink, which no tenant may be dealt.
     pub uplink_vlan: Option<u16>,
+    /// One for each architecture that it can boot into the stage.
+    #[serde(default)]
+    pub stages: Vec<StageBuild>,
 }
 
 /// One line of the feed: the orders that are new or changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Work {
-    /// Set on a feed's first line, which lists every export that this provisioner has. Any other is withdrawn.
+    /// Set on a feed's first line, which lists every export and berth that this provisioner has. Any other is withdrawn.
     pub complete: bool,
     /// The hosts of the site's BMCs and switches, as names or addresses, which no node may reach. It is the whole
     /// list, sent on the first line and whenever it changes.
     pub devices: Option<Vec<String>>,
     pub disks: Vec<DiskOrder>,
     pub exports: Vec<ExportOrder>,
+    pub berths: Vec<BerthOrder>,
     pub streams: Vec<StreamOrder>,
 }
 
@@ -159,6 +165,7 @@ pub struct Host {
     pub initiator_iqn: String,
     /// Without it the node gets its address and its disk, but nothing to boot.
     pub netboot: bool,
+    pub launch: Launch,
     /// Rises with every power-on. Progress is tracked afresh for each.
     pub attempt: u32,
     pub ssh_keys: Vec<String>,
@@ -185,9 +192,9 @@ pub struct PublicAddress {
 pub enum Milestone {
     /// It asked for an address.
     Dhcp,
-    /// iPXE fetched the boot script.
+    /// It fetched its boot script or its kernel, or its agent took that.
     Script,
-    /// It logged in to its disk.
+    /// It logged in to its disk, or asked for its address as it runs from a local one.
     Disk,
     /// Its SSH server sent a banner, after that login.
     Ssh,
@@ -253,5 +260,27 @@ pub enum Report {
         export: Uuid,
         attempt: u32,
         milestone: Milestone,
+    },
+    /// The agent could not start the volume's kernel, so only a power cycle can.
+    KexecFailed {
+        export: Uuid,
+        attempt: u32,
+        reason: String,
+    },
+    /// No power cycle would help: the volume has no kernel that boots here, or it could not be installed.
+    LaunchFailed {
+        export: Uuid,
+        attempt: u32,
+        reason: String,
+    },
+    /// Every half minute while the volume is copied to a local disk, and with `done` once that disk has all of it.
+    Installing {
+        export: Uuid,
+        attempt: u32,
+        done: bool,
+    },
+    Berth {
+        berth: Uuid,
+        news: BerthNews,
     },
 }

@@ -31,6 +31,8 @@ enum Subject {
     Change(Uuid),
     Export(Uuid),
     Progress(Uuid),
+    Launch(Uuid),
+    Berth(Uuid, std::mem::Discriminant<rackshare_api::provisioning::BerthNews>),
 }
 
 impl Subject {
@@ -46,6 +48,10 @@ impl Subject {
             | Report::ExportClosed { export, .. } => Self::Export(export),
             Report::Alive { .. } => Self::Pulse,
             Report::Progress { export, .. } => Self::Progress(export),
+            Report::KexecFailed { export, .. }
+            | Report::LaunchFailed { export, .. }
+            | Report::Installing { export, .. } => Self::Launch(export),
+            Report::Berth { berth, ref news } => Self::Berth(berth, std::mem::discriminant(news)),
         }
     }
 }

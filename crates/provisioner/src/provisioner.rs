@@ -85,6 +85,7 @@ impl Provisioner {
             pool: store.is_shared().then(|| store.id()),
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             legs: legs.is_some(),
+            stages: Vec::new(),
             portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()),
             gateway: config.gateway.is_some(),
             uplink_vlan: match config.gateway.as_ref().map(|gateway| &gateway.uplink) {

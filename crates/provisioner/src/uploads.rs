@@ -240,7 +240,11 @@ impl Uploads {
                 return Err(Stop::StoredOtherwise);
             }
             attempt.read(&mut chunks, |piece| piece.map_or(Ok(()), |_| Err(Stop::StoredOtherwise)))?;
-            return Ok(StreamReply::Stored { size: stored.size, sha256: received.sha256() });
+            return Ok(StreamReply::Stored {
+                size: stored.size,
+                sha256: received.sha256(),
+                system: Default::default(),
+            });
         }
 
         let mut spool = Spool::open(&folder, received, max_size.unwrap_or(MAX_DISK_SIZE).min(MAX_DISK_SIZE))?;
@@ -254,7 +258,7 @@ impl Uploads {
         attempt.begin(UploadStep::Storing);
         let size = self.disks.store.add_image(image, &raw)?.size;
         Spool::keep_only_note(&folder)?;
-        Ok(StreamReply::Stored { size, sha256 })
+        Ok(StreamReply::Stored { size, sha256, system: Default::default() })
     }
 }
 

@@ -39,6 +39,7 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
             address: address(seat),
             initiator_iqn: format!("{IQN}:node.{}", export.id),
             netboot: seat.netboot,
+            launch: Default::default(),
             attempt: seat.attempt,
             ssh_keys: seat.seed.ssh_keys.clone(),
             user: state.disks[export.volume].user.to_string(),
@@ -151,6 +152,8 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
         Report::ExportInterrupted { export, epoch } => txn.export_interrupted(ExportId(export), epoch),
         Report::ExportClosed { export, epoch } => txn.export_closed(ExportId(export), epoch),
         Report::Alive { provisioner, space } => txn.space_seen(ProvisionerId(provisioner), space.free, space.total),
+        Report::KexecFailed { .. } | Report::LaunchFailed { .. } | Report::Installing { .. } | Report::Berth { .. } => {
+        }
         Report::Progress { export, attempt, milestone } => {
             let step = match milestone {
                 Milestone::Dhcp => BootStep::Dhcp,

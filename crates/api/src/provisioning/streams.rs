@@ -48,6 +48,7 @@ pub enum StreamReply {
     Stored {
         size: u64,
         sha256: Option<String>,
+        system: rackshare_facts::System,
     },
     Upload(Upload),
     /// Another try may work, and what has arrived of an upload is kept.

@@ -66,6 +66,7 @@ mod notice;
 mod policy;
 mod provisioner;
 mod resource;
+mod stage;
 mod switch;
 
 pub use access::*;
@@ -80,4 +81,5 @@ pub use notice::*;
 pub use policy::*;
 pub use provisioner::*;
 pub use resource::*;
+pub use stage::*;
 pub use switch::*;

@@ -253,6 +253,7 @@ pub(crate) fn host(number: u8, vlan: u16) -> Host {
         address: [198, 18, 1, number].into(),
         initiator_iqn: format!("iqn.2000-01.example:n{number}"),
         netboot: true,
+        launch: Default::default(),
         attempt: 1,
         ssh_keys: vec!["ssh-ed25519 AAAA test".into()],
         user: "root".into(),

@@ -101,7 +101,7 @@ async fn receive(caller: Caller, job: UploadJob, mut body: BodyDataStream) -> An
     let outcome = reply.clone();
     let settle = move |txn: &mut Txn| {
         match outcome {
-            Ok(StreamReply::Stored { size, sha256 }) => return Ok(txn.upload_stored(id, size, sha256)),
+            Ok(StreamReply::Stored { size, sha256, .. }) => return Ok(txn.upload_stored(id, size, sha256)),
             Ok(StreamReply::Failed { reason }) => txn.disk_made(id, Err(reason)),
             _ => txn.touch_upload(id),
         }
