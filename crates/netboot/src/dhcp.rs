@@ -1,13 +1,14 @@
 //! DHCP (RFC 2131) for a fixed table: it keeps no state, so a restart loses nothing.
 
-use crate::loaders::{BIOS_LOADER, UEFI_LOADER};
+use crate::loaders::Platform;
 use crate::server::{pause_after, send};
-use crate::{Hosts, Link, Mac, Milestone, http};
+use crate::{Boot, Host, Hosts, Link, Loaders, Mac, Milestone, http};
 use dhcproto::Encodable;
 use dhcproto::v4::borrowed::{self, DhcpOptionIterator};
 use dhcproto::v4::{
     CLIENT_PORT, DhcpOption, HType, MIN_PACKET_SIZE, Message, MessageType, Opcode, OptionCode, UnknownOption,
 };
+use rackshare_facts::Architecture;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use tokio::net::UdpSocket;
@@ -22,12 +23,12 @@ const IPXE_HAS_HTTP: u8 = 0x13;
 /// Spares the 2 s that iPXE would wait for a ProxyDHCP server.
 const IPXE_NO_PXEDHCP: u8 = 0xb0;
 
-pub(crate) async fn serve(socket: UdpSocket, link: &Link, hosts: &Hosts) -> Infallible {
+pub(crate) async fn serve(socket: UdpSocket, link: &Link, hosts: &Hosts, loaders: &Loaders) -> Infallible {
     let mut packet = [0; MAX_PACKET_BYTES];
     loop {
         match socket.recv(&mut packet).await {
             Ok(length) => {
-                if let Some((reply, to)) = answer(&packet[..length], link, hosts) {
+                if let Some((reply, to)) = answer(&packet[..length], link, hosts, loaders) {
                     send(&socket, &reply, SocketAddrV4::new(to, CLIENT_PORT)).await;
                 }
             }
@@ -62,26 +63,39 @@ impl<'a> Request<'a> {
         has(IPXE_HAS_ISCSI) && has(IPXE_HAS_HTTP)
     }
 
-    fn boot_file(&self, server: Ipv4Addr) -> Option<String> {
-        if self.can_run_script() {
-            return Some(format!("http://{server}{}", http::SCRIPT_PATH));
-        }
-        if !self.option(OptionCode::ClassIdentifier)?.starts_with(b"PXEClient") {
-            return None;
-        }
+    fn platform(&self) -> Option<Platform> {
         // RFC 4578 and its erratum disagree on whether x64 UEFI is 7 or 9, and firmware uses both.
         match self.option(OptionCode::ClientSystemArchitecture).as_deref() {
-            None | Some([0, 0, ..]) => Some(BIOS_LOADER.to_owned()),
-            Some([0, 7 | 9, ..]) => Some(UEFI_LOADER.to_owned()),
+            None | Some([0, 0, ..]) => Some(Platform::Bios),
+            Some([0, 7 | 9, ..]) => Some(Platform::Uefi(Architecture::X86_64)),
+            Some([0, 11, ..]) => Some(Platform::Uefi(Architecture::Aarch64)),
             Some(_) => None,
         }
+    }
+
+    fn boot_file(&self, host: &Host, server: Ipv4Addr, loaders: &Loaders) -> Option<String> {
+        let is_firmware = self.option(OptionCode::ClassIdentifier).is_some_and(|class| class.starts_with(b"PXEClient"));
+        if matches!(host.boot, Boot::Nothing) || !(is_firmware || self.can_run_script()) {
+            return None;
+        }
+        let platform = self.platform()?;
+        let shim = loaders.shim(platform, &host.boot);
+        if shim.is_none() && self.can_run_script() {
+            return Some(format!("http://{server}{}", http::ipxe_script_path(platform)));
+        }
+        let loader = shim.or(loaders.ipxe(platform));
+        if loader.is_none() {
+            tracing::warn!(host = host.name, ?platform, "cannot boot: its loader was missing when this server started");
+        }
+        loader.map(String::from)
     }
 }
 
 /// The reply to a packet and where it goes, if it deserves one.
-pub(crate) fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u8>, Ipv4Addr)> {
+pub(crate) fn answer(packet: &[u8], link: &Link, hosts: &Hosts, loaders: &Loaders) -> Option<(Vec<u8>, Ipv4Addr)> {
     let request = Request::parse(packet)?;
-    let host = hosts.with_mac(Mac(request.0.chaddr().try_into().ok()?))?;
+    let mac = Mac(request.0.chaddr().try_into().ok()?);
+    let host = hosts.with_mac(mac)?;
     let current = request.0.ciaddr();
     let kind = match MessageType::from(*request.option(OptionCode::MessageType)?.first()?) {
         MessageType::Discover => MessageType::Offer,
@@ -98,7 +112,7 @@ pub(crate) fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u
     (host.on_milestone)(Milestone::AskedForAddress);
 
     let none = Ipv4Addr::UNSPECIFIED;
-    let mut reply = Message::new_with_id(request.0.xid(), none, none, none, none, &host.mac.0);
+    let mut reply = Message::new_with_id(request.0.xid(), none, none, none, none, &mac.0);
     reply.set_opcode(Opcode::BootReply).set_flags(request.0.flags());
     let mut options = vec![DhcpOption::MessageType(kind), DhcpOption::ServerIdentifier(link.address)];
     if kind != MessageType::Nak {
@@ -115,7 +129,7 @@ pub(crate) fn answer(packet: &[u8], link: &Link, hosts: &Hosts) -> Option<(Vec<u
         if request.option(IPXE_OPTIONS.into()).is_some() {
             options.push(DhcpOption::Unknown(UnknownOption::new(IPXE_OPTIONS.into(), vec![IPXE_NO_PXEDHCP, 1, 1])));
         }
-        if let Some(file) = host.script.as_ref().and_then(|_| request.boot_file(link.address)) {
+        if let Some(file) = request.boot_file(&host, link.address, loaders) {
             reply.set_siaddr(link.address).set_fname_str(file);
         }
     }

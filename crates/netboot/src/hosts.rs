@@ -1,5 +1,6 @@
 //! The table of machines that a server answers.
 
+use crate::boot::{Boot, Start};
 use std::collections::HashMap;
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -39,11 +40,11 @@ pub enum Milestone {
 }
 
 pub struct Host {
-    pub mac: Mac,
+    /// `None` answers every card that no other host has. A table has at most one such host.
+    pub mac: Option<Mac>,
     pub address: Ipv4Addr,
     pub name: String,
-    /// The one decision behind every boot path: without a script, the host gets its address and nothing else.
-    pub script: Option<String>,
+    pub boot: Boot,
     /// Called each time, on the server's task, so it must not block.
     pub on_milestone: Box<dyn Fn(Milestone) + Send + Sync>,
 }
@@ -60,49 +61,51 @@ pub struct Hosts(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    by_mac: HashMap<Mac, Arc<Host>>,
-    by_address: HashMap<Ipv4Addr, Arc<Host>>,
-}
-
-impl Table {
-    fn insert(&mut self, host: Host) {
-        let host = Arc::new(host);
-        self.by_mac.insert(host.mac, host.clone());
-        self.by_address.insert(host.address, host);
-    }
+    addresses: HashMap<Option<Mac>, Ipv4Addr>,
+    by_address: HashMap<Ipv4Addr, (Arc<Host>, Arc<Start>)>,
 }
 
 impl Hosts {
     pub fn add(&self, host: Host) -> Result<(), AddressTaken> {
         let mut table = self.table();
-        if let Some(holder) = table.by_mac.get(&host.mac).or(table.by_address.get(&host.address)) {
+        let address = table.addresses.get(&host.mac).unwrap_or(&host.address);
+        if let Some((holder, _)) = table.by_address.get(address) {
             return Err(AddressTaken { holder: holder.name.clone() });
         }
-        table.insert(host);
+        table.addresses.insert(host.mac, host.address);
+        table.by_address.insert(host.address, (Arc::new(host), Arc::default()));
         Ok(())
     }
 
     /// Replaces the host that has the same MAC and IP address, if there is one, with no gap in service.
     pub fn update(&self, host: Host) {
-        let mut table = self.table();
-        if table.by_mac.get(&host.mac).is_some_and(|known| known.address == host.address) {
-            table.insert(host);
+        if let Some((known, _)) = self.table().by_address.get_mut(&host.address)
+            && known.mac == host.mac
+        {
+            *known = Arc::new(host);
         }
     }
 
-    pub fn remove(&self, mac: Mac) {
+    pub fn remove(&self, address: Ipv4Addr) {
         let mut table = self.table();
-        if let Some(host) = table.by_mac.remove(&mac) {
-            table.by_address.remove(&host.address);
+        if let Some((host, start)) = table.by_address.remove(&address) {
+            table.addresses.remove(&host.mac);
+            start.end();
         }
     }
 
     pub(crate) fn with_mac(&self, mac: Mac) -> Option<Arc<Host>> {
-        self.table().by_mac.get(&mac).cloned()
+        let table = self.table();
+        let address = table.addresses.get(&Some(mac)).or(table.addresses.get(&None))?;
+        table.by_address.get(address).map(|(host, _)| host.clone())
     }
 
-    pub(crate) fn with_address(&self, address: Ipv4Addr) -> Option<Arc<Host>> {
+    pub(crate) fn with_address(&self, address: Ipv4Addr) -> Option<(Arc<Host>, Arc<Start>)> {
         self.table().by_address.get(&address).cloned()
+    }
+
+    pub(crate) fn end_starts_given_up(&self) {
+        self.table().by_address.values().for_each(|(_, start)| start.end_if_given_up());
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -118,15 +121,19 @@ pub(crate) mod tests {
     pub(crate) const MAC: Mac = Mac([0x52, 0x54, 0, 0, 0, 0x0a]);
 
     fn host(mac: Mac, address: Ipv4Addr) -> Host {
-        Host { mac, address, name: "n1".into(), script: None, on_milestone: Box::new(drop) }
+        Host { mac: Some(mac), address, name: "n1".into(), boot: Boot::Nothing, on_milestone: Box::new(drop) }
     }
 
     /// A table of one host, and the milestones that it reaches.
     pub(crate) fn one_host(address: Ipv4Addr, script: Option<&str>) -> (Hosts, Receiver<Milestone>) {
+        one_host_with(address, script.map_or(Boot::Nothing, |script| Boot::San(script.into())))
+    }
+
+    pub(crate) fn one_host_with(address: Ipv4Addr, boot: Boot) -> (Hosts, Receiver<Milestone>) {
         let (sender, milestones) = channel();
         let on_milestone = Box::new(move |milestone| _ = sender.send(milestone));
         let hosts = Hosts::default();
-        hosts.add(Host { script: script.map(String::from), on_milestone, ..host(MAC, address) }).unwrap();
+        hosts.add(Host { boot, on_milestone, ..host(MAC, address) }).unwrap();
         (hosts, milestones)
     }
 
@@ -145,11 +152,22 @@ pub(crate) mod tests {
         let (hosts, _) = one_host(first, None);
         assert!(hosts.add(host(other, first)).is_err() && hosts.add(host(MAC, second)).is_err());
         hosts.update(host(other, first));
-        assert_eq!(hosts.with_address(first).unwrap().mac, MAC);
+        assert_eq!(hosts.with_address(first).unwrap().0.mac, Some(MAC));
         hosts.update(Host { name: "renamed".into(), ..host(MAC, first) });
         assert_eq!(hosts.with_mac(MAC).unwrap().name, "renamed");
-        hosts.remove(MAC);
+        hosts.remove(first);
         assert!(hosts.with_mac(MAC).is_none());
         hosts.add(host(other, first)).unwrap();
+    }
+
+    #[test]
+    fn one_host_answers_for_unknown_cards() {
+        let [known, any, third] = [10, 11, 12].map(|last| Ipv4Addr::new(192, 0, 2, last));
+        let (hosts, _) = one_host(known, None);
+        hosts.add(Host { mac: None, ..host(MAC, any) }).unwrap();
+        assert!(hosts.add(Host { mac: None, ..host(MAC, third) }).is_err());
+        assert_eq!([MAC, Mac([2; 6])].map(|mac| hosts.with_mac(mac).unwrap().address), [known, any]);
+        hosts.remove(any);
+        assert!(hosts.with_mac(Mac([2; 6])).is_none());
     }
 }

@@ -1,58 +1,146 @@
-//! Serves each host its own boot script, one request a connection.
+//! Serves each host its own script, kernel and initramfs, one request a connection.
+//!
+//! A host has one connection at a time, so the table of hosts bounds the memory, and no host can crowd out another.
 
+use crate::boot::{PATIENCE, Start};
+use crate::loaders::Platform;
 use crate::server::pause_after;
-use crate::{Hosts, Milestone};
+use crate::{Boot, Host, Hosts, LinuxSource, Milestone, grub, ipxe};
+use bytes::Bytes;
+use rackshare_facts::Architecture;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) const PORT: u16 = 80;
-pub(crate) const SCRIPT_PATH: &str = "/boot.ipxe";
 pub(crate) const BACKLOG: i32 = 1024;
+pub(crate) const KERNEL_PATH: &str = "/kernel";
+pub(crate) const INITRD_PATH: &str = "/initrd";
+/// How long a loader waits after a failed start.
+pub(crate) const RETRY_SECONDS: u32 = 5;
 
-/// Further connections wait in the backlog.
-const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 4096;
 const MAX_HEADERS: usize = 32;
-const DEADLINE: Duration = Duration::from_secs(10);
+/// What x86 and arm64 kernels take, less room for the word that a loader adds.
+const MAX_COMMAND_LINE_BYTES: usize = 2000;
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_DEADLINE: Duration = Duration::from_secs(60);
+
+pub(crate) fn ipxe_script_path(platform: Platform) -> &'static str {
+    if platform == Platform::Uefi(Architecture::Aarch64) { "/arm64/boot.ipxe" } else { "/boot.ipxe" }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum File {
+    IpxeScript(Architecture),
+    GrubScript(Architecture),
+    Kernel,
+    Initrd,
+}
+
+impl File {
+    fn at(path: &str) -> Option<Self> {
+        Some(match path {
+            "/boot.ipxe" => Self::IpxeScript(Architecture::X86_64),
+            "/arm64/boot.ipxe" => Self::IpxeScript(Architecture::Aarch64),
+            "/x86_64/grub.cfg" => Self::GrubScript(Architecture::X86_64),
+            "/arm64/grub.cfg" => Self::GrubScript(Architecture::Aarch64),
+            KERNEL_PATH => Self::Kernel,
+            INITRD_PATH => Self::Initrd,
+            _ => return None,
+        })
+    }
+}
 
 pub(crate) async fn serve(listener: TcpListener, hosts: &Hosts) -> Infallible {
-    let mut connections = JoinSet::new();
+    let mut connections = HashMap::new();
+    let mut sweep = tokio::time::interval(PATIENCE / 10);
     loop {
         tokio::select! {
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+            accepted = listener.accept() => match accepted {
                 Ok((stream, SocketAddr::V4(client))) if hosts.with_address(*client.ip()).is_some() => {
-                    connections.spawn(tokio::time::timeout(DEADLINE, respond(stream, *client.ip(), hosts.clone())));
+                    let task = tokio::spawn(respond(stream, *client.ip(), hosts.clone()));
+                    connections.insert(*client.ip(), AbortOnDropHandle::new(task));
                 }
                 Ok(_) => {}
                 Err(error) => pause_after("HTTP", error).await,
             },
-            Some(_) = connections.join_next() => {}
+            _ = sweep.tick() => {
+                connections.retain(|_, task| !task.is_finished());
+                hosts.end_starts_given_up();
+            }
         }
     }
 }
 
 async fn respond(mut stream: TcpStream, client: Ipv4Addr, hosts: Hosts) -> io::Result<()> {
-    let wants_script = asks_for_script(&mut stream).await?;
+    let file = timeout(REQUEST_DEADLINE, requested_file(&mut stream)).await??;
     // Looked up only now, so that a connection opened earlier does not outlive a change of mind.
-    let host = hosts.with_address(client).filter(|_| wants_script);
-    let (status, body) = match host.as_ref().and_then(|host| Some((host, host.script.as_deref()?))) {
-        Some((host, script)) => {
-            (host.on_milestone)(Milestone::FetchedScript);
-            ("200 OK", script)
-        }
-        None => ("404 Not Found", ""),
+    let (host, start) = hosts.with_address(client).ok_or(io::ErrorKind::NotFound)?;
+    let body = match file {
+        Some(file) => timeout(PATIENCE, content(file, &host, &start)).await?,
+        None => None,
     };
-    let length = body.len();
-    let headers = format!("Content-Type: text/plain\r\nContent-Length: {length}\r\nConnection: close\r\n");
-    stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n{body}").as_bytes()).await
+    let (status, body) = body.map_or(("404 Not Found", Bytes::new()), |body| ("200 OK", body));
+    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    stream.set_nodelay(true)?;
+    for chunk in std::iter::once(head.as_bytes()).chain(body.chunks(CHUNK_BYTES)) {
+        // The address may have passed to another host meanwhile.
+        if !hosts.with_address(client).is_some_and(|(_, current)| Arc::ptr_eq(&current, &start)) {
+            return Ok(());
+        }
+        timeout(CHUNK_DEADLINE, stream.write_all(chunk)).await??;
+    }
+    if file == Some(File::Initrd) {
+        start.end();
+    }
+    Ok(())
 }
 
-async fn asks_for_script(stream: &mut TcpStream) -> io::Result<bool> {
+async fn content(file: File, host: &Host, start: &Start) -> Option<Bytes> {
+    let script = match (file, &host.boot) {
+        (File::IpxeScript(_), Boot::San(script)) => ipxe::retrying(script),
+        (File::IpxeScript(architecture), Boot::Linux { source, .. }) => {
+            let Some(line) = begin(host, start, source, architecture).await else {
+                return Some(ipxe::retrying(ipxe::EMPTY_SCRIPT).into());
+            };
+            ipxe::retrying(&ipxe::linux_script(&line))
+        }
+        (File::GrubScript(architecture), Boot::Linux { source, .. }) => {
+            grub::linux_script(&begin(host, start, source, architecture).await?)
+        }
+        (File::Kernel, Boot::Linux { .. }) => return Some(start.files()?.kernel.clone()),
+        (File::Initrd, Boot::Linux { .. }) => return Some(start.files()?.initrd.clone()),
+        _ => return None,
+    };
+    (host.on_milestone)(Milestone::FetchedScript);
+    Some(script.into())
+}
+
+/// The new start's command line.
+async fn begin(host: &Host, start: &Start, source: &LinuxSource, architecture: Architecture) -> Option<String> {
+    let linux = start.begin(source, architecture).await?;
+    let line = linux.command_line.trim().replace('\t', " ");
+    if line.len() > MAX_COMMAND_LINE_BYTES || line.contains(char::is_control) || line.contains("${") {
+        tracing::warn!(
+            host = host.name,
+            "cannot boot: a kernel's command line must be one line of at most {MAX_COMMAND_LINE_BYTES} bytes, without `${{`"
+        );
+        start.end();
+        return None;
+    }
+    Some(line)
+}
+
+async fn requested_file(stream: &mut TcpStream) -> io::Result<Option<File>> {
     let (mut bytes, mut length) = ([0; MAX_REQUEST_BYTES], 0);
     loop {
         match stream.read(&mut bytes[length..]).await? {
@@ -63,7 +151,7 @@ async fn asks_for_script(stream: &mut TcpStream) -> io::Result<bool> {
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&bytes[..length]) {
             Ok(httparse::Status::Complete(_)) => {
-                return Ok(request.method == Some("GET") && request.path == Some(SCRIPT_PATH));
+                return Ok(request.path.filter(|_| request.method == Some("GET")).and_then(File::at));
             }
             Ok(httparse::Status::Partial) if length < MAX_REQUEST_BYTES => {}
             _ => return Err(io::ErrorKind::InvalidData.into()),
@@ -72,42 +160,4 @@ async fn asks_for_script(stream: &mut TcpStream) -> io::Result<bool> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::hosts::tests::one_host;
-
-    const GET: &str = "GET /boot.ipxe HTTP/1.1\r\nHost: server\r\n\r\n";
-
-    async fn exchange(hosts: &Hosts, request: &str) -> String {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        stream.write_all(request.as_bytes()).await.unwrap();
-        let mut response = Vec::new();
-        tokio::select! {
-            never = serve(listener, hosts) => match never {},
-            // A dropped connection may end in a reset.
-            _ = stream.read_to_end(&mut response) => String::from_utf8(response).unwrap(),
-        }
-    }
-
-    #[tokio::test]
-    async fn a_host_gets_its_script() {
-        let (hosts, milestones) = one_host(Ipv4Addr::LOCALHOST, Some("#!ipxe\n"));
-        let response = exchange(&hosts, GET).await;
-        assert!(response.starts_with("HTTP/1.1 200") && response.ends_with("\r\n\r\n#!ipxe\n"), "{response}");
-        assert!(response.contains("Content-Length: 7\r\n"));
-        assert_eq!(milestones.try_recv(), Ok(Milestone::FetchedScript));
-    }
-
-    #[tokio::test]
-    async fn nothing_else_is_served() {
-        let (hosts, milestones) = one_host(Ipv4Addr::LOCALHOST, Some("#!ipxe\n"));
-        assert!(exchange(&hosts, "GET /other HTTP/1.1\r\n\r\n").await.starts_with("HTTP/1.1 404"));
-        assert_eq!(exchange(&hosts, "\x01\x02 nonsense\r\n\r\n").await, "");
-        assert_eq!(exchange(&hosts, &format!("GET /{}", "a".repeat(MAX_REQUEST_BYTES))).await, "");
-        assert!(milestones.try_recv().is_err());
-
-        assert!(exchange(&one_host(Ipv4Addr::LOCALHOST, None).0, GET).await.starts_with("HTTP/1.1 404"));
-        assert_eq!(exchange(&one_host(Ipv4Addr::new(192, 0, 2, 10), Some("#!ipxe\n")).0, GET).await, "");
-    }
-}
+mod tests;

@@ -81,7 +81,7 @@ impl Server {
             }
         };
         tokio::select! {
-            never = dhcp::serve(self.dhcp, &self.link, &hosts) => never,
+            never = dhcp::serve(self.dhcp, &self.link, &hosts, &loaders) => never,
             never = tftp::serve(self.tftp_requests, self.tftp_transfers, &hosts, &loaders) => never,
             never = http::serve(self.http, &hosts) => never,
             never = advertise => never,

@@ -3,11 +3,11 @@
 //! A host has one transfer at a time, so the table of hosts bounds the memory. All transfers share one socket.
 
 use crate::server::{pause_after, send};
-use crate::{Hosts, Loaders};
+use crate::{Boot, Hosts, Loaders};
+use bytes::Bytes;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, sleep_until};
@@ -39,8 +39,8 @@ pub(crate) async fn serve(requests: UdpSocket, data: UdpSocket, hosts: &Hosts, l
         tokio::select! {
             received = requests.recv_from(&mut request) => match received {
                 Ok((length, client @ SocketAddr::V4(from))) => {
-                    let Some(host) = hosts.with_address(*from.ip()) else { continue };
-                    let files = host.script.as_ref().map(|_| loaders);
+                    let Some((host, _)) = hosts.with_address(*from.ip()) else { continue };
+                    let files = (!matches!(host.boot, Boot::Nothing)).then_some(loaders);
                     match Transfer::start(&request[..length], client, files) {
                         Some(Ok(mut transfer)) => {
                             transfer.send_window(&data).await;
@@ -102,7 +102,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Transfer {
     client: SocketAddr,
-    file: Arc<[u8]>,
+    file: Bytes,
     block_bytes: usize,
     window_blocks: usize,
     /// Sent in place of data until the client acknowledges it as block 0.

@@ -9,7 +9,7 @@ use crate::targets::{SeedDisk, volume_target};
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Milestone, VOLUME_LUN};
 use rackshare_disk::Disk;
 use rackshare_iscsi::{Lun, TargetError};
-use rackshare_netboot::{self as netboot, Mac, SanBoot, Seed};
+use rackshare_netboot::{self as netboot, Boot, SanBoot, Seed};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
@@ -33,7 +33,7 @@ pub(crate) enum NodeError {
 
 pub(crate) struct Node {
     pub(crate) progress: Progress,
-    mac: Mac,
+    address: Ipv4Addr,
     pub(crate) leg: Arc<Leg>,
     shelf: Arc<Shelf>,
     seed: Arc<SeedDisk>,
@@ -52,7 +52,7 @@ impl Node {
         let seed = Arc::new(SeedDisk::default());
         seed.replace(&seed_image(export, host)?);
         let entry = netboot_host(export, host, progress.clone())?;
-        let mac = entry.mac;
+        let address = entry.address;
         leg.hosts.add(entry)?;
 
         let (mut target, logins) = (volume_target(export, volume), progress.clone());
@@ -60,11 +60,11 @@ impl Node {
         target.initiator = Some(host.initiator_iqn.clone());
         target.on_login = Some(Box::new(move |_| logins.reach(Milestone::Disk)));
         let shelf = shelves.of(host.node);
-        shelf.serve(leg.clone(), target).await.inspect_err(|_| leg.hosts.remove(mac))?;
+        shelf.serve(leg.clone(), target).await.inspect_err(|_| leg.hosts.remove(address))?;
 
         let door = doors.add(export.id, leg.namespace.clone(), host.address);
         let probe = AbortOnDropHandle::new(tokio::spawn(progress.clone().watch_for_ssh(door)));
-        Ok(Self { progress, mac, leg, shelf, seed, _probe: probe })
+        Ok(Self { progress, address, leg, shelf, seed, _probe: probe })
     }
 
     /// Changes how the node boots, and leaves its sessions alone.
@@ -77,7 +77,7 @@ impl Node {
     }
 
     pub(crate) async fn close(self, export: Uuid, doors: &Doors) {
-        self.leg.hosts.remove(self.mac);
+        self.leg.hosts.remove(self.address);
         tokio::join!(doors.remove(export), self.shelf.withdraw());
     }
 }
@@ -97,10 +97,10 @@ fn netboot_host(export: &Export, host: &Host, progress: Progress) -> Result<netb
         chap_secret: &export.chap_secret,
     };
     Ok(netboot::Host {
-        mac: host.mac.parse()?,
+        mac: Some(host.mac.parse()?),
         address: host.address,
         name: host.name.clone(),
-        script: host.netboot.then(|| boot.script()).transpose()?,
+        boot: if host.netboot { Boot::San(boot.script()?) } else { Boot::Nothing },
         on_milestone: Box::new(move |milestone| {
             progress.reach(match milestone {
                 netboot::Milestone::AskedForAddress => Milestone::Dhcp,

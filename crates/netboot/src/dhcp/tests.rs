@@ -1,6 +1,7 @@
 use super::*;
-use crate::hosts::tests::{MAC, one_host};
+use crate::hosts::tests::{MAC, one_host, one_host_with};
 use dhcproto::Decodable;
+use rackshare_facts::Firmware;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -30,7 +31,9 @@ fn packet(mac: Mac, options: &[RawOption]) -> Vec<u8> {
 
 fn ask(hosts: &Hosts, packet: &[u8]) -> Option<(Message, Ipv4Addr)> {
     let link = Link { interface: "test0".into(), address: SERVER, prefix_len: 24, offers: crate::Offers::default() };
-    answer(packet, &link, hosts).map(|(reply, to)| (Message::from_bytes(&reply).unwrap(), to))
+    let names = ["undionly.kpxe", "snponly.efi", "shimx64.efi", "grubx64.efi", "shimaa64.efi", "grubaa64.efi"];
+    answer(packet, &link, hosts, &Loaders::of(names.map(|name| (name, Vec::new()))))
+        .map(|(reply, to)| (Message::from_bytes(&reply).unwrap(), to))
 }
 
 #[test]
@@ -52,6 +55,24 @@ fn each_client_gets_its_next_stage_only_while_the_host_has_a_script() {
             assert_eq!((offer.yiaddr(), file), (NODE, expected), "{options:?}");
             assert_eq!(offer.siaddr() == SERVER, expected.is_some());
         }
+    }
+}
+
+#[test]
+fn linux_starts_through_the_signed_chain_unless_secure_boot_is_known_to_be_off() {
+    let cases = [
+        (0, None, "undionly.kpxe"),
+        (7, None, "shimx64.efi"),
+        (7, Some(Firmware::SecureBoot), "shimx64.efi"),
+        (7, Some(Firmware::Uefi), "snponly.efi"),
+        (11, None, "shimaa64.efi"),
+        (11, Some(Firmware::Uefi), "shimaa64.efi"),
+    ];
+    for (architecture, firmware, expected) in cases {
+        let source = std::sync::Arc::new(|_| Box::pin(async { None }) as _);
+        let (hosts, _) = one_host_with(NODE, Boot::Linux { source, firmware });
+        let (offer, _) = ask(&hosts, &packet(MAC, &[DISCOVER, PXE, (93, &[0, architecture])])).unwrap();
+        assert_eq!(offer.fname_str().unwrap().unwrap().trim_end_matches('\0'), expected, "{firmware:?}");
     }
 }
 

@@ -14,7 +14,7 @@ impl Client {
     async fn new(script: Option<&str>) -> Self {
         let bind = async || UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let file = |length| (0..=250).cycle().take(length).collect();
-        let loaders = Loaders { bios: file(1024), uefi: file(50_000) };
+        let loaders = Loaders::of([("undionly.kpxe", file(1024)), ("snponly.efi", file(50_000))]);
         let (requests, data, served) = (bind().await, bind().await, loaders.clone());
         let (server, transfers) = (requests.local_addr().unwrap(), data.local_addr().unwrap());
         let (hosts, _) = one_host(Ipv4Addr::LOCALHOST, script);
@@ -60,7 +60,7 @@ impl Client {
 async fn a_file_of_whole_blocks_ends_with_an_empty_one() {
     let client = Client::new(Some("#!ipxe")).await;
     client.request(b"\0\x01undionly.kpxe\0octet\0").await;
-    assert_eq!(client.download(512, 1, None).await, *client.loaders.bios);
+    assert_eq!(client.download(512, 1, None).await, client.loaders.named("undionly.kpxe").unwrap());
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn options_are_capped_and_a_lost_block_is_sent_again() {
     client.request(b"\0\x01snponly.efi\0OCTET\0tsize\x000\0blksize\x009000\0odd\x001\0windowsize\x00999\0").await;
     assert_eq!(client.receive().await, b"\0\x06tsize\x0050000\0blksize\x001468\0windowsize\x0016\0");
     client.acknowledge(0).await;
-    assert_eq!(client.download(1468, 16, Some(20)).await, *client.loaders.uefi);
+    assert_eq!(client.download(1468, 16, Some(20)).await, client.loaders.named("snponly.efi").unwrap());
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn firmware_may_ask_for_the_size_and_then_start_again() {
     client.request(b"\0\x01undionly.kpxe\0octet\0tsize\x000\0blksize\x000\0windowsize\x000\0").await;
     assert_eq!(client.receive().await, b"\0\x06tsize\x001024\0");
     client.request(b"\0\x01undionly.kpxe\0octet\0").await;
-    assert_eq!(client.download(512, 1, None).await, *client.loaders.bios);
+    assert_eq!(client.download(512, 1, None).await, client.loaders.named("undionly.kpxe").unwrap());
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn strangers_and_malformed_packets_get_nothing() {
 
 #[test]
 fn only_a_block_in_flight_can_be_acknowledged_and_numbers_wrap() {
-    let loaders = Loaders { bios: vec![0; 8 * 70_000].into(), uefi: Arc::default() };
+    let loaders = Loaders::of([("undionly.kpxe", vec![0; 8 * 70_000])]);
     let request = b"\0\x01undionly.kpxe\0octet\0blksize\x008\0windowsize\x004\0";
     let client = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
     let mut transfer = Transfer::start(request, client, Some(&loaders)).unwrap().ok().unwrap();

@@ -1,5 +1,6 @@
-//! The iPXE script that boots from an iSCSI disk.
+//! iPXE's scripts.
 
+use crate::http::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
 use std::net::Ipv4Addr;
 
 /// iPXE passes all of this on to the operating system, in the iBFT.
@@ -28,7 +29,7 @@ impl SanBoot<'_> {
             if !value.is_empty() && value.chars().all(is_plain) { Ok(value.to_owned()) } else { Err(UnsafeValue(what)) }
         };
         Ok(format!(
-            "#!ipxe\nset initiator-iqn {}\nset username {}\nset password {}\nsanboot iscsi:{}:::{:x}:{}\n",
+            "#!ipxe\nset initiator-iqn {}\nset username {}\nset password {}\nsanboot iscsi:{}:::{:x}:{} ||\n",
             word("initiator name", self.initiator_iqn)?,
             word("CHAP user", self.chap_user)?,
             word("CHAP secret", self.chap_secret)?,
@@ -37,6 +38,24 @@ impl SanBoot<'_> {
             word("target name", self.target_iqn)?,
         ))
     }
+}
+
+pub(crate) const EMPTY_SCRIPT: &str = "#!ipxe\n";
+
+/// The command line goes in hexadecimal, so no part of it is parsed. iPXE would still expand a `${` in it.
+pub(crate) fn linux_script(command_line: &str) -> String {
+    let octets: Vec<_> = command_line.bytes().map(|octet| format!("{octet:02x}")).collect();
+    // On UEFI an image's name is the first word of its command line, and there the kernel must be told of its initramfs.
+    format!(
+        "{EMPTY_SCRIPT}imgfree\nset line:hex {}\nkernel --name initrd=initrd {KERNEL_PATH} ${{line:string}} && \
+         initrd --name initrd {INITRD_PATH} && boot ||\n",
+        octets.join(":")
+    )
+}
+
+/// A script that ended would return to the firmware, which would try a local disk.
+pub(crate) fn retrying(script: &str) -> String {
+    format!("{script}:again\nsleep {RETRY_SECONDS} ||\nchain --replace --autofree boot.ipxe || goto again\n")
 }
 
 #[cfg(test)]
@@ -55,7 +74,7 @@ mod tests {
     #[test]
     fn the_script_logs_in_and_boots() {
         let expected = "#!ipxe\nset initiator-iqn iqn.2000-01.example:node\nset username node\n\
-                        set password 0123456789abcdef\nsanboot iscsi:192.0.2.1:::a:iqn.2000-01.example:disk\n";
+                        set password 0123456789abcdef\nsanboot iscsi:192.0.2.1:::a:iqn.2000-01.example:disk ||\n";
         assert_eq!(BOOT.script().unwrap(), expected);
     }
 

@@ -1,0 +1,78 @@
+//! What a host is to start, and the files of a start that is under way.
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use rackshare_facts::{Architecture, Firmware};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+/// A start whose files nobody has asked for in this long has been given up.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Linux {
+    pub kernel: Bytes,
+    pub initrd: Bytes,
+    pub command_line: String,
+}
+
+/// Asked once for each start of the machine. After `None`, its loader waits a little and starts again.
+pub type LinuxSource = Arc<dyn Fn(Architecture) -> BoxFuture<'static, Option<Arc<Linux>>> + Send + Sync>;
+
+/// The one decision behind every boot path.
+#[derive(Clone)]
+pub enum Boot {
+    /// The host gets its address and nothing else.
+    Nothing,
+    /// A [`crate::SanBoot::script`].
+    San(String),
+    Linux {
+        source: LinuxSource,
+        /// `None`: Secure Boot may be on.
+        firmware: Option<Firmware>,
+    },
+}
+
+type Answer = Shared<BoxFuture<'static, Option<Arc<Linux>>>>;
+
+/// Holds a source's answer from the script to the initramfs, so that all three belong together.
+#[derive(Default)]
+pub(crate) struct Start(Mutex<Option<(Answer, Instant)>>);
+
+impl Start {
+    /// A loader that tires of waiting and asks again gets the answer that it was waiting for.
+    pub(crate) async fn begin(&self, source: &LinuxSource, architecture: Architecture) -> Option<Arc<Linux>> {
+        let answer = {
+            let mut held = self.held();
+            let awaited = held.take().map(|(answer, _)| answer).filter(|answer| answer.peek().is_none());
+            let answer = awaited.unwrap_or_else(|| {
+                let task = AbortOnDropHandle::new(tokio::spawn(source(architecture)));
+                task.map(|outcome| outcome.ok().flatten()).boxed().shared()
+            });
+            *held = Some((answer.clone(), Instant::now()));
+            answer
+        };
+        answer.await
+    }
+
+    pub(crate) fn files(&self) -> Option<Arc<Linux>> {
+        let mut held = self.held();
+        let (answer, last_used) = held.as_mut()?;
+        *last_used = Instant::now();
+        answer.peek()?.clone()
+    }
+
+    pub(crate) fn end(&self) {
+        self.held().take();
+    }
+
+    pub(crate) fn end_if_given_up(&self) {
+        self.held().take_if(|(_, last_used)| last_used.elapsed() >= PATIENCE);
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<(Answer, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,39 @@
+//! The scripts of the distribution's signed network GRUB.
+//!
+//! They name no address, so that every machine that starts the same system measures the same text.
+
+use crate::http::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
+
+/// Where that GRUB looks, over TFTP.
+pub(crate) const FIRST_SCRIPT_PATH: &str = "grub/grub.cfg";
+
+/// Never ends: GRUB would offer a prompt, and the firmware after it a local disk.
+pub(crate) fn first_script() -> String {
+    format!("while true; do\n  source (http)/$grub_cpu/grub.cfg\n  sleep {RETRY_SECONDS}\ndone\n")
+}
+
+pub(crate) fn linux_script(command_line: &str) -> String {
+    let arguments: String = words(command_line).map(|word| format!(" '{}'", word.replace('\'', r"'\''"))).collect();
+    format!("if linux (http){KERNEL_PATH}{arguments}; then\n  if initrd (http){INITRD_PATH}; then boot; fi\nfi\n")
+}
+
+/// As the kernel splits them. GRUB puts the double quotes back around a word that has a space.
+fn words(command_line: &str) -> impl Iterator<Item = String> {
+    let mut is_quoted = false;
+    let words = command_line.split(move |letter| {
+        is_quoted ^= letter == '"';
+        letter == ' ' && !is_quoted
+    });
+    words.map(|word| word.replace('"', "")).filter(|word| !word.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_line_cannot_become_syntax() {
+        let script = linux_script(r#"ro  a="b c" $x;halt it's"#);
+        assert!(script.starts_with(r"if linux (http)/kernel 'ro' 'a=b c' '$x;halt' 'it'\''s'; then"), "{script}");
+    }
+}
