@@ -13,9 +13,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown};
 
 use crate::error::{During, LabError};
+use crate::monitor::Monitor;
 use crate::process::{Daemon, PATIENCE, append_to};
 use crate::qemu::Qemu;
 use crate::serial::{Output, SerialCable};
+use crate::tpm;
 
 const MAX_REQUEST_BYTES: u64 = 64;
 
@@ -23,14 +25,13 @@ enum Power {
     Off,
     SelfTest { since: Instant },
     // In this order: the output ends only once QEMU has.
-    Running { qemu: Daemon, _output: Output },
+    Running { monitor: Monitor, _qemu: Daemon, _tpm: Option<Daemon>, _output: Output },
 }
 
 pub(crate) struct Chassis {
     qemu: Qemu,
     cable: SerialCable,
     log: PathBuf,
-    self_test: Duration,
     power: Power,
     boot_device: String,
 }
@@ -42,8 +43,8 @@ pub(crate) struct RunningChassis {
 }
 
 impl Chassis {
-    pub(crate) fn new(qemu: Qemu, cable: SerialCable, log: PathBuf, self_test: Duration) -> Self {
-        Self { qemu, cable, log, self_test, power: Power::Off, boot_device: "none".to_owned() }
+    pub(crate) fn new(qemu: Qemu, cable: SerialCable, log: PathBuf) -> Self {
+        Self { qemu, cable, log, power: Power::Off, boot_device: "none".to_owned() }
     }
 
     pub(crate) fn start(self, requests: TcpListener) -> io::Result<RunningChassis> {
@@ -55,13 +56,21 @@ impl Chassis {
     fn serve(mut self, listener: &TcpListener) {
         loop {
             let timeout = self.self_test_left().and_then(|left| Timespec::try_from(left).ok());
-            let mut ready = [PollFd::new(listener, PollFlags::IN)];
+            let mut ready = vec![PollFd::new(listener, PollFlags::IN)];
+            if let Power::Running { monitor, .. } = &self.power {
+                ready.push(PollFd::new(monitor, PollFlags::HUP));
+            }
             let _ = poll(&mut ready, timeout.as_ref()); // Interrupted, it is only early.
-            if ready[0].revents().contains(PollFlags::HUP) {
+            let (request, has_stopped) = (ready[0].revents(), ready.get(1).is_some_and(|it| !it.revents().is_empty()));
+            if request.contains(PollFlags::HUP) {
                 return;
             }
+            if has_stopped && let Power::Running { monitor, .. } = &mut self.power {
+                let restarts = monitor.guest_asked_for_reset();
+                self.power = if restarts { Power::SelfTest { since: Instant::now() } } else { Power::Off };
+            }
             let mut outcome = self.finish_self_test();
-            if ready[0].revents().contains(PollFlags::IN) {
+            if request.contains(PollFlags::IN) {
                 outcome = outcome.and(listener.accept().and_then(|(bmc, _)| self.answer(&bmc)).during("serve the BMC"));
             }
             if let Err(error) = outcome {
@@ -80,11 +89,6 @@ impl Chassis {
     }
 
     fn apply(&mut self, request: &str) -> Result<String, LabError> {
-        if let Power::Running { qemu, .. } = &mut self.power
-            && !qemu.is_running()
-        {
-            self.power = Power::Off;
-        }
         let on = !matches!(self.power, Power::Off);
         match request.split_whitespace().collect::<Vec<_>>()[..] {
             ["get", "power"] => return Ok(format!("power:{}", u8::from(on))),
@@ -93,12 +97,11 @@ impl Chassis {
             ["set", "power", "0"] => self.power = Power::Off,
             ["set", "power", "1"] if !on => self.start_afresh()?,
             ["set", "reset", "1"] if on => self.start_afresh()?,
-            ["set", "shutdown", "1"] => {
+            ["set", "shutdown", "1"] => match &mut self.power {
+                Power::Running { monitor, .. } => _ = monitor.press_power_button(), // Fails only if it has just stopped.
                 // Before the firmware runs, the button simply cuts the power.
-                if !matches!(self.power, Power::Running { .. }) || self.qemu.press_power_button().is_err() {
-                    self.power = Power::Off;
-                }
-            }
+                _ => self.power = Power::Off,
+            },
             ["set", "power" | "reset", "1"] => {}
             _ => return Err(io::Error::from(io::ErrorKind::Unsupported)).during(request.trim()),
         }
@@ -112,7 +115,7 @@ impl Chassis {
 
     fn self_test_left(&self) -> Option<Duration> {
         match self.power {
-            Power::SelfTest { since } => Some(self.self_test.saturating_sub(since.elapsed())),
+            Power::SelfTest { since } => Some(self.qemu.spec.self_test.saturating_sub(since.elapsed())),
             _ => None,
         }
     }
@@ -122,10 +125,12 @@ impl Chassis {
         if self.self_test_left() == Some(Duration::ZERO) {
             self.power = Power::Off;
             let mut command = self.qemu.command(matches!(self.boot_device.as_str(), "pxe" | "none"))?;
+            let monitor = Monitor::attach(&mut command).during("attach the monitor")?;
+            let tpm = self.qemu.spec.tpm.then(|| tpm::start(&self.qemu.run)).transpose()?;
             let (reads, writes, output) = self.cable.plug_in().during("plug in the serial cable")?;
             let qemu = Daemon::start_wired(&mut command, reads.into(), writes.into(), &self.log);
             drop(command); // It holds the machine's end of the cable, which `output` waits for.
-            self.power = Power::Running { qemu: qemu?, _output: output };
+            self.power = Power::Running { monitor, _qemu: qemu?, _tpm: tpm, _output: output };
         }
         Ok(())
     }

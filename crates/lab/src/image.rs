@@ -30,9 +30,13 @@ const NO_SUBORDINATE_IDS: i32 = 77;
 ///
 /// The first call downloads packages and reports progress on stderr, so it comes before [`crate::isolate`].
 pub fn debian_image() -> Result<PathBuf, LabError> {
+    cached(&cache_directory()?, DEBIAN)
+}
+
+pub(crate) fn cache_directory() -> Result<PathBuf, LabError> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-    cached(&cache.ok_or(LabError::NoCacheDirectory)?.join("rackshare/lab"), DEBIAN)
+    Ok(cache.ok_or(LabError::NoCacheDirectory)?.join("rackshare/lab"))
 }
 
 fn cached(cache: &Path, recipe: &Recipe) -> Result<PathBuf, LabError> {

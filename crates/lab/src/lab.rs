@@ -1,13 +1,12 @@
 //! Putting the switch, the machines and their BMCs together.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use secrecy::SecretString;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use crate::chassis::{Chassis, RunningChassis};
 use crate::error::{During, LabError};
@@ -15,23 +14,33 @@ use crate::isolate::{PRIVATE_TMPFS, is_isolated};
 use crate::process::{Daemon, append_to};
 use crate::qemu::{Accelerator, Qemu};
 use crate::serial::SerialCable;
+use crate::state::{STATE, lasting_disk, lasting_password, link};
 use crate::switch::RunningSwitch;
-use crate::{Switch, bmc};
+use crate::{Switch, bmc, tpm};
 
 pub const MAX_MACHINES: usize = 64;
 const BMC_BASE_PORT: u16 = 6230;
-/// In hexadecimal, the 16 characters that every IPMI version accepts.
-const PASSWORD_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Firmware {
     Bios,
     Uefi,
+    /// UEFI with Secure Boot on, and Microsoft's keys enrolled.
+    SecureBoot,
+    /// UEFI on a 64-bit ARM machine. The others are x86_64.
+    Aarch64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DiskBus {
+    #[default]
+    Virtio,
+    Nvme,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct LabSpec {
-    /// Holds the BMCs' passwords and all logs. Made if it is missing.
+    /// Holds the BMCs' passwords, all that the machines keep, and all logs. Made if it is missing.
     pub dir: PathBuf,
     /// One for each machine.
     pub firmware: Vec<Firmware>,
@@ -39,6 +48,11 @@ pub struct LabSpec {
     pub self_test: Duration,
     /// The size of a local disk for each machine, or zero for none.
     pub disk_gb: u16,
+    pub disk_bus: DiskBus,
+    /// Each machine has a TPM 2.0.
+    pub tpm: bool,
+    /// Each machine's RAM is the file `memory.img` in its directory, which a power cut leaves as it is.
+    pub lasting_memory: bool,
 }
 
 /// A server with one NIC. It is the same at every start in the same directory.
@@ -49,6 +63,8 @@ pub struct Machine {
     pub bmc: SocketAddr,
     pub bmc_user: String,
     pub bmc_password: SecretString,
+    /// In SMBIOS.
+    pub serial: String,
     pub mac: String,
     pub switch_port: String,
     pub firmware: Firmware,
@@ -88,10 +104,17 @@ impl Lab {
         for (number, &firmware) in (1..).zip(&spec.firmware) {
             let machine = describe(&spec.dir, number, firmware)?;
             switch.add_port(&machine.switch_port)?;
-            let disk =
-                (spec.disk_gb > 0).then(|| lasting_disk(&spec.dir.join(&machine.name), spec.disk_gb)).transpose()?;
-            let qemu = Qemu { machine: machine.clone(), accelerator, disk, run: run.path().join(&machine.name) };
-            servers.push(start_server(qemu, &spec.dir.join(&machine.name), spec.self_test)?);
+            let (state, run) = (spec.dir.join(&machine.name), run.path().join(&machine.name));
+            fs::create_dir(&run).on_path("create", &run)?;
+            link(&state, &run.join(STATE))?;
+            if spec.disk_gb > 0 {
+                lasting_disk(&state, spec.disk_gb)?;
+            }
+            if spec.tpm {
+                tpm::manufacture(&run, &spec.dir.join("tpm-ca"))?;
+            }
+            servers
+                .push(start_server(Qemu { machine: machine.clone(), accelerator, spec: spec.clone(), run }, &state)?);
             machines.push(machine);
         }
         Ok(Self { machines, accelerator, _servers: servers, switch, _run: run, _lock: lock })
@@ -128,6 +151,7 @@ fn describe(dir: &Path, number: u8, firmware: Firmware) -> Result<Machine, LabEr
         bmc: (Ipv4Addr::LOCALHOST, BMC_BASE_PORT + u16::from(number)).into(),
         bmc_user: "admin".to_owned(),
         bmc_password: lasting_password(&dir.join(&name))?,
+        serial: format!("LAB{number:04}"),
         mac: format!("52:54:00:00:00:{number:02x}"),
         switch_port: format!("port{number}"),
         firmware,
@@ -137,48 +161,15 @@ fn describe(dir: &Path, number: u8, firmware: Firmware) -> Result<Machine, LabEr
     })
 }
 
-/// A sparse file, which is never made smaller.
-fn lasting_disk(dir: &Path, gb: u16) -> Result<PathBuf, LabError> {
-    let path = dir.join("disk.img");
-    let file = append_to(&path)?;
-    let grown = file.metadata().and_then(|known| file.set_len(known.len().max(u64::from(gb) << 30)));
-    grown.and_then(|()| std::path::absolute(&path)).on_path("make", &path)
-}
-
-fn lasting_password(dir: &Path) -> Result<SecretString, LabError> {
-    let path = dir.join("bmc-password");
-    if !path.exists() {
-        write_new_password(dir, &path).on_path("write", &path)?;
-    }
-    let password = fs::read_to_string(&path).on_path("read", &path)?;
-    // It goes into the BMC's configuration, which has no escapes.
-    if hex::decode_to_slice(&password, &mut [0; PASSWORD_BYTES]).is_err() {
-        return Err(LabError::DamagedPassword(path));
-    }
-    Ok(password.into())
-}
-
-fn write_new_password(dir: &Path, path: &Path) -> io::Result<()> {
-    fs::create_dir_all(dir)?;
-    let mut file = NamedTempFile::new_in(dir)?; // Readable by its owner alone.
-    file.write_all(hex::encode(rand::random::<[u8; PASSWORD_BYTES]>()).as_bytes())?;
-    file.persist(path)?.sync_all()
-}
-
-fn start_server(qemu: Qemu, logs: &Path, self_test: Duration) -> Result<(RunningChassis, Daemon), LabError> {
-    fs::create_dir(&qemu.run).on_path("create", &qemu.run)?;
+fn start_server(qemu: Qemu, logs: &Path) -> Result<(RunningChassis, Daemon), LabError> {
     let bmc = bmc::start(&qemu.machine, &qemu.run, &logs.join("bmc.log"))?;
     let cable = SerialCable::new(bmc.serial, append_to(&logs.join("console.log"))?).during("wire the serial port")?;
-    let chassis = Chassis::new(qemu, cable, logs.join("qemu.log"), self_test);
+    let chassis = Chassis::new(qemu, cable, logs.join("qemu.log"));
     Ok((chassis.start(bmc.chassis_requests).during("start the chassis")?, bmc.process))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use secrecy::ExposeSecret;
-
     use super::*;
 
     #[test]
@@ -186,28 +177,11 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let dir = parent.path().join("lab");
         let start = |count| {
-            Lab::start(&LabSpec {
-                dir: dir.clone(),
-                firmware: vec![Firmware::Bios; count],
-                self_test: Duration::ZERO,
-                disk_gb: 0,
-            })
+            Lab::start(&LabSpec { dir: dir.clone(), firmware: vec![Firmware::Bios; count], ..LabSpec::default() })
         };
         assert!(matches!(start(0), Err(LabError::MachineCount(0))));
         assert!(matches!(start(MAX_MACHINES + 1), Err(LabError::MachineCount(_))));
         assert!(matches!(start(1), Err(LabError::NotIsolated)));
         assert!(!dir.exists());
-    }
-
-    #[test]
-    fn a_password_is_private_lasts_and_is_checked() {
-        let dir = tempfile::tempdir().unwrap();
-        let first = lasting_password(dir.path()).unwrap();
-        assert_eq!(first.expose_secret(), lasting_password(dir.path()).unwrap().expose_secret());
-
-        let path = dir.path().join("bmc-password");
-        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-        fs::write(&path, "x\" admin\n").unwrap();
-        assert!(matches!(lasting_password(dir.path()), Err(LabError::DamagedPassword(_))));
     }
 }

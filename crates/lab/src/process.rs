@@ -50,7 +50,7 @@ impl Daemon {
         Ok(Self { child: child.during(&format!("start {program}"))?, program, log: log.to_owned() })
     }
 
-    pub(crate) fn is_running(&mut self) -> bool {
+    fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }
 

@@ -1,19 +1,15 @@
-//! The machine itself: QEMU's command line, its choice of accelerator and its power button.
+//! The machine itself: QEMU's command line and its choice of accelerator.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{During, LabError};
-use crate::process::{Daemon, PATIENCE};
-use crate::{Firmware, Machine};
+use crate::error::LabError;
+use crate::process::Daemon;
+use crate::state::{DISK, STATE, lasting_copy};
+use crate::{DiskBus, Firmware, LabSpec, Machine, tpm};
 
-const OVMF_CODE: &str = "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
-const OVMF_VARS: &str = "/usr/share/OVMF/OVMF_VARS_4M.fd";
-const MONITOR: &str = "qmp.sock";
 const KVM_PROBE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +22,8 @@ impl Accelerator {
     /// In some virtual machines `/dev/kvm` opens but cannot run firmware, so KVM counts as working only if OVMF
     /// gets as far as choosing a boot device.
     pub(crate) fn probe(run: &Path, log: &Path) -> Result<Self, LabError> {
-        let mut command = Self::Kvm.board(run);
-        add_uefi(&mut command, run)?;
+        let mut command = Self::Kvm.board(Firmware::Uefi, run);
+        add_firmware(&mut command, Firmware::Uefi, run, ".")?;
         let verdict = Daemon::start(command.args(["-m", "256", "-serial", "stdio"]), log)?
             .wait_for(KVM_PROBE_PATIENCE, || Self::judge(&String::from_utf8_lossy(&fs::read(log).ok()?)));
         Ok(verdict.unwrap_or(Self::Emulation))
@@ -42,72 +38,92 @@ impl Accelerator {
     }
 
     /// Files are named relative to `run`, so that no path needs QEMU's quoting.
-    fn board(self, run: &Path) -> Command {
-        let mut command = Command::new("qemu-system-x86_64");
-        command.current_dir(run).args(["-M", "q35", "-nodefaults", "-display", "none"]).args(match self {
-            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            Self::Emulation => ["-accel", "tcg", "-cpu", "qemu64"],
-        });
+    fn board(self, firmware: Firmware, run: &Path) -> Command {
+        let (program, board, accelerator, cpu) = match (firmware, self) {
+            (Firmware::Aarch64, _) => ("qemu-system-aarch64", "virt", "tcg", "cortex-a57"),
+            (_, Self::Kvm) => ("qemu-system-x86_64", "q35", "kvm", "host"),
+            // RHEL 9 needs x86-64-v2.
+            (_, Self::Emulation) => ("qemu-system-x86_64", "q35", "tcg", "Nehalem"),
+        };
+        let mut command = Command::new(program);
+        command.current_dir(run).args(["-M", board, "-accel", accelerator, "-cpu", cpu]);
+        command.args(["-nodefaults", "-display", "none"]);
         command
     }
 }
 
-/// The variables are fresh every time, so that nothing passes from one tenant to the next.
-fn add_uefi(command: &mut Command, run: &Path) -> Result<(), LabError> {
-    fs::copy(OVMF_VARS, run.join("vars.fd")).on_path("copy", Path::new(OVMF_VARS))?;
-    command.args(["-drive", OVMF_CODE, "-drive", "if=pflash,format=raw,file=vars.fd"]);
+/// The variables are kept in `directory`, which is relative to `run`.
+fn add_firmware(command: &mut Command, firmware: Firmware, run: &Path, directory: &str) -> Result<(), LabError> {
+    let (package, code, variables) = match firmware {
+        Firmware::Bios => {
+            command.args(["-M", "graphics=off"]); // SeaBIOS then writes to the serial port.
+            return Ok(());
+        }
+        Firmware::Uefi => ("/usr/share/OVMF", "OVMF_CODE_4M.fd", "OVMF_VARS_4M.fd"),
+        Firmware::SecureBoot => {
+            // Only the firmware may write the keys.
+            command.args(["-M", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]);
+            ("/usr/share/OVMF", "OVMF_CODE_4M.secboot.fd", "OVMF_VARS_4M.ms.fd")
+        }
+        Firmware::Aarch64 => ("/usr/share/AAVMF", "AAVMF_CODE.fd", "AAVMF_VARS.fd"),
+    };
+    lasting_copy(&Path::new(package).join(variables), &run.join(directory).join(variables))?;
+    command.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={package}/{code}")]);
+    command.args(["-drive", &format!("if=pflash,format=raw,file={directory}/{variables}")]);
     Ok(())
 }
 
 pub(crate) struct Qemu {
     pub(crate) machine: Machine,
     pub(crate) accelerator: Accelerator,
-    pub(crate) disk: Option<PathBuf>,
+    pub(crate) spec: LabSpec,
     pub(crate) run: PathBuf,
 }
 
 impl Qemu {
-    /// The serial port is on standard input and output.
+    /// The serial port is on standard input and output. It exits when the guest resets.
     pub(crate) fn command(&self, netboot: bool) -> Result<Command, LabError> {
-        let Machine { mac, switch_port, firmware, cpus, memory_mb, .. } = &self.machine;
-        let mut command = self.accelerator.board(&self.run);
+        let Machine { serial, firmware, cpus, memory_mb, .. } = &self.machine;
+        let mut command = self.accelerator.board(*firmware, &self.run);
+        add_firmware(&mut command, *firmware, &self.run, STATE)?;
         command.args(["-smp", &cpus.to_string(), "-m", &memory_mb.to_string(), "-device", "virtio-rng-pci"]);
-        command.args(["-chardev", "stdio,id=com1,signal=off", "-serial", "chardev:com1"]);
-        command.args(["-qmp", &format!("unix:{MONITOR},server=on,wait=off")]);
-        if let Some(disk) = &self.disk {
-            let file = disk.to_string_lossy().replace(',', ",,");
-            command.args(["-drive", &format!("file={file},format=raw,if=virtio,discard=unmap")]);
+        command.args(["-chardev", "stdio,id=com1,signal=off", "-serial", "chardev:com1", "-no-reboot"]);
+        command.args(["-smbios", &format!("type=1,serial={serial}")]);
+        self.add_nic(&mut command, netboot);
+        if self.spec.disk_gb > 0 {
+            let device = match self.spec.disk_bus {
+                DiskBus::Virtio => "virtio-blk-pci",
+                DiskBus::Nvme => "nvme",
+            };
+            command.args(["-drive", &format!("id=disk,if=none,file={STATE}/{DISK},format=raw,discard=unmap")]);
+            command.args(["-device", &format!("{device},drive=disk,serial={serial}-DISK1,bootindex=1")]);
         }
-
-        let mut nic = format!("virtio-net-pci,netdev=net,mac={mac},bootindex=0");
-        match firmware {
-            // SeaBIOS writes to the serial port, and the card's PXE ROM is itself an iPXE.
-            Firmware::Bios => _ = command.args(["-M", "graphics=off"]),
-            // With no ROM, OVMF's own PXE client fetches iPXE, as a real server's would.
-            Firmware::Uefi => {
-                add_uefi(&mut command, &self.run)?;
-                nic.push_str(",romfile=");
-            }
+        if self.spec.lasting_memory {
+            let memory = format!("memory-backend-file,id=ram,size={memory_mb}M,mem-path={STATE}/memory.img,share=on");
+            command.args(["-object", &memory, "-M", "memory-backend=ram"]);
         }
-        // OVMF tries any card that it finds. A diskless machine that may not netboot has no other use for one.
-        if netboot {
-            let tap = format!("tap,id=net,ifname={switch_port},script=no,downscript=no,vnet_hdr=off");
-            command.args(["-netdev", &tap, "-device", &nic]);
+        if self.spec.tpm {
+            let device = if *firmware == Firmware::Aarch64 { "tpm-tis-device" } else { "tpm-tis" };
+            command.args(["-chardev", &format!("socket,id=tpm,path={}", tpm::SOCKET)]);
+            command.args(["-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", &format!("{device},tpmdev=tpm")]);
         }
         Ok(command)
     }
 
-    /// Fails if QEMU is not listening: it has only just started, or is exiting.
-    pub(crate) fn press_power_button(&self) -> io::Result<()> {
-        let mut monitor = UnixStream::connect(self.run.join(MONITOR))?;
-        monitor.set_read_timeout(Some(PATIENCE))?;
-        monitor.write_all(br#"{"execute": "qmp_capabilities"} {"execute": "system_powerdown"}"#)?;
-        // Hanging up before the event could discard the request.
-        for line in BufReader::new(monitor).lines() {
-            if line?.contains("POWERDOWN") {
-                return Ok(());
-            }
+    fn add_nic(&self, command: &mut Command, netboot: bool) {
+        let Machine { mac, switch_port, firmware, .. } = &self.machine;
+        let mut nic = format!("virtio-net-pci,netdev=net,mac={mac}");
+        if netboot {
+            nic.push_str(",bootindex=0");
+        } else {
+            // UEFI would try any card that it finds.
+            command.args(["-fw_cfg", "opt/org.tianocore/IPv4PXESupport,string=n"]);
         }
-        Err(io::ErrorKind::UnexpectedEof.into())
+        // The card's ROM is an iPXE. Without it, UEFI's own PXE client fetches a loader, as a real server's would.
+        if !netboot || *firmware != Firmware::Bios {
+            nic.push_str(",romfile=");
+        }
+        let tap = format!("tap,id=net,ifname={switch_port},script=no,downscript=no,vnet_hdr=off");
+        command.args(["-netdev", &tap, "-device", &nic]);
     }
 }

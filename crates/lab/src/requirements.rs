@@ -7,9 +7,11 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{LabError, process};
+use crate::{Firmware, LabError, LabSpec, process};
 
 const PACKAGES: &str = include_str!("../packages.txt");
+const AARCH64_PACKAGES: &str = "qemu-system-arm qemu-system-aarch64\nqemu-efi-aarch64 /usr/share/AAVMF/AAVMF_CODE.fd";
+const TPM_PACKAGES: &str = "swtpm swtpm\nswtpm-tools swtpm_setup";
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequirementsError {
@@ -42,6 +44,14 @@ pub fn check_requirements() -> Result<(), RequirementsError> {
 
     File::options().read(true).write(true).open("/dev/net/tun").map_err(RequirementsError::Tun)?;
     Ok(())
+}
+
+/// Checks that this host has the further packages that these machines need.
+pub fn check_options(spec: &LabSpec) -> Result<(), RequirementsError> {
+    let options = [(spec.firmware.contains(&Firmware::Aarch64), AARCH64_PACKAGES), (spec.tpm, TPM_PACKAGES)];
+    let missing: Vec<_> =
+        options.iter().filter(|(wanted, _)| *wanted).flat_map(|(_, list)| missing_packages(list)).collect();
+    if missing.is_empty() { Ok(()) } else { Err(RequirementsError::Packages(missing)) }
 }
 
 /// `PATH`, and the administrator's directories, which Debian leaves out of other users' `PATH`.

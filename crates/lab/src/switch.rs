@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use crate::error::{During, LabError};
+use crate::lldp::Announcer;
 use crate::process::{self, Daemon, PATIENCE};
 
 const BRIDGE: &str = "lab";
@@ -20,6 +21,7 @@ pub struct Switch {
 pub(crate) struct RunningSwitch {
     pub(crate) address: Switch,
     taps: Vec<String>,
+    announcers: Vec<Announcer>,
     _forwarder: Daemon,
     _database: Daemon,
 }
@@ -43,7 +45,7 @@ impl RunningSwitch {
         database.wait_for(PATIENCE, || process::run(vsctl(&address).args(["--no-wait", "init"])).ok())?;
         let forwarder = Daemon::start(ovs("ovs-vswitchd").arg("--disable-system"), &logs.join("vswitchd.log"))?;
         process::run(vsctl(&address).args(["add-br", BRIDGE, "--", "set", "bridge", BRIDGE, "datapath_type=netdev"]))?;
-        Ok(Self { address, taps: Vec::new(), _forwarder: forwarder, _database: database })
+        Ok(Self { address, taps: Vec::new(), announcers: Vec::new(), _forwarder: forwarder, _database: database })
     }
 
     /// Makes a tap device and plugs it in, shut: a protected trunk of only the reserved VLAN.
@@ -51,6 +53,7 @@ impl RunningSwitch {
         process::run(Command::new("ip").args(["tuntap", "add", name, "mode", "tap"]))?;
         self.taps.push(name.to_owned());
         process::run(Command::new("ip").args(["link", "set", name, "up"]))?;
+        self.announcers.push(Announcer::start(BRIDGE, name).during("send LLDP")?);
         process::run(vsctl(&self.address).args([
             "add-port",
             BRIDGE,

@@ -227,7 +227,7 @@ impl Console {
 }
 
 fn start(dir: &Path, firmware: &[Firmware], self_test: Duration) -> Result<Lab, LabError> {
-    Lab::start(&LabSpec { dir: dir.to_owned(), firmware: firmware.to_vec(), self_test, disk_gb: 0 })
+    Lab::start(&LabSpec { dir: dir.to_owned(), firmware: firmware.to_vec(), self_test, ..LabSpec::default() })
 }
 
 fn ipmitool(machine: &Machine, words: &str) -> Command {

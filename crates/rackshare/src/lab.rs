@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rackshare_api::request::{NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec};
 use rackshare_api::{BootMode, Client, DiskKind, DiskState, NodeState, Secret};
-use rackshare_lab::{Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
+use rackshare_lab::{DiskBus, Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
 use rackshare_provisioner::LegConfig;
 use secrecy::ExposeSecret;
 use std::net::{Ipv4Addr, TcpListener};
@@ -31,7 +31,7 @@ pub(crate) struct Up {
     #[arg(long, default_value_t = 2, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_MACHINES as u64))]
     nodes: usize,
     /// With `bios,uefi` the machines take turns
-    #[arg(long, default_value = "bios", value_delimiter = ',', value_parser = firmware())]
+    #[arg(long, default_value = "bios", value_delimiter = ',', value_parser = one_of(FIRMWARE))]
     firmware: Vec<Firmware>,
     /// Delay every power-on, as a real server's self-test does
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = rackshare_cli::parse_duration)]
@@ -39,17 +39,44 @@ pub(crate) struct Up {
     /// Give each machine a local disk of this many GiB
     #[arg(long, default_value_t = 0, value_name = "GB")]
     local_disk: u16,
+    /// How local disks are attached
+    #[arg(long, default_value = "virtio", value_parser = one_of(&[("virtio", DiskBus::Virtio), ("nvme", DiskBus::Nvme)]))]
+    disk_bus: DiskBus,
+    /// Give each machine a TPM 2.0
+    #[arg(long)]
+    tpm: bool,
+    /// Keep each machine's RAM in a file, which outlasts a power cycle
+    #[arg(long)]
+    lasting_memory: bool,
+    /// Enrol the last N machines by BMC address alone
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    discover: usize,
 }
 
-fn firmware() -> impl TypedValueParser<Value = Firmware> {
-    PossibleValuesParser::new(["bios", "uefi"]).map(|name| if name == "bios" { Firmware::Bios } else { Firmware::Uefi })
+const FIRMWARE: &[(&str, Firmware)] = &[
+    ("bios", Firmware::Bios),
+    ("uefi", Firmware::Uefi),
+    ("secure-boot", Firmware::SecureBoot),
+    ("aarch64", Firmware::Aarch64),
+];
+
+fn one_of<T: Copy + Send + Sync>(choices: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| name))
+        .map(|chosen| choices.iter().find(|(name, _)| *name == chosen).expect("clap has checked it").1)
+}
+
+fn bmc_only(machine: &Machine) -> NodeSpec {
+    NodeSpec {
+        name: machine.name.clone(),
+        bmc: Some(format!("ipmi://{}", machine.bmc)),
+        bmc_user: Some(machine.bmc_user.clone()),
+        bmc_password: Some(Secret(machine.bmc_password.expose_secret().into())),
+        ..NodeSpec::default()
+    }
 }
 
 fn spec(machine: &Machine) -> NodeSpec {
-    let boot_mode = match machine.firmware {
-        Firmware::Bios => BootMode::Bios,
-        Firmware::Uefi => BootMode::Uefi,
-    };
+    let boot_mode = if machine.firmware == Firmware::Bios { BootMode::Bios } else { BootMode::Uefi };
     let properties = [
         ("cpus", machine.cpus.into()),
         ("memory_gb", (machine.memory_mb / 1024).into()),
@@ -57,18 +84,14 @@ fn spec(machine: &Machine) -> NodeSpec {
     ];
     let (mac, port) = (Some(machine.mac.clone()), Some(machine.switch_port.clone()));
     NodeSpec {
-        name: machine.name.clone(),
-        bmc: Some(format!("ipmi://{}", machine.bmc)),
-        bmc_user: Some(machine.bmc_user.clone()),
-        bmc_password: Some(Secret(machine.bmc_password.expose_secret().into())),
         boot_mode: Some(boot_mode),
         nics: Some(vec![NicSpec { name: None, mac, switch: Some(SWITCH.into()), port }]),
         properties: properties.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-        ..NodeSpec::default()
+        ..bmc_only(machine)
     }
 }
 
-async fn enrol(client: &Client, lab: &Lab) -> anyhow::Result<()> {
+async fn enrol(client: &Client, lab: &Lab, discover: usize) -> anyhow::Result<()> {
     match client.switches().await?.into_iter().find(|switch| switch.name == SWITCH) {
         Some(switch) => ensure!(
             switch.nodes <= lab.machines().len(),
@@ -87,10 +110,13 @@ async fn enrol(client: &Client, lab: &Lab) -> anyhow::Result<()> {
                 .await?;
         }
     }
-    let import =
-        client.import_nodes(&NodeImport { nodes: lab.machines().iter().map(spec).collect(), dry_run: false }).await?;
-    let nodes: Vec<_> = import.nodes.into_iter().map(|node| node.name).collect();
-    client.enable_nodes(&NodeSelection { nodes: nodes.clone(), ..NodeSelection::default() }).await?;
+    let (described, unknown) = lab.machines().split_at(lab.machines().len() - discover);
+    let specs = described.iter().map(spec).chain(unknown.iter().map(bmc_only)).collect();
+    client.import_nodes(&NodeImport { nodes: specs, dry_run: false }).await?;
+    let nodes: Vec<_> = described.iter().map(|machine| machine.name.clone()).collect();
+    if !nodes.is_empty() {
+        client.enable_nodes(&NodeSelection { nodes: nodes.clone(), ..NodeSelection::default() }).await?;
+    }
     for name in nodes {
         let mut follower = client.follow_node(&name);
         loop {
@@ -120,19 +146,28 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
     let mut config = Config::read(up.site.config.as_deref())?;
     ensure!(!config.external_provisioner, "nothing outside can reach the lab's switch, so it runs its own provisioner");
     config.site.boot_timeout = config.site.boot_timeout.saturating_add(up.self_test.try_into()?);
+    ensure!(up.discover <= up.nodes, "--discover {} is more than the {} machines of --nodes", up.discover, up.nodes);
+    let hardware = LabSpec {
+        dir: up.site.data.join("lab"),
+        firmware: up.firmware.iter().copied().cycle().take(up.nodes).collect(),
+        self_test: up.self_test,
+        disk_gb: up.local_disk,
+        disk_bus: up.disk_bus,
+        tpm: up.tpm,
+        lasting_memory: up.lasting_memory,
+    };
     rackshare_lab::check_requirements()?;
+    rackshare_lab::check_options(&hardware)?;
+    let needs_shim = hardware.firmware.iter().any(|it| matches!(it, Firmware::SecureBoot | Firmware::Aarch64));
+    if needs_shim && config.provisioner.ipxe_dir == rackshare_provisioner::Config::default().ipxe_dir {
+        config.provisioner.ipxe_dir = rackshare_lab::debian_loaders()?;
+    }
     let image = rackshare_lab::debian_image()?;
     let mut listeners = Listeners::bind(&up.site, &config, 0)?;
     rackshare_lab::isolate()?;
     listeners.inner = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
 
-    let firmware = up.firmware.iter().copied().cycle().take(up.nodes).collect();
-    let lab = Lab::start(&LabSpec {
-        dir: up.site.data.join("lab"),
-        firmware,
-        self_test: up.self_test,
-        disk_gb: up.local_disk,
-    })?;
+    let lab = Lab::start(&hardware)?;
     config.provisioner.leg =
         Some(LegConfig::Ovs { bridge: lab.switch().bridge.clone(), socket: Some(lab.switch().socket.clone()) });
     let prepare = async |client: Client| {
@@ -141,7 +176,7 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
             up.nodes,
             if lab.uses_kvm() { "on KVM" } else { "emulated: KVM does not work here" }
         );
-        let (enrolled, published) = tokio::join!(enrol(&client, &lab), publish(&client, &image));
+        let (enrolled, published) = tokio::join!(enrol(&client, &lab, up.discover), publish(&client, &image));
         enrolled.context("cannot enrol the machines").and(published.context("cannot import the image"))
     };
     crate::daemon::run(async |stop| serve::serve(&up.site, config, listeners, stop, prepare).await)

@@ -56,12 +56,7 @@ impl Rack {
     fn start() -> Self {
         let config = format!("external_provisioner = true\nfailover_after = '10s'\nboot_timeout = '{PATIENCE_S}s'");
         let site = Site::launch(&[RACKSHARE, "serve", "--listen", "127.0.0.1:8440"], &config);
-        let spec = LabSpec {
-            dir: site.home.join("lab"),
-            firmware: vec![Firmware::Bios],
-            self_test: Default::default(),
-            disk_gb: 0,
-        };
+        let spec = LabSpec { dir: site.home.join("lab"), firmware: vec![Firmware::Bios], ..LabSpec::default() };
         let lab = Lab::start(&spec).unwrap();
         let (bridge, socket) = (&lab.switch().bridge, lab.switch().socket.display());
         let leg = format!("[provisioner]\nleg = {{ kind = 'ovs', bridge = '{bridge}', socket = '{socket}' }}\n");
