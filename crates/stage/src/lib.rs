@@ -6,6 +6,9 @@
 //!
 //! A message is a line of JSON. Some announce bytes, which follow the line at once.
 
+pub mod cpio;
+pub mod line;
+
 use rackshare_facts::{Architecture, BootMenu, Erasure, Hardware};
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
@@ -71,8 +74,23 @@ pub mod files {
     pub const COMMAND_LINE: &str = "cmdline";
     /// An uncompressed cpio archive that holds [`super::guest::AGENT`] and all that it needs to run.
     pub const GUEST_KIT: &str = "guest.cpio";
+    /// The Debian packages that it was made of, one `NAME=VERSION` a line.
+    pub const PACKAGES: &str = "packages";
     /// Of every other file, as `sha256sum` writes them. The stage's hash is this file's SHA-256.
     pub const SUMS: &str = "SHA256SUMS";
+}
+
+/// What the stage's own initramfs holds.
+pub mod initrd {
+    pub const AGENT: &str = "/init";
+    /// A link to the agent, which the kernel runs when it wants a module.
+    pub const MODPROBE: &str = "/sbin/modprobe";
+    /// Each as `NAME.ko.xz`, with underscores in its name.
+    pub const MODULES: &str = "/modules";
+    /// A line for each module, with tabs between its name, the modules that it needs (with commas), and its aliases.
+    pub const MODULE_INDEX: &str = "/modules/index";
+    /// Lines like `10de:20f1 NVIDIA Corporation GA100 [A100 PCIe 40GB]`.
+    pub const GPU_NAMES: &str = "/gpu-names";
 }
 
 /// What is appended to a tenant's own initramfs, so that an image with no iSCSI tools runs from its volume.

@@ -1,0 +1,67 @@
+//! Starting another kernel. `kexec_file_load` is the one way that Secure Boot allows.
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::system::{RebootCommand, reboot};
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+
+/// Of either file. The kernel reads no more.
+const MAX_BYTES: u64 = 2 << 30;
+const KEXEC_FILE_NO_INITRAMFS: libc::c_ulong = 4;
+
+pub(crate) fn load(payload: &mut impl Read, kernel_bytes: u64, initrd_bytes: u64, command_line: &str) -> Result<()> {
+    let (kernel, initrd) = (receive(payload, kernel_bytes), receive(payload, initrd_bytes));
+    let kernel = kernel.context("cannot receive the kernel")?;
+    let initrd = initrd.context("cannot receive the initramfs")?;
+    let command_line = CString::new(command_line).context("the command line holds a zero byte")?;
+    let line = command_line.as_bytes_with_nul();
+    let flags = if initrd_bytes == 0 { KEXEC_FILE_NO_INITRAMFS } else { 0 };
+    // SAFETY: the files are open, and the command line is given with its size.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_kexec_file_load,
+            kernel.as_raw_fd(),
+            initrd.as_raw_fd(),
+            line.len(),
+            line.as_ptr(),
+            flags,
+        )
+    };
+    if status == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    match error.raw_os_error() {
+        Some(libc::EPERM | libc::EKEYREJECTED | libc::ENOKEY | libc::ENODATA) => {
+            bail!("Secure Boot is on, and the kernel is not signed by a key that the stage trusts: {error}")
+        }
+        Some(libc::ENOEXEC) => bail!("kexec cannot start a kernel of this format on {}", std::env::consts::ARCH),
+        _ => bail!("kexec refused the kernel: {error}"),
+    }
+}
+
+/// Returns only if it fails.
+pub(crate) fn start() -> io::Error {
+    reboot(RebootCommand::Kexec).map_or_else(io::Error::from, |()| io::Error::other("kexec returned"))
+}
+
+fn receive(payload: &mut impl Read, bytes: u64) -> Result<File> {
+    let mut part = payload.take(bytes);
+    let mut keep = || {
+        ensure!(bytes <= MAX_BYTES, "it is over {} GiB", MAX_BYTES >> 30);
+        let mut file = File::from(memfd_create("kexec", MemfdFlags::CLOEXEC)?);
+        let mut buffer = vec![0; 256 << 10];
+        while part.limit() > 0 {
+            let length = part.read(&mut buffer)?;
+            ensure!(length > 0, "the connection ended");
+            io::Write::write_all(&mut file, &buffer[..length])?;
+        }
+        Ok(file)
+    };
+    let file = keep();
+    io::copy(&mut part, &mut io::sink())?;
+    file
+}
