@@ -1,0 +1,31 @@
+//! The types of event.
+
+pub(crate) const POST_CODE: u32 = 0x01;
+pub(crate) const NO_ACTION: u32 = 0x03;
+pub(crate) const SEPARATOR: u32 = 0x04;
+pub(crate) const ACTION: u32 = 0x05;
+pub(crate) const EVENT_TAG: u32 = 0x06;
+pub(crate) const CRTM_CONTENTS: u32 = 0x07;
+pub(crate) const CRTM_VERSION: u32 = 0x08;
+pub(crate) const CPU_MICROCODE: u32 = 0x09;
+pub(crate) const PLATFORM_CONFIG_FLAGS: u32 = 0x0a;
+pub(crate) const TABLE_OF_DEVICES: u32 = 0x0b;
+pub(crate) const IPL: u32 = 0x0d;
+pub(crate) const NONHOST_CODE: u32 = 0x0f;
+pub(crate) const NONHOST_CONFIG: u32 = 0x10;
+pub(crate) const NONHOST_INFO: u32 = 0x11;
+pub(crate) const POST_CODE2: u32 = 0x13;
+pub(crate) const VARIABLE_DRIVER_CONFIG: u32 = 0x8000_0001;
+pub(crate) const VARIABLE_BOOT: u32 = 0x8000_0002;
+pub(crate) const APPLICATION: u32 = 0x8000_0003;
+pub(crate) const BOOT_DRIVER: u32 = 0x8000_0004;
+pub(crate) const RUNTIME_DRIVER: u32 = 0x8000_0005;
+pub(crate) const GPT: u32 = 0x8000_0006;
+pub(crate) const EFI_ACTION: u32 = 0x8000_0007;
+pub(crate) const FIRMWARE_BLOB: u32 = 0x8000_0008;
+pub(crate) const HANDOFF_TABLES: u32 = 0x8000_0009;
+pub(crate) const FIRMWARE_BLOB2: u32 = 0x8000_000a;
+pub(crate) const HANDOFF_TABLES2: u32 = 0x8000_000b;
+pub(crate) const VARIABLE_BOOT2: u32 = 0x8000_000c;
+pub(crate) const HCRTM: u32 = 0x8000_0010;
+pub(crate) const VARIABLE_AUTHORITY: u32 = 0x8000_00e0;
