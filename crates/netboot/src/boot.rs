@@ -6,10 +6,10 @@ use futures_util::future::{BoxFuture, Shared};
 use rackshare_facts::{Architecture, Firmware};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-/// A start whose files nobody has asked for in this long has been given up.
+/// How long a source may take, and how long its answer is held for a loader that has stopped asking.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Linux {
@@ -49,7 +49,7 @@ impl Start {
             let awaited = held.take().map(|(answer, _)| answer).filter(|answer| answer.peek().is_none());
             let answer = awaited.unwrap_or_else(|| {
                 let task = AbortOnDropHandle::new(tokio::spawn(source(architecture)));
-                task.map(|outcome| outcome.ok().flatten()).boxed().shared()
+                timeout(PATIENCE, task).map(|outcome| outcome.ok()?.ok()?).boxed().shared()
             });
             *held = Some((answer.clone(), Instant::now()));
             answer
@@ -68,11 +68,38 @@ impl Start {
         self.held().take();
     }
 
-    pub(crate) fn end_if_given_up(&self) {
-        self.held().take_if(|(_, last_used)| last_used.elapsed() >= PATIENCE);
+    pub(crate) fn end_if_idle_at(&self, now: Instant) {
+        self.held().take_if(|(_, last_used)| now - *last_used >= PATIENCE);
     }
 
     fn held(&self) -> MutexGuard<'_, Option<(Answer, Instant)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    #[tokio::test]
+    async fn a_slow_source_is_asked_once_and_its_answer_is_not_held_for_ever() {
+        let (asked, gate) = (Arc::new(AtomicUsize::new(0)), Arc::new(tokio::sync::Notify::new()));
+        let (count, opened) = (asked.clone(), gate.clone());
+        let source: LinuxSource = Arc::new(move |_| {
+            count.fetch_add(1, Ordering::Relaxed);
+            let linux = Linux { kernel: Bytes::new(), initrd: Bytes::new(), command_line: String::new() };
+            opened.clone().notified_owned().map(|()| Some(Arc::new(linux))).boxed()
+        });
+        let start = Start::default();
+        assert!(start.begin(&source, Architecture::X86_64).now_or_never().is_none());
+        gate.notify_one();
+        assert!(start.begin(&source, Architecture::X86_64).await.is_some());
+        assert_eq!(asked.load(Ordering::Relaxed), 1);
+
+        start.end_if_idle_at(Instant::now());
+        assert!(start.files().is_some());
+        start.end_if_idle_at(Instant::now() + PATIENCE);
+        assert!(start.files().is_none());
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::loaders::Platform;
 use crate::server::{pause_after, send};
-use crate::{Boot, Host, Hosts, Link, Loaders, Mac, Milestone, http};
+use crate::{Boot, Host, Hosts, Link, Loaders, Mac, Milestone, files};
 use dhcproto::Encodable;
 use dhcproto::v4::borrowed::{self, DhcpOptionIterator};
 use dhcproto::v4::{
@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
         let platform = self.platform()?;
         let shim = loaders.shim(platform, &host.boot);
         if shim.is_none() && self.can_run_script() {
-            return Some(format!("http://{server}{}", http::ipxe_script_path(platform)));
+            return Some(format!("http://{server}{}", files::ipxe_script_path(platform)));
         }
         let loader = shim.or(loaders.ipxe(platform));
         if loader.is_none() {

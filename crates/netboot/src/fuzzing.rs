@@ -1,6 +1,6 @@
 //! The parsers without their sockets, for the targets in `fuzz/`.
 
-use crate::tftp::{Step, Transfer};
+use crate::tftp::transfer::{Request, Step, Transfer};
 use crate::{Boot, Host, Hosts, Link, Loaders, Mac, Offers};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -29,13 +29,16 @@ pub fn dhcp(packet: &[u8]) {
     );
 }
 
-/// Each four bytes of `answers` are one packet.
+/// Each four bytes of `answers` are one packet, and four zeros are a silence.
 pub fn tftp(request: &[u8], answers: &[u8]) {
-    let Some(Ok(mut transfer)) = Transfer::start(request, (NODE, 2000).into(), Some(&loaders())) else { return };
-    for answer in answers.chunks(4) {
-        assert!(transfer.window().all(|block| transfer.data_packet(block).len() <= ETHERNET_PAYLOAD));
-        if let Step::End = transfer.receive(answer) {
-            return;
+    let Some(Ok(request)) = Request::parse(request) else { return };
+    for (bytes, may_run_ahead) in [(1024, false), (20_000, true)] {
+        let mut transfer = Transfer::new(&request, vec![0; bytes].into(), may_run_ahead);
+        for answer in answers.chunks(4) {
+            assert!(transfer.next_packets().iter().all(|packet| packet.len() <= ETHERNET_PAYLOAD));
+            if (answer == [0; 4] && !transfer.go_back()) || matches!(transfer.receive(answer), Step::End) {
+                break;
+            }
         }
     }
 }

@@ -1,20 +1,20 @@
-//! The scripts of the distribution's signed network GRUB.
+//! The scripts of the distribution's signed network GRUB. Debian 12's has no HTTP, so it fetches all by TFTP.
 //!
 //! They name no address, so that every machine that starts the same system measures the same text.
 
-use crate::http::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
+use crate::files::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
 
-/// Where that GRUB looks, over TFTP.
+/// Where that GRUB looks.
 pub(crate) const FIRST_SCRIPT_PATH: &str = "grub/grub.cfg";
 
 /// Never ends: GRUB would offer a prompt, and the firmware after it a local disk.
 pub(crate) fn first_script() -> String {
-    format!("while true; do\n  source (http)/$grub_cpu/grub.cfg\n  sleep {RETRY_SECONDS}\ndone\n")
+    format!("while true; do\n  source /$grub_cpu/boot.grub\n  sleep {RETRY_SECONDS}\ndone\n")
 }
 
 pub(crate) fn linux_script(command_line: &str) -> String {
     let arguments: String = words(command_line).map(|word| format!(" '{}'", word.replace('\'', r"'\''"))).collect();
-    format!("if linux (http){KERNEL_PATH}{arguments}; then\n  if initrd (http){INITRD_PATH}; then boot; fi\nfi\n")
+    format!("if linux {KERNEL_PATH}{arguments}; then\n  if initrd {INITRD_PATH}; then boot; fi\nfi\n")
 }
 
 /// As the kernel splits them. GRUB puts the double quotes back around a word that has a space.
@@ -34,6 +34,6 @@ mod tests {
     #[test]
     fn a_command_line_cannot_become_syntax() {
         let script = linux_script(r#"ro  a="b c" $x;halt it's"#);
-        assert!(script.starts_with(r"if linux (http)/kernel 'ro' 'a=b c' '$x;halt' 'it'\''s'; then"), "{script}");
+        assert!(script.starts_with(r"if linux /kernel 'ro' 'a=b c' '$x;halt' 'it'\''s'; then"), "{script}");
     }
 }

@@ -104,8 +104,13 @@ impl Hosts {
         self.table().by_address.get(&address).cloned()
     }
 
+    /// False once the host is removed, even if its address has passed to another.
+    pub(crate) fn still_has(&self, address: Ipv4Addr, start: &Arc<Start>) -> bool {
+        self.table().by_address.get(&address).is_some_and(|(_, current)| Arc::ptr_eq(current, start))
+    }
+
     pub(crate) fn end_starts_given_up(&self) {
-        self.table().by_address.values().for_each(|(_, start)| start.end_if_given_up());
+        self.table().by_address.values().for_each(|(_, start)| start.end_if_idle_at(tokio::time::Instant::now()));
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -116,6 +121,8 @@ impl Hosts {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
+    use crate::{Linux, LinuxSource};
+    use std::sync::atomic::{AtomicUsize, Ordering};
     use std::sync::mpsc::{Receiver, channel};
 
     pub(crate) const MAC: Mac = Mac([0x52, 0x54, 0, 0, 0, 0x0a]);
@@ -135,6 +142,17 @@ pub(crate) mod tests {
         let hosts = Hosts::default();
         hosts.add(Host { boot, on_milestone, ..host(MAC, address) }).unwrap();
         (hosts, milestones)
+    }
+
+    /// A host whose source gives the kernels `kernel 1`, `kernel 2` and so on.
+    pub(crate) fn linux_host(address: Ipv4Addr, initrd: Vec<u8>, command_line: &str) -> Hosts {
+        let (starts, initrd, line) = (AtomicUsize::new(1), bytes::Bytes::from(initrd), command_line.to_owned());
+        let source: LinuxSource = Arc::new(move |_| {
+            let kernel = format!("kernel {}", starts.fetch_add(1, Ordering::Relaxed)).into();
+            let linux = Linux { kernel, initrd: initrd.clone(), command_line: line.clone() };
+            Box::pin(async { Some(Arc::new(linux)) })
+        });
+        one_host_with(address, Boot::Linux { source, firmware: None }).0
     }
 
     #[test]

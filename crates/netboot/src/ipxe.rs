@@ -1,6 +1,6 @@
 //! iPXE's scripts.
 
-use crate::http::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
+use crate::files::{INITRD_PATH, KERNEL_PATH, RETRY_SECONDS};
 use std::net::Ipv4Addr;
 
 /// iPXE passes all of this on to the operating system, in the iBFT.

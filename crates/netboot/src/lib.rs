@@ -6,6 +6,7 @@
 mod advertise;
 mod boot;
 mod dhcp;
+mod files;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod grub;

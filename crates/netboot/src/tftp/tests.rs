@@ -1,6 +1,7 @@
 use super::*;
-use crate::hosts::tests::one_host;
-use std::net::Ipv4Addr;
+use crate::hosts::tests::{linux_host, one_host};
+use std::time::Duration;
+use transfer::{ACK, DATA, ERROR, wire_number};
 
 /// A client of a server of its own, on loopback.
 struct Client {
@@ -12,12 +13,15 @@ struct Client {
 
 impl Client {
     async fn new(script: Option<&str>) -> Self {
+        Self::of(one_host(Ipv4Addr::LOCALHOST, script).0).await
+    }
+
+    async fn of(hosts: Hosts) -> Self {
         let bind = async || UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let file = |length| (0..=250).cycle().take(length).collect();
         let loaders = Loaders::of([("undionly.kpxe", file(1024)), ("snponly.efi", file(50_000))]);
         let (requests, data, served) = (bind().await, bind().await, loaders.clone());
         let (server, transfers) = (requests.local_addr().unwrap(), data.local_addr().unwrap());
-        let (hosts, _) = one_host(Ipv4Addr::LOCALHOST, script);
         tokio::spawn(async move { serve(requests, data, &hosts, &served).await });
         Self { socket: bind().await, server, transfers, loaders }
     }
@@ -113,17 +117,56 @@ async fn strangers_and_malformed_packets_get_nothing() {
     assert!(stranger.try_recv(&mut [0; 4]).is_err());
 }
 
+#[tokio::test]
+async fn grub_gets_its_script_and_files_until_the_host_is_removed() {
+    let initrd: Vec<u8> = (0..=250).cycle().take(100_000).collect();
+    let hosts = linux_host(Ipv4Addr::LOCALHOST, initrd.clone(), "quiet");
+    let mut client = Client::of(hosts.clone()).await;
+    let mut fetch = async |name: &str, lost| {
+        client.socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        client.request(format!("\0\x01{name}\0octet\0").as_bytes()).await;
+        client.download(512, 1, lost).await
+    };
+    assert!(fetch("/grub/grub.cfg", None).await.starts_with(b"while true"));
+    assert!(fetch("/x86_64/boot.grub", None).await.starts_with(b"if linux /kernel 'quiet';"));
+    assert_eq!(fetch("/kernel", None).await, b"kernel 1");
+    assert!(fetch("/initrd", Some(50)).await == initrd);
+
+    client.socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    client.request(b"\0\x01/initrd\0octet\0tsize\x000\0").await;
+    assert_eq!(client.receive().await[..2], [0, 6]);
+    hosts.remove(Ipv4Addr::LOCALHOST);
+    client.acknowledge(0).await;
+    let data = async { while client.receive().await[1] != DATA {} };
+    assert!(tokio::time::timeout(Duration::from_millis(300), data).await.is_err());
+}
+
+#[test]
+fn running_ahead_sends_each_block_once_and_slows_after_a_loss() {
+    let request = Request::parse(b"\0\x01/kernel\0octet\0").unwrap().ok().unwrap();
+    let mut transfer = Transfer::new(&request, vec![0; 100_000].into(), true);
+    let blocks = |transfer: &mut Transfer| transfer.next_packets().iter().map(|packet| packet[3]).collect::<Vec<_>>();
+    assert_eq!(blocks(&mut transfer), Vec::from_iter(1..=16));
+    transfer.receive(&[0, ACK, 0, 1]);
+    assert_eq!(blocks(&mut transfer), [17]);
+    assert!(transfer.go_back());
+    assert_eq!(blocks(&mut transfer), Vec::from_iter(2..=9));
+    // The client had them all, and was only slow.
+    transfer.receive(&[0, ACK, 0, 17]);
+    assert_eq!(blocks(&mut transfer), Vec::from_iter(18..=25));
+}
+
 #[test]
 fn only_a_block_in_flight_can_be_acknowledged_and_numbers_wrap() {
-    let loaders = Loaders::of([("undionly.kpxe", vec![0; 8 * 70_000])]);
-    let request = b"\0\x01undionly.kpxe\0octet\0blksize\x008\0windowsize\x004\0";
-    let client = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
-    let mut transfer = Transfer::start(request, client, Some(&loaders)).unwrap().ok().unwrap();
+    let request = Request::parse(b"\0\x01undionly.kpxe\0octet\0blksize\x008\0windowsize\x004\0").unwrap().ok().unwrap();
+    let mut transfer = Transfer::new(&request, vec![0; 8 * 70_000].into(), false);
     assert!(matches!(transfer.receive(&[0, ACK, 0, 1]), Step::Wait));
     assert!(matches!(transfer.receive(&[0, ACK, 0, 0]), Step::Send));
+    transfer.next_packets();
     assert!(matches!(transfer.receive(&[0, ACK, 0, 0]), Step::Wait));
     assert!(matches!(transfer.receive(&[0, ACK, 0, 5]), Step::Wait));
     transfer.acknowledged = 65_534;
+    transfer.next_packets();
     assert!(matches!(transfer.receive(&[0, ACK, 0, 1]), Step::Send));
     assert_eq!(transfer.acknowledged, 65_537);
 }
