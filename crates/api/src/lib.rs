@@ -18,7 +18,7 @@ pub use rackshare_core::model::{
     ADDRESS, BmcReport, BootDevice, BootMode, BootStep, DiskKind, DiskState, HardwareHealth, LeaseEvent, LeaseState,
     Limit, NetworkKind, NodeState, PowerAction, PowerState, Properties, RedfishAddress, ResourceStep, Role, Room,
 };
-pub use rackshare_core::{Secret, request};
+pub use rackshare_core::{Credits, Secret, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, pinned, presented_fingerprint};
 
 /// The `Upgrade` protocol of consoles, tunnels and a provisioner's streams: plain bytes both ways.

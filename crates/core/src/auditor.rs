@@ -14,6 +14,7 @@ pub fn audit(state: &State) -> Vec<String> {
     audit_inventory(state, &mut findings);
     audit_exports(state, &mut findings);
     audit_addresses(state, &mut findings);
+    crate::exchange::auditor::audit_exchange(state, &mut findings);
     for node in state.nodes.iter() {
         match state.machines.get(node.id) {
             Some(machine) => {
@@ -31,11 +32,11 @@ fn audit_calendar(state: &State, findings: &mut Vec<String>) {
     let mut claims = Vec::new();
     for lease in state.leases.iter().filter(|lease| lease.phase != LeasePhase::Ended) {
         let extras = lease.extras.iter().flat_map(|extra| &extra.units).map(|unit| (unit.id, &unit.name));
-        claims.extend(
-            lease.nodes().map(|node| (node.id.0, &node.name)).chain(extras).map(|unit| (unit, lease.start, lease)),
-        );
+        let nodes = lease.nodes().map(|node| ((node.id.0, &node.name), lease.span_of(node), lease));
+        claims.extend(nodes.chain(extras.map(|unit| (unit, lease.span(), lease))));
         for bound in lease.nodes() {
-            if state.nodes.get(bound.id).is_none_or(|node| node.owner.is_some_and(|owner| owner != lease.project)) {
+            let is_anothers = |node: &std::sync::Arc<Node>| node.owner.is_some_and(|owner| owner != lease.project);
+            if state.nodes.get(bound.id).is_none_or(|node| is_anothers(node) && bound.deal.is_none()) {
                 findings.push(format!(
                     "the lease {} has {}, which is gone or is another project's",
                     lease.name, bound.name
@@ -43,9 +44,9 @@ fn audit_calendar(state: &State, findings: &mut Vec<String>) {
             }
         }
     }
-    claims.sort_by_key(|(node, start, _)| (*node, *start));
-    for [(node, _, first), (next_node, _, second)] in claims.array_windows() {
-        if node == next_node && second.span().start < first.span().end {
+    claims.sort_by_key(|(node, span, _)| (*node, *span));
+    for [(node, earlier, first), (next_node, later, second)] in claims.array_windows() {
+        if node == next_node && later.start < earlier.end {
             findings.push(format!("{} is in the leases {} and {} at once", node.1, first.name, second.name));
         }
     }

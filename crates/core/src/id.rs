@@ -42,19 +42,23 @@ macro_rules! ids {
 }
 
 ids!(
+    ContractId,
     DiskId,
     ExportId,
     LeaseId,
     MaintenanceId,
+    MarketId,
     NetworkId,
     NodeId,
     NoticeId,
+    OfferId,
     PolicyId,
     ProjectId,
     ProvisionerId,
     ResourceId,
     SubscriptionId,
     SwitchId,
+    TitleId,
     TokenId,
     UserId
 );

@@ -14,6 +14,10 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Due {
     LeaseEnd(LeaseId),
+    Leave(LeaseId),
+    OfferEnd(crate::OfferId),
+    Payment(crate::ContractId),
+    Allowance(ProjectId),
     MaintenanceEnd(MaintenanceId),
     MaintenanceStart(MaintenanceId),
     LeaseStart(LeaseId),
@@ -37,6 +41,7 @@ pub(crate) struct Indexes {
     /// How many nodes have each dotted property.
     pub(crate) properties: OrdMap<Arc<str>, u32>,
     pub(crate) lanes: Lanes,
+    pub(crate) exchange: crate::exchange::index::ExchangeIndex,
     pub(crate) fleet: FleetCache,
     pub(crate) open_leases: OrdSet<(ProjectId, LeaseId)>,
     /// Leases that lack a node, those that have waited longest for another try first.
@@ -69,7 +74,7 @@ pub(crate) struct Indexes {
     pub(crate) offspring: OrdSet<(DiskId, DiskId)>,
 }
 
-fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, entries: impl IntoIterator<Item = T>, present: bool) {
+pub(crate) fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, entries: impl IntoIterator<Item = T>, present: bool) {
     for entry in entries {
         if present {
             set.insert(entry)
@@ -138,6 +143,7 @@ impl Indexes {
                 let due = [
                     ((lease.phase == LeasePhase::Pending).then_some(lease.start), Due::LeaseStart(id)),
                     (Some(lease.end), Due::LeaseEnd(id)),
+                    (alarms.leave, Due::Leave(id)),
                     (alarms.heal, Due::Heal(id)),
                     (alarms.remind.filter(|_| lease.phase == LeasePhase::Active), Due::Remind(id)),
                     (alarms.idle, Due::Idle(id)),
@@ -191,7 +197,7 @@ impl Indexes {
                     count(&mut self.vlans, [seat.vlan], present);
                 }
             }
-            _ => {}
+            _ => self.note_exchange(row, present),
         }
     }
 }

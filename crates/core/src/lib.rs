@@ -7,6 +7,7 @@
 mod actor;
 mod auditor;
 mod calendar;
+mod exchange;
 mod filter;
 mod id;
 mod index;
@@ -23,14 +24,17 @@ mod vlan;
 
 pub use actor::{Actor, Owned};
 pub use auditor::{audit, audit_ports, audit_uplinks};
+pub use calendar::Span;
+pub use exchange::auditor::audit_ledger;
+pub use exchange::credits::Credits;
 pub use filter::Filter;
 pub use id::{
-    DiskId, ExportId, LeaseId, MaintenanceId, NetworkId, NodeId, NoticeId, PolicyId, ProjectId, ProvisionerId,
-    ResourceId, SubscriptionId, SwitchId, TokenId, UserId,
+    ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId, PolicyId,
+    ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
 };
 pub use name::{Mac, Name, PortName};
 pub use refusal::{Ground, Refusal, Result};
-pub use rules::{Affected, BmcLogin, Credential, Imported, Sighting};
+pub use rules::{Affected, BmcLogin, Credential, Imported, Lot, Sale, Sighting, Stock};
 pub use secret::{Digest, Sealed, Sealer, Secret};
 pub use state::{Change, Row, State, Stored, TABLES};
 pub use table::{Record, Table};

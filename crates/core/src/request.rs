@@ -3,8 +3,9 @@
 //! Things are referred to by name or id. A field that is left out of an update stays as it is. Where `project` is left
 //! out, it is the one that the request or its token is for.
 
-use crate::Secret;
+pub use crate::exchange::request::*;
 use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
+use crate::{Credits, Secret};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ macro_rules! requests {
         $request
     )*};
 }
+pub(crate) use requests;
 
 requests! {
     #[derive(Default)]
@@ -233,6 +235,18 @@ requests! {
         /// The holder boots the nodes, on the first of `networks` that is not tagged. They join no boot network.
         #[serde(default)]
         pub no_boot_service: bool,
+        /// The most that a node may cost for an hour. Without it, the lease gets only nodes that cost nothing.
+        pub max_price: Option<Credits>,
+        /// The most that all of it may cost, as a quote gave it.
+        pub max_cost: Option<Credits>,
+        /// It accepts nodes that their lender can recall.
+        #[serde(default)]
+        pub recallable: bool,
+        /// The emergency right to take its nodes under. It starts once that right's notice is over.
+        pub emergency: Option<String>,
+        /// Books nothing. The answer is a quote: the nodes, the cost and the terms.
+        #[serde(default)]
+        pub dry_run: bool,
     }
 
     /// A `count` of nodes that may be any that match, or particular ones: by `names`, or `like` an earlier lease.
@@ -294,6 +308,14 @@ requests! {
         pub snapshot: Option<bool>,
         /// Replaces all of them.
         pub labels: Option<BTreeMap<String, String>>,
+        /// For time and nodes that are added from now on. What is booked keeps its price.
+        pub max_price: Option<Credits>,
+        /// It accepts, from now on, nodes that their lender can recall.
+        #[serde(default)]
+        pub recallable: bool,
+        /// Changes nothing. The answer is a quote.
+        #[serde(default)]
+        pub dry_run: bool,
     }
 
     #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use crate::index::Indexes;
 use crate::model::{
-    Disk, Export, Lease, Machine, Maintenance, Network, Node, Notice, Policy, Project, Provisioner, Resource,
-    Subscription, Switch, Token, User,
+    Account, Contract, Disk, Export, Lease, Machine, Maintenance, Market, Meter, Network, Node, Notice, Offer, Policy,
+    Project, Provisioner, Resource, Subscription, Switch, Title, Token, User,
 };
 use crate::table::{Record, Table};
 use jiff::Timestamp;
@@ -83,7 +83,8 @@ macro_rules! tables {
 tables! {
     projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
     networks: Network, disks: Disk, exports: Export, provisioners: Provisioner, maintenance: Maintenance,
-    resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice
+    resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice, accounts: Account,
+    markets: Market, offers: Offer, contracts: Contract, meters: Meter, titles: Title
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

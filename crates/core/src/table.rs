@@ -44,6 +44,10 @@ impl<T: Record> Table<T> {
         self.rows.get(&id)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Arc<T>> {
         self.rows.values()
     }

@@ -2,8 +2,9 @@
 
 use crate::id::{Id, Ids};
 use crate::index::Due;
-use crate::model::{BiosChoices, Machine, Token};
+use crate::model::{BiosChoices, Entry, Machine, Token};
 use crate::{Actor, Change, Digest, NodeId, ProjectId, Result, Sealer, State, Stored};
+use jiff::tz::TimeZoneDatabase;
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ pub struct Outcome {
     pub state: State,
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
+    pub entries: Vec<Entry>,
 }
 
 static NO_BIOS_CHOICES: BiosChoices = BiosChoices::new();
@@ -50,6 +52,7 @@ pub struct Txn<'a> {
     pub(crate) settings: Settings,
     pub(crate) sealer: &'a dyn Sealer,
     pub(crate) bios_choices: &'a BiosChoices,
+    pub(crate) zones: Option<&'a TimeZoneDatabase>,
     ids: Ids,
     /// Whom the events are put down to.
     pub(crate) author: String,
@@ -57,6 +60,7 @@ pub struct Txn<'a> {
     pub(crate) heals_tried: usize,
     changes: Vec<Change>,
     events: Vec<Event>,
+    pub(crate) entries: Vec<Entry>,
 }
 
 impl std::ops::Deref for Txn<'_> {
@@ -76,17 +80,24 @@ impl<'a> Txn<'a> {
             settings: context.settings,
             sealer: context.sealer,
             bios_choices: &NO_BIOS_CHOICES,
+            zones: None,
             ids: Ids::new(now, context.entropy),
             author: "site".into(),
             heals_tried: 0,
             changes: Vec::new(),
             events: Vec::new(),
+            entries: Vec::new(),
         }
     }
 
     /// Without this, no lease may ask for any.
     pub fn offering_bios(self, bios_choices: &'a BiosChoices) -> Self {
         Self { bios_choices, ..self }
+    }
+
+    /// Without this, an offer's weekly hours can only be in UTC.
+    pub fn knowing_zones(self, zones: &'a TimeZoneDatabase) -> Self {
+        Self { zones: Some(zones), ..self }
     }
 
     /// Checks a token against this very state, so that no command slips in after its revocation.
@@ -101,6 +112,10 @@ impl<'a> Txn<'a> {
         while let Some(&(at, due)) = self.index.due.get_min().filter(|(at, _)| *at <= self.now) {
             match due {
                 Due::LeaseEnd(lease) => drop(self.finish_lease(lease, "expired")),
+                Due::Leave(lease) => self.vacate_places(lease),
+                Due::OfferEnd(offer) => self.close_offer(offer),
+                Due::Payment(contract) => self.payment_due(contract),
+                Due::Allowance(project) => self.give_allowance(project),
                 Due::LeaseStart(lease) => self.start_lease(lease),
                 Due::MaintenanceEnd(window) => self.finish_maintenance(window),
                 Due::MaintenanceStart(_) => self.begin_maintenance(at),
@@ -118,7 +133,7 @@ impl<'a> Txn<'a> {
         if !self.changes.is_empty() || !self.events.is_empty() {
             self.state.clock = self.now;
         }
-        Outcome { state: self.state, changes: self.changes, events: self.events }
+        Outcome { state: self.state, changes: self.changes, events: self.events, entries: self.entries }
     }
 
     pub(crate) fn fresh<I: Id>(&mut self) -> I {
@@ -145,7 +160,11 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn edit_machine(&mut self, node: NodeId, change: impl FnOnce(&mut Machine)) {
-        self.edit(node, change);
+        let before = self.has_offers().then(|| self.machines[node].service());
+        let after = self.edit(node, change);
+        if before.is_some_and(|before| before != after.service()) {
+            self.read_meters(node);
+        }
     }
 
     pub(crate) fn remove<T: Stored>(&mut self, id: T::Id) {

@@ -3,6 +3,7 @@
 use crate::statement::{Statement, Value, insert};
 use crate::{Result, Store, StoreError};
 use jiff::{SignedDuration, Timestamp};
+use rackshare_core::model::Entry;
 use rackshare_core::{Change, Event, Row, Sealed};
 use sqlx::{AnyConnection, Row as _};
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub struct Reply {
 pub struct Batch {
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
+    pub entries: Vec<Entry>,
     pub replies: Vec<Reply>,
 }
 
@@ -41,6 +43,8 @@ impl Store {
         write_changes(&mut transaction, &batch.changes).await?;
         insert(&mut transaction, "events", batch.events.iter().map(|event| self.event_row(event)).collect(), "")
             .await?;
+        let entries = batch.entries.iter().map(|entry| self.entry_row(entry)).collect::<Result<_>>()?;
+        insert(&mut transaction, "ledger", entries, "").await?;
         if !batch.replies.is_empty() {
             let expired =
                 Statement::new("DELETE FROM replies WHERE at < ").value((now - REPLY_LIFETIME).as_microsecond());
@@ -80,7 +84,7 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
     let last_of_each: BTreeMap<_, _> =
         changes.iter().map(|change @ (Change::Put(row) | Change::Remove(row))| (row.key(), change)).collect();
     let mut puts = BTreeMap::<_, Vec<_>>::new();
-    let mut past_leases = Vec::new();
+    let (mut past_leases, mut past_contracts) = (Vec::new(), Vec::new());
     for ((table, id), change) in last_of_each {
         let id = Value::from(id.to_string());
         let json = |row: &Row| row.to_json().map(Value::from).map_err(|cause| StoreError::Damaged { table, cause });
@@ -93,6 +97,9 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
                     .value(id.clone())
                     .execute(connection)
                     .await?;
+                if let Row::Contract(contract) = row {
+                    past_contracts.push(crate::exchange::past_contract_row(contract, json(row)?));
+                }
                 if let Row::Lease(lease) = row {
                     past_leases.push([
                         id,
@@ -108,6 +115,7 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
     for (table, rows) in puts {
         insert(connection, table, rows, " ON CONFLICT (id) DO UPDATE SET record = excluded.record").await?;
     }
+    insert(connection, "past_contracts", past_contracts, " ON CONFLICT (id) DO NOTHING").await?;
     Ok(insert(connection, "past_leases", past_leases, " ON CONFLICT (id) DO UPDATE SET record = excluded.record")
         .await?)
 }

@@ -24,7 +24,7 @@ pub struct StoredEvent {
 }
 
 impl Statement {
-    fn within(self, projects: &Projects) -> Self {
+    pub(crate) fn within(self, projects: &Projects) -> Self {
         match projects {
             Projects::All => self,
             Projects::Only(none) if none.is_empty() => self.sql(" AND 1 = 0"),
@@ -32,7 +32,7 @@ impl Statement {
         }
     }
 
-    fn limit(self, limit: usize) -> Self {
+    pub(crate) fn limit(self, limit: usize) -> Self {
         self.sql(" LIMIT ").value(i64::try_from(limit).unwrap_or(i64::MAX))
     }
 }

@@ -3,10 +3,12 @@
 //! It stores what the core decided and knows none of the rules. Only one process may write.
 
 mod commit;
+mod exchange;
 mod history;
 mod statement;
 
 pub use commit::{Batch, Reply};
+pub use exchange::StoredEntry;
 pub use history::{Projects, StoredEvent};
 
 use jiff::Timestamp;
@@ -46,6 +48,7 @@ type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     pool: AnyPool,
     last_event: AtomicI64,
+    last_entry: AtomicI64,
 }
 
 impl Store {
@@ -84,15 +87,18 @@ impl Store {
             MigrateError::VersionMissing(version) => StoreError::TooNew(version),
             other => StoreError::Migration(other),
         })?;
-        Ok(Self { pool, last_event: AtomicI64::new(0) })
+        Ok(Self { pool, last_event: AtomicI64::new(0), last_entry: AtomicI64::new(0) })
     }
 
-    /// Everything that is live. Its clock is the last event's time.
-    pub async fn load(&self) -> Result<State> {
-        // PostgreSQL would otherwise read each table as of another moment.
+    /// PostgreSQL would otherwise read each table as of another moment.
+    async fn snapshot(&self) -> sqlx::Result<sqlx::Transaction<'static, sqlx::Any>> {
         let is_sqlite = self.pool.connect_options().database_url.scheme() == "sqlite";
-        let begin = if is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" };
-        let mut transaction = self.pool.begin_with(begin).await?;
+        self.pool.begin_with(if is_sqlite { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ" }).await
+    }
+
+    /// Everything that is live. Its clock is the time of the last event or entry.
+    pub async fn load(&self) -> Result<State> {
+        let mut transaction = self.snapshot().await?;
         let mut rows = Vec::new();
         for &table in TABLES {
             let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT record FROM {table}")));
@@ -102,9 +108,12 @@ impl Store {
         }
         let last_event =
             sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM events").fetch_one(&mut *transaction).await?;
+        let last_entry =
+            sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM ledger").fetch_one(&mut *transaction).await?;
         transaction.rollback().await?;
+        self.last_entry.fetch_max(last_entry, Ordering::Relaxed);
         self.last_event.fetch_max(last_event, Ordering::Relaxed);
-        Ok(State::from_rows(rows, Timestamp::from_microsecond(last_event).unwrap_or_default()))
+        Ok(State::from_rows(rows, Timestamp::from_microsecond(i64::max(last_event, last_entry)).unwrap_or_default()))
     }
 
     /// Leaves a SQLite database as one file.

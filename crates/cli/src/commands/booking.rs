@@ -5,12 +5,13 @@ use crate::values::{BadValue, When, parse_seconds, parse_setting};
 use anyhow::Result;
 use clap::ArgGroup;
 use jiff::Timestamp;
-use rackshare_api::ADDRESS;
 use rackshare_api::request::{NetworkLink, NewLease, NodeGroup, ResourcePart, VlanPart};
+use rackshare_api::{ADDRESS, Credits};
 
 const NODES: &str = "Nodes";
 const OTHER_PARTS: &str = "Other parts";
 const TIME: &str = "Time";
+const BORROWING: &str = "Borrowing";
 const HAND_OVER: &str = "At the hand-over";
 
 #[derive(clap::Args, Debug)]
@@ -32,6 +33,7 @@ Examples:
   rackshare lease create mixed --group '1: gpu' --group '4-8 same rack' --for 1d
   rackshare lease create net --nodes 2 --vlan data --network data --for 1d
   rackshare lease create own --nodes 2 --no-boot-service --network pxe --for 7d
+  rackshare lease create more --nodes 8 --for 4h --max-price 2.5 --recallable --dry-run
   rackshare lease create door --addresses 1 --for 30d")]
 pub(crate) struct Create {
     /// A name for the lease
@@ -111,6 +113,22 @@ pub(crate) struct Create {
     bios: Vec<(String, String)>,
     #[command(flatten, next_help_heading = HAND_OVER)]
     seed: SeedFiles,
+
+    /// Accept nodes that cost up to this many credits an hour each; the cheapest are taken first
+    #[arg(long, value_name = "PRICE", help_heading = BORROWING)]
+    max_price: Option<Credits>,
+    /// Refuse if all of it would cost more than this, such as a quote's cost
+    #[arg(long, value_name = "AMOUNT", help_heading = BORROWING)]
+    max_cost: Option<Credits>,
+    /// Accept nodes that their lender can take back, with notice
+    #[arg(long, help_heading = BORROWING)]
+    recallable: bool,
+    /// Take the nodes under this emergency right; the lease starts when its notice is over
+    #[arg(long, value_name = "RIGHT", requires = "nodes", help_heading = BORROWING)]
+    emergency: Option<String>,
+    /// Book nothing, and show a quote: the nodes, the cost and the terms
+    #[arg(long, visible_alias = "quote", conflicts_with = "wait", help_heading = BORROWING)]
+    pub(super) dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -208,6 +226,11 @@ impl Create {
             bios: self.bios.into_iter().collect(),
             snapshot: self.snapshot,
             labels: self.label.into_iter().collect(),
+            max_price: self.max_price,
+            max_cost: self.max_cost,
+            recallable: self.recallable,
+            emergency: self.emergency,
+            dry_run: self.dry_run,
         })
     }
 }

@@ -3,16 +3,18 @@
 use super::booking::Create;
 use super::lease_export::{Bmc, Export};
 use crate::global::Site;
-use crate::output::Output;
+use crate::output::{Output, note};
 use crate::values::{When, parse_duration, parse_setting};
 use crate::wait;
 use anyhow::Result;
 use clap::ArgGroup;
 use jiff::Timestamp;
-use rackshare_api::Client;
 use rackshare_api::request::LeaseUpdate;
 use rackshare_api::view::Lease;
+use rackshare_api::{Client, Credits};
 use std::time::Duration;
+
+const QUOTE: &str = "This is a quote. Nothing was booked or changed.";
 
 #[derive(clap::Subcommand, Debug)]
 pub(crate) enum Command {
@@ -115,6 +117,15 @@ pub(crate) struct Update {
     /// Set a label, or with no value remove it; may be repeated
     #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = parse_setting)]
     label: Vec<(String, String)>,
+    /// The most that added time or nodes may cost, for a node and an hour
+    #[arg(long, group = "change", value_name = "PRICE")]
+    max_price: Option<Credits>,
+    /// Accept further nodes that their lender can take back, with notice
+    #[arg(long, group = "change")]
+    recallable: bool,
+    /// Change nothing, and show what the lease would be and cost
+    #[arg(long, visible_alias = "quote", conflicts_with = "wait")]
+    dry_run: bool,
     /// Return when everything is handed over
     #[arg(long)]
     wait: bool,
@@ -133,6 +144,9 @@ impl Update {
             snapshot: (self.snapshot || self.no_snapshot).then_some(self.snapshot),
             max: self.max_nodes,
             labels: None,
+            max_price: self.max_price,
+            recallable: self.recallable,
+            dry_run: self.dry_run,
         };
         if let Some(more) = self.extend {
             update.end = Some(When::After(more).resolve(client.lease(&self.lease).await?.end)?);
@@ -153,16 +167,20 @@ impl Command {
         let show = async |lease, wait| out.show(&if wait { wait::lease_ready(client, lease).await? } else { lease });
         match self {
             Self::Create(create) => {
-                let wait = create.wait;
-                show(client.create_lease(&create.request()?).await?, wait).await
+                let (wait, dry_run) = (create.wait, create.dry_run);
+                let lease = client.create_lease(&create.request()?).await?;
+                dry_run.then(|| note(QUOTE));
+                show(lease, wait).await
             }
             Self::List { all } => {
                 out.list(&client.leases(all).await?, "No leases. Make one with `rackshare lease create`.")
             }
             Self::Show { lease } => out.show(&client.lease(&lease).await?),
             Self::Update(update) => {
-                let wait = update.wait;
-                show(update.apply(client).await?, wait).await
+                let (wait, dry_run) = (update.wait, update.dry_run);
+                let lease = update.apply(client).await?;
+                dry_run.then(|| note(QUOTE));
+                show(lease, wait).await
             }
             Self::Release { lease, nodes } => out.show(&client.release_nodes(&lease, nodes).await?),
             Self::Replace { lease, node, wait } => show(client.replace_node(&lease, &node).await?, wait).await,

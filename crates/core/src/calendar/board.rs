@@ -166,7 +166,15 @@ impl<'a> Board<'a> {
             verdicts: Vec::new(),
         };
         if let Some(lease) = state.leases.get(own) {
-            for track in lease.units().filter_map(|unit| board.find(unit)).collect::<Vec<_>>() {
+            // A place that is leaving keeps what is left of its claim.
+            let leaving: std::collections::BTreeSet<_> =
+                lease.nodes().filter(|it| it.leaving.is_some()).map(|it| it.id.0).collect();
+            for track in lease
+                .units()
+                .filter(|unit| !leaving.contains(unit))
+                .filter_map(|unit| board.find(unit))
+                .collect::<Vec<_>>()
+            {
                 let track = &mut board.tracks[track];
                 track.claims.to_mut().retain(|claim| claim.lease != own);
                 track.wear -= track.node.map_or(0, |_| lease.span().length());
@@ -209,6 +217,13 @@ impl<'a> Board<'a> {
             self.judging = self.judging.map(|spent| spent + cost);
             *verdicts.known[track].insert(suits)
         })
+    }
+
+    /// Whether a claim's right reaches to a track that suits it, for this span.
+    pub(super) fn admits(&mut self, Judge(judge): Judge, track: usize, span: Span) -> bool {
+        let Some(node) = self.tracks[track].node.filter(|_| self.state.has_offers()) else { return true };
+        self.effort += 20;
+        self.verdicts[judge].admits(self.state, node, span)
     }
 
     /// None for a claim that must stay where it is.

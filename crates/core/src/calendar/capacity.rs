@@ -1,8 +1,10 @@
 //! Counting how much is in use at each instant.
 
+use jiff::Timestamp;
+
 /// `[start, end)`, in seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Span {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Span {
     pub start: i64,
     pub end: i64,
 }
@@ -11,11 +13,53 @@ impl Span {
     /// The end of what has none. Adding a length to it does not overflow.
     pub(crate) const NEVER: i64 = i64::MAX / 2;
 
-    pub(crate) fn overlaps(self, other: Self) -> bool {
+    pub fn between(start: Timestamp, end: Timestamp) -> Self {
+        Self { start: start.as_second(), end: end.as_second() }
+    }
+
+    pub fn starts(self) -> Timestamp {
+        Timestamp::from_second(self.start).unwrap_or(Timestamp::MIN)
+    }
+
+    pub fn ends(self) -> Timestamp {
+        Timestamp::from_second(self.end).unwrap_or(Timestamp::MAX)
+    }
+
+    /// None if that is no time at all.
+    pub fn shared_with(self, other: Self) -> Option<Self> {
+        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) }).filter(|it| it.start < it.end)
+    }
+
+    /// What is left of it. The holes are in order of start.
+    pub fn without(mut self, holes: &[Self]) -> Vec<Self> {
+        let mut left = Vec::new();
+        for hole in holes.iter().take_while(|hole| hole.start < self.end) {
+            left.extend((self.start < hole.start).then_some(Self { end: hole.start, ..self }));
+            self.start = self.start.max(hole.end);
+        }
+        left.extend((self.start < self.end).then_some(self));
+        left
+    }
+
+    /// The same time, in order and with none touching.
+    pub fn merged(spans: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut spans: Vec<_> = spans.into_iter().filter(|span| span.start < span.end).collect();
+        spans.sort_unstable();
+        spans.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        spans
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
         self.start < other.end && other.start < self.end
     }
 
-    pub(crate) fn length(self) -> i64 {
+    pub fn length(self) -> i64 {
         self.end - self.start
     }
 

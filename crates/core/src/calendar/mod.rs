@@ -4,22 +4,39 @@
 
 mod board;
 mod capacity;
+mod fill;
 mod fleet;
+mod fullness;
 mod moves;
+mod openings;
 mod plan;
+mod shop;
 mod sketch;
 mod verdicts;
 
-pub(crate) use capacity::{Span, overfull, peak};
+pub use capacity::Span;
+pub(crate) use capacity::{overfull, peak};
 pub(crate) use fleet::{FleetCache, is_set};
 pub(crate) use plan::{Misfit, Part, Plan, Planner};
+pub(crate) use shop::{Bar, Quote, Shop, Wish};
 
-use crate::model::{Choice, Group, Lease, LeasePhase, Maintenance};
-use crate::{LeaseId, NodeId, ProjectId, State};
+use crate::model::{Bound, Choice, Group, Lease, LeasePhase, Maintenance};
+use crate::{LeaseId, NodeId, OfferId, ProjectId, State};
 use imbl::OrdMap;
 use jiff::Timestamp;
 use std::sync::Arc;
 use uuid::Uuid;
+
+/// By what right a claim is on a node. A move never changes that, so it changes no price, terms or seller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    /// It is the project's own, or the pool's.
+    #[default]
+    Free,
+    Under(OfferId),
+    /// For a lease that has yet to choose.
+    Undecided,
+}
 
 /// What a unit must be like to take a claim.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +48,7 @@ pub(crate) struct Needs {
     /// The names of BIOS settings.
     pub bios: Vec<String>,
     pub shunned: std::collections::BTreeSet<NodeId>,
+    pub access: Access,
 }
 
 impl Needs {
@@ -43,6 +61,7 @@ impl Needs {
             cabled_nics: lease.nics_needed(),
             bios: lease.bios.keys().cloned().collect(),
             shunned: lease.shunned.iter().copied().collect(),
+            access: Access::Free,
         })
     }
 }
@@ -78,14 +97,24 @@ fn claims_of(lease: &Lease) -> Vec<(Uuid, Claim)> {
     let movable = |needs: Option<Needs>| needs.filter(|_| lease.phase == LeasePhase::Pending).map(Arc::new);
     let nodes = lease.groups.iter().flat_map(|group| {
         let needs = movable(Needs::of(lease, group));
-        group.nodes.iter().map(move |node| (node.id.0, needs.clone()))
+        let mut of_offers = std::collections::BTreeMap::new();
+        group.nodes.iter().map(move |place| {
+            let needs = needs.as_ref().filter(|_| place.leaving.is_none()).map(|needs| match &place.deal {
+                None => needs.clone(),
+                Some(deal) => {
+                    let under = || Arc::new(Needs { access: Access::Under(deal.offer), ..Needs::clone(needs) });
+                    of_offers.entry(deal.offer).or_insert_with(under).clone()
+                }
+            });
+            (place.id.0, lease.span_of(place), needs)
+        })
     });
     let others = lease.extras.iter().flat_map(|extra| {
         let needs = movable((!extra.named).then(Needs::default));
-        extra.units.iter().map(move |unit| (unit.id, needs.clone()))
+        extra.units.iter().map(move |unit| (unit.id, lease.span(), needs.clone()))
     });
-    let span = lease.span();
-    let claim = |(slot, (unit, needs))| (unit, Claim { span, lease: lease.id, project: lease.project, slot, needs });
+    let claim =
+        |(slot, (unit, span, needs))| (unit, Claim { span, lease: lease.id, project: lease.project, slot, needs });
     nodes.chain(others).enumerate().map(claim).collect()
 }
 
@@ -109,7 +138,9 @@ impl Lanes {
     pub(crate) fn replace_lease(&mut self, old: Option<&Lease>, new: Option<&Lease>) {
         let [old, new] = [old, new].map(|lease| lease.map(claims_of).unwrap_or_default());
         for (these, others, present) in [(&old, &new, false), (&new, &old, true)] {
-            for (unit, claim) in these.iter().filter(|entry| others.get(entry.1.slot) != Some(entry)) {
+            // A place that leaves before it has begun claims nothing.
+            let claiming = these.iter().filter(|(_, claim)| claim.span.length() > 0);
+            for (unit, claim) in claiming.filter(|entry| others.get(entry.1.slot) != Some(entry)) {
                 self.edit(*unit, |Lane { claims, booked, .. }| {
                     *booked += if present { claim.span.length() } else { -claim.span.length() };
                     let place = claims.partition_point(|other| (other.span, other.lease) < (claim.span, claim.lease));
@@ -133,6 +164,16 @@ impl Lease {
         Span { start: self.start.as_second(), end: self.end.as_second() + i64::from(self.turnaround_s) }
     }
 
+    /// What one of its places claims.
+    pub fn span_of(&self, place: &Bound) -> Span {
+        if place.leaving.is_some() { self.time_of(place) } else { self.span() }
+    }
+
+    /// The same, without the turnaround.
+    pub fn time_of(&self, place: &Bound) -> Span {
+        Span::between(self.start, place.leaving.as_ref().map_or(self.end, |leaving| leaving.at.min(self.end)))
+    }
+
     /// Without the turnaround.
     pub(crate) fn own_time(&self) -> Span {
         Span { start: self.start.as_second(), end: self.end.as_second() }
@@ -153,7 +194,8 @@ impl State {
         instant: Timestamp,
     ) -> impl Iterator<Item = &Arc<Lease>> + use<'_, U> {
         let claims = self.index.lanes.get(unit.into()).into_iter().flat_map(|lane| &lane.claims);
-        claims.map(|claim| &self.leases[claim.lease]).filter(move |lease| instant < lease.end)
+        let later = claims.filter(move |claim| instant.as_second() < claim.span.end);
+        later.map(|claim| &self.leases[claim.lease]).filter(move |lease| instant < lease.end)
     }
 
     /// A node's maintenance windows, in the order that they were made.

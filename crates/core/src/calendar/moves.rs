@@ -50,6 +50,7 @@ impl Board<'_> {
         self.suits(judge, track)
             && self.tracks[track].closure(span).is_none()
             && (self.state.fleet().homes.is_empty() || !is_home(self))
+            && self.admits(judge, track, span)
     }
 
     /// For the first claim in the span. Its cost is the claims that it moves, and those that clearing the rest of the

@@ -2,20 +2,20 @@
 
 use super::board::Board;
 use super::capacity::{Span, overfull};
-use super::{Claim, Needs};
+use super::openings::Openings;
+use super::shop::{Quote, Shop, Wish, preference};
+use super::{Access, Claim, Needs};
 use crate::model::{Pool, Unit};
-use crate::{LeaseId, ProjectId, State};
+use crate::{Credits, LeaseId, ProjectId, State};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use uuid::Uuid;
 
 /// Once one request has spent this many looks at a lane (some milliseconds), a failed try is its last.
-const MOST_EFFORT: usize = 1_500_000;
+pub(super) const MOST_EFFORT: usize = 1_500_000;
 /// The search for the earliest time tries this many in a row, and then takes ever longer strides.
 const TIMES_IN_A_ROW: usize = 12;
-/// Clearing this few tracks is quicker than counting first whether it can be done.
-const FEW: usize = 32;
 
 /// One part of a lease: units that it must have, and how many more it wants.
 #[derive(Clone)]
@@ -31,6 +31,9 @@ pub(crate) struct Part {
     pub same: Option<String>,
     /// Taken before others, so that a lease that changes keeps what it can.
     pub preferred: BTreeSet<Uuid>,
+    pub wish: Wish,
+    /// The lease has no right to its fixed nodes yet, so they must be free to it or on offer.
+    pub is_new: bool,
 }
 
 impl Part {
@@ -44,6 +47,8 @@ impl Part {
             needs: Needs::default(),
             same: None,
             preferred: BTreeSet::new(),
+            wish: Wish::default(),
+            is_new: false,
         }
     }
 }
@@ -53,6 +58,8 @@ pub(crate) struct Plan {
     pub added: Vec<Vec<Unit>>,
     /// For each other lease that makes way, the new unit of each slot that changes.
     pub moves: BTreeMap<LeaseId, BTreeMap<usize, Unit>>,
+    /// For each node that the lease must buy.
+    pub quotes: BTreeMap<Uuid, Arc<Quote>>,
 }
 
 impl Plan {
@@ -60,8 +67,9 @@ impl Plan {
     pub(crate) fn without_search(state: &State, parts: &[Part], span: Span) -> Option<Self> {
         let lanes = parts.iter().flat_map(|part| &part.fixed).filter_map(|unit| state.index.lanes.get(*unit));
         let mut uses = lanes.flat_map(|lane| lane.claims.iter().map(|claim| &claim.span).chain(&lane.closures));
-        let is_free = parts.iter().all(|part| part.most == 0) && !uses.any(|other| other.overlaps(span));
-        is_free.then(|| Self { added: vec![Vec::new(); parts.len()], moves: BTreeMap::new() })
+        let is_free =
+            !state.has_offers() && parts.iter().all(|part| part.most == 0) && !uses.any(|other| other.overlaps(span));
+        is_free.then(|| Self { added: vec![Vec::new(); parts.len()], moves: BTreeMap::new(), quotes: BTreeMap::new() })
     }
 }
 
@@ -73,6 +81,8 @@ pub(crate) enum Misfit {
         during: Span,
         maintenance: bool,
     },
+    /// A node that it named is another's, or has a price, and no offer of it will do.
+    NotOffered(Unit),
     TooFew {
         part: usize,
         suitable: usize,
@@ -87,15 +97,24 @@ pub(crate) struct Planner<'a> {
     now: i64,
     /// For each part, the tracks that suit it, split by their value of its `same` property.
     choices: Vec<Vec<(Arc<Needs>, Vec<usize>)>>,
+    /// For each part that is of nodes, while the site has offers.
+    shops: Vec<Option<Shop<'a>>>,
+    /// The needs of the lease's own claims, by part and choice. The board knows them by their addresses.
+    rights: BTreeMap<(usize, usize, Access), Arc<Needs>>,
 }
 
-fn choices(board: &mut Board, part: &Part, project: ProjectId) -> Vec<(Arc<Needs>, Vec<usize>)> {
+fn choices(board: &mut Board, part: &Part, project: ProjectId, shop: Option<&Shop>) -> Vec<(Arc<Needs>, Vec<usize>)> {
     if part.most == 0 {
         return Vec::new();
     }
-    let needs = Arc::new(part.needs.clone());
+    let needs =
+        Arc::new(Needs { access: if shop.is_some() { Access::Undecided } else { Access::Free }, ..part.needs.clone() });
     let judge = board.judge(project, &needs);
-    let suitable = (0..board.tracks.len()).filter(|track| board.suits(judge, *track)).collect::<Vec<_>>();
+    let mut suitable = (0..board.tracks.len()).filter(|track| board.suits(judge, *track)).collect::<Vec<_>>();
+    if let Some(shop) = shop {
+        let may_have = |node: &crate::model::Node| node.is_open_to(project) || shop.candidates(node).next().is_some();
+        suitable.retain(|track| board.tracks[*track].node.is_some_and(may_have));
+    }
     let Some(property) = &part.same else { return vec![(needs, suitable)] };
     let column = board.state.column(property);
     let mut by_value = vec![Vec::new(); column.values.len() + 1];
@@ -109,16 +128,20 @@ fn choices(board: &mut Board, part: &Part, project: ProjectId) -> Vec<(Arc<Needs
 impl<'a> Planner<'a> {
     pub(crate) fn new(state: &'a State, lease: LeaseId, project: ProjectId, parts: &'a [Part], now: i64) -> Self {
         let mut boards = BTreeMap::new();
-        let choices = parts.iter().map(|part| {
+        let shop = |part: &Part| {
+            (part.pool == Pool::Nodes && state.has_offers()).then(|| Shop::new(state, project, part.wish.clone()))
+        };
+        let shops: Vec<_> = parts.iter().map(shop).collect();
+        let choices = parts.iter().zip(&shops).map(|(part, shop)| {
             let board = boards.entry(part.pool.clone()).or_insert_with(|| Board::new(state, &part.pool, lease));
             for track in part.fixed.iter().filter_map(|unit| board.find(*unit)).collect::<Vec<_>>() {
                 board.tracks[track].reserved = true;
             }
-            choices(board, part, project)
+            choices(board, part, project, shop.as_ref())
         });
         let choices = choices.collect();
         boards.values_mut().for_each(|board| (board.effort, board.judging) = (0, Some(0)));
-        Self { boards, parts, project, now, choices }
+        Self { boards, parts, project, now, choices, shops, rights: BTreeMap::new() }
     }
 
     fn board(&mut self, part: usize) -> &mut Board<'a> {
@@ -130,6 +153,7 @@ impl<'a> Planner<'a> {
     /// All parts or none. It can be asked again for another span.
     pub(crate) fn plan(&mut self, span: Span) -> Result<Plan, Misfit> {
         self.boards.values_mut().for_each(|board| board.roll_back(0));
+        let quotes = self.quotes_for_named(span)?;
         (0..self.parts.len()).try_for_each(|part| self.place_fixed(part, span))?;
         // The choosiest first, and what is only wished for after all that is needed.
         let mut order: Vec<_> = (0..self.parts.len()).filter(|part| self.parts[*part].most > 0).collect();
@@ -139,19 +163,38 @@ impl<'a> Planner<'a> {
         for (part, choice) in chosen {
             self.fill(part, choice, span, 0, self.parts[part].most - self.parts[part].least);
         }
-        let mut plan = Plan { added: vec![Vec::new(); self.parts.len()], moves: BTreeMap::new() };
+        let mut plan = Plan { added: vec![Vec::new(); self.parts.len()], moves: BTreeMap::new(), quotes };
         for board in self.boards.values() {
             let mut changes: Vec<_> = board.changes().collect();
             changes.sort_by_key(|(track, _)| board.tracks[*track].rank);
             for (track, claim) in changes {
                 if claim.lease != board.own {
                     plan.moves.entry(claim.lease).or_default().insert(claim.slot, board.unit(track));
-                } else if claim.needs.is_some() {
+                } else if let Some(needs) = &claim.needs {
                     plan.added[claim.slot].push(board.unit(track));
+                    if let (Access::Under(offer), Some(shop), Some(node)) =
+                        (needs.access, &mut self.shops[claim.slot], board.tracks[track].node)
+                    {
+                        let quote = shop.quote(offer, node, span).map_err(|_| Misfit::NotOffered(board.unit(track)))?;
+                        plan.quotes.insert(node.id.0, quote);
+                    }
                 }
             }
         }
         Ok(plan)
+    }
+
+    fn quotes_for_named(&mut self, span: Span) -> Result<BTreeMap<Uuid, Arc<Quote>>, Misfit> {
+        let mut quotes = BTreeMap::new();
+        for (part, shop) in self.parts.iter().zip(&mut self.shops).filter(|(part, _)| part.is_new) {
+            let (Some(shop), Some(board)) = (shop, self.boards.get(&Pool::Nodes)) else { continue };
+            for track in part.fixed.iter().filter_map(|unit| board.find(*unit)) {
+                let source = board.tracks[track].node.and_then(|node| shop.source(node, span));
+                let source = source.ok_or_else(|| Misfit::NotOffered(board.unit(track)))?;
+                quotes.extend(source.map(|quote| (board.tracks[track].id, quote)));
+            }
+        }
+        Ok(quotes)
     }
 
     fn place_fixed(&mut self, index: usize, span: Span) -> Result<(), Misfit> {
@@ -185,11 +228,18 @@ impl<'a> Planner<'a> {
         let suitable = self.choices[part].iter().map(|(_, tracks)| tracks.len()).max().unwrap_or(0);
         let mut order: Vec<_> = (0..self.choices[part].len()).collect();
         if order.len() > 1 {
+            let costs: Vec<_> = order.iter().map(|choice| self.least_cost(part, *choice, span)).collect();
             order.sort_by_cached_key(|choice| {
                 let tracks = || self.choices[part][*choice].1.iter().map(|track| &self.boards[pool].tracks[*track]);
                 let idle = tracks().filter(|track| track.during(span).is_empty()).count();
                 let kept = tracks().any(|track| preferred.contains(&track.id));
-                (tracks().len() < *least, !kept, Reverse(idle.min(*most)), tracks().map(|track| track.rank).min())
+                (
+                    tracks().len() < *least,
+                    !kept,
+                    costs[*choice],
+                    Reverse(idle.min(*most)),
+                    tracks().map(|track| track.rank).min(),
+                )
             });
         }
         let mut free = 0;
@@ -216,59 +266,47 @@ impl<'a> Planner<'a> {
         let ((needs, suitable), preferred) = (&self.choices[part][choice], &self.parts[part].preferred);
         let board = self.boards.get_mut(&self.parts[part].pool).expect("each part's pool has a board");
         board.placing = part;
-        board.effort += 12 * suitable.len();
-        let claim = Claim { span, lease: board.own, project: self.project, slot: part, needs: Some(needs.clone()) };
-        let (mut idle, mut taken) = (Vec::new(), Vec::new());
-        for &place in suitable {
-            let track = &board.tracks[place];
-            match track.during(span) {
-                _ if track.reserved || track.closure(span).is_some() => {}
-                [] => {
-                    let waits = track.busy && span.start <= self.now;
-                    idle.push((!preferred.contains(&track.id), track.tier, waits, track.wear, track.rank, place));
-                }
-                claims if board.may_move && claims.iter().all(|claim| claim.needs.is_some()) => {
-                    taken.push((Reverse(claims[0].span.start), track.rank, place));
-                }
-                _ => {}
-            }
-        }
-        let mut counted = most > idle.len() + FEW;
-        let mut most = match taken.is_empty() {
-            true => most.min(idle.len()),
-            false if counted => most.min(board.room(suitable, span, MOST_EFFORT)).max(idle.len()),
-            false => most,
+        let (lease, project, when) = (board.own, self.project, (span, self.now));
+        let claim = |needs: &Arc<Needs>| Claim { span, lease, project, slot: part, needs: Some(needs.clone()) };
+        let Some(shop) = &mut self.shops[part] else {
+            return board.fill(suitable, preferred, when, (least, most), |_| claim(needs));
         };
-        if most < least {
-            return most;
+        let mut rights = vec![None; board.tracks.len()];
+        let mut sourced = Vec::new();
+        for &track in suitable {
+            let Some(source) = board.tracks[track].node.and_then(|node| shop.source(node, span)) else { continue };
+            let access = source.as_ref().map_or(Access::Free, |quote| Access::Under(quote.offer.id));
+            let with_access = || Arc::new(Needs { access, ..Needs::clone(needs) });
+            rights[track] = Some(self.rights.entry((part, choice, access)).or_insert_with(with_access).clone());
+            sourced.push((preference(&source), track));
         }
-        if idle.len() > most {
-            idle.select_nth_unstable(most);
-            idle.truncate(most);
-        }
-        let mut placed = idle.len();
-        idle.into_iter().for_each(|(.., track)| board.put(track, claim.clone()));
-        if placed < most {
-            // The longest free from the start come first. Clearing one that is free at all then is sure to succeed.
-            taken.sort_unstable();
-            for (.., track) in taken {
-                if board.clear(track, span) {
-                    board.put(track, claim.clone());
-                    placed += 1;
-                } else if board.effort > MOST_EFFORT {
-                    break;
-                } else if !std::mem::replace(&mut counted, true) {
-                    most = most.min(placed + board.room(suitable, span, MOST_EFFORT));
-                    if most < least {
-                        return most;
-                    }
-                }
-                if placed == most {
-                    break;
-                }
+        board.effort += 20 * suitable.len();
+        sourced.sort_unstable();
+        // A cheap node that others must make way on comes before a dear one that is idle.
+        let (mut placed, may_move) = (0, board.may_move);
+        for level in sourced.chunk_by(|a, b| a.0 == b.0) {
+            let tracks: Vec<_> = level.iter().map(|(_, track)| *track).collect();
+            let least = if level.len() == sourced.len() { least } else { 0 };
+            let claim = |track: usize| claim(rights[track].as_ref().unwrap_or(needs));
+            placed += board.fill(&tracks, preferred, when, (least, most - placed), claim);
+            board.may_move &= board.effort <= MOST_EFFORT;
+            if placed == most {
+                break;
             }
         }
+        board.may_move = may_move;
         placed
+    }
+
+    /// What the least of a part would cost on one of its choices, if all that can move did.
+    fn least_cost(&mut self, part: usize, choice: usize, span: Span) -> Credits {
+        let Some(shop) = &mut self.shops[part] else { return Credits::ZERO };
+        let tracks = self.choices[part][choice].1.iter().map(|track| &self.boards[&Pool::Nodes].tracks[*track]);
+        let open = tracks.filter(|track| track.during(span).iter().all(|claim| claim.needs.is_some()));
+        let sources = open.filter_map(|track| shop.source(track.node?, span));
+        let mut costs: Vec<_> = sources.map(|source| source.map_or(Credits::ZERO, |quote| quote.cost)).collect();
+        costs.sort_unstable();
+        costs.get(..self.parts[part].least).map_or(Credits(i64::MAX), |costs| costs.iter().copied().sum())
     }
 
     /// The sets of tracks that the lease needs a number of: each part's, and all of a pool's together.
@@ -293,8 +331,16 @@ impl<'a> Planner<'a> {
     pub(crate) fn earliest(&mut self, span: Span, mut barred: Vec<Span>) -> Option<(i64, Plan)> {
         let mut releases: Vec<_> = barred.iter().map(|span| span.end).collect();
         self.boards.values_mut().for_each(|board| board.roll_back(0));
+        let mut openings = Vec::new();
+        // A lease that has bought nodes keeps them, and their offers are looked at before it is planned.
+        let shop = self.parts.iter().zip(&self.shops).find_map(|(part, shop)| shop.as_ref().filter(|_| part.is_new));
         for (pool, tracks, count) in self.demands() {
             let board = self.boards.get_mut(pool)?;
+            if let Some(shop) = shop.filter(|_| *pool == Pool::Nodes) {
+                let times = Openings::of(board, shop, self.project, &tracks, span);
+                releases.extend(times.changes().chain(board.state.titles.iter().map(|title| title.time.end)));
+                openings.push((times, count));
+            }
             let spare = tracks.len().checked_sub(count)?;
             let uses = board.confined(&tracks, span.onward(), board.effort + MOST_EFFORT);
             barred.extend(overfull(uses.into_iter().map(|span| (span, 1)), span.onward(), spare));
@@ -307,7 +353,8 @@ impl<'a> Planner<'a> {
                 .flat_map(|track| track.claims.iter().map(|claim| &claim.span).chain(track.closures));
             releases.extend(ends.map(|span| span.end));
         }
-        releases.retain(|end| (span.start + 1..Span::NEVER).contains(end));
+        releases.retain(|end| (span.start + 1..Span::NEVER / 2).contains(end));
+        releases.retain(|start| openings.iter().all(|(times, count)| times.at(*start) >= *count));
         releases.sort_unstable();
         releases.dedup();
         barred.sort_unstable();

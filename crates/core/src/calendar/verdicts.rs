@@ -1,7 +1,7 @@
 //! Which nodes suit one set of needs, worked out as they are asked about.
 
-use super::Needs;
 use super::fleet::Column;
+use super::{Access, Needs};
 use crate::filter::BUILT_IN;
 use crate::model::Node;
 use crate::{Filter, ProjectId, State};
@@ -59,6 +59,14 @@ impl Verdicts {
         Self { project, needs: needs.clone(), filter, answers, alike, known: vec![None; tracks] }
     }
 
+    /// What depends on the time, of a node that suits.
+    pub(super) fn admits(&self, state: &State, node: &Node, span: super::Span) -> bool {
+        match self.needs.access {
+            Access::Under(offer) => state.supplies(&state.offers[offer], node, span),
+            Access::Free | Access::Undecided => state.is_unencumbered(node, span),
+        }
+    }
+
     /// `track` is the node's place in order of id.
     pub(super) fn judge(&mut self, state: &State, track: usize, node: &Node, effort: &mut usize) -> bool {
         let Self { project, needs, filter, answers, alike, .. } = self;
@@ -72,7 +80,11 @@ impl Verdicts {
                 Some(answers) => *answers.of(track).get_or_insert_with(evaluate),
                 None => evaluate(),
             }
-            && (state.fleet().is_all_open || node.is_open_to(*project))
+            && match needs.access {
+                Access::Free => state.fleet().is_all_open || node.is_open_to(*project),
+                Access::Under(offer) => state.index.exchange.listed.contains(&(node.id, offer)),
+                Access::Undecided => true,
+            }
             && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
             && (needs.bios.is_empty() || state.machines[node.id].takes_bios(needs.bios.iter()))
             && (needs.shunned.is_empty() || !needs.shunned.contains(&node.id))

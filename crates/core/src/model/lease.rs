@@ -1,5 +1,5 @@
-use super::{BiosSettings, DataDisk, Seed};
-use crate::{DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId, UserId};
+use super::{BiosSettings, DataDisk, Deal, Leaving, Seed};
+use crate::{Credits, DiskId, LeaseId, MaintenanceId, Name, NetworkId, NodeId, Owned, ProjectId, ResourceId, UserId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,6 +71,18 @@ pub struct Lease {
     /// None until a member asks for the password of its Redfish endpoint.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bmc: Option<BmcAccess>,
+    /// The most that a node may cost it for an hour.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_price: Option<Credits>,
+    /// It accepts nodes that can be recalled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recallable: bool,
+    /// What those of its contracts came to that are history.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Credits,
+    /// The nodes that it has lost to recalls since its holder last set its size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recalled: Vec<Name>,
 }
 record!(Lease, LeaseId, "lease", |lease| (lease.phase != LeasePhase::Ended).then_some(&lease.name));
 
@@ -89,6 +101,9 @@ pub struct Alarms {
     pub heal: Option<Timestamp>,
     pub idle: Option<Timestamp>,
     pub warned_idle: bool,
+    /// When the next of its places is leaving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leave: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +145,25 @@ pub struct Bound {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub kit: Option<Box<Kit>>,
+    /// None for a node that costs nothing and is not borrowed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deal: Option<Box<Deal>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leaving: Option<Box<Leaving>>,
+}
+
+impl Bound {
+    pub(crate) fn new(id: NodeId, name: Name) -> Self {
+        Self { id, name, kit: None, deal: None, leaving: None }
+    }
+
+    pub fn is_recalled(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| !leaving.sublet)
+    }
+
+    pub fn is_sublet(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|leaving| leaving.sublet)
+    }
 }
 
 /// What goes with a place in the lease, to whichever node fills it next.
@@ -192,6 +226,10 @@ impl Lease {
 
     pub(crate) fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Bound> {
         self.groups.iter_mut().flat_map(|group| &mut group.nodes)
+    }
+
+    pub(crate) fn arm_leaving(&mut self) {
+        self.alarms.leave = self.nodes().filter_map(|place| Some(place.leaving.as_ref()?.at)).min();
     }
 
     /// The data volumes that this place's next node gets.

@@ -55,12 +55,15 @@ macro_rules! words {
 }
 
 mod access;
+mod account;
 mod bmc;
+mod contract;
 mod dialect;
 mod disk;
 mod inventory;
 mod lease;
 mod machine;
+mod market;
 mod network;
 mod notice;
 mod policy;
@@ -70,12 +73,15 @@ mod stage;
 mod switch;
 
 pub use access::*;
+pub use account::*;
 pub use bmc::*;
+pub use contract::*;
 pub use dialect::*;
 pub use disk::*;
 pub use inventory::*;
 pub use lease::*;
 pub use machine::*;
+pub use market::*;
 pub use network::*;
 pub use notice::*;
 pub use policy::*;

@@ -13,6 +13,8 @@ words! {
         Healed = "healed",
         /// It is unused, and will be reclaimed.
         Idle = "idle",
+        /// A node is going to be taken back before its end.
+        Recalled = "recalled",
     }
 }
 

@@ -51,7 +51,9 @@ impl Txn<'_> {
         let name = unique_name(&self.projects, &request.name)?;
         let description = description(request.description.as_deref().unwrap_or_default())?;
         let id = self.fresh();
-        Ok(self.add_project(id, name, description))
+        let project = self.add_project(id, name, description);
+        self.welcome_new_project();
+        Ok(project)
     }
 
     pub fn update_project(&mut self, actor: &Actor, project: &str, update: &ProjectUpdate) -> Result<Arc<Project>> {
@@ -91,7 +93,8 @@ impl Txn<'_> {
                 networks.len()
             );
         }
-        leases.into_iter().for_each(|lease| drop(self.finish_lease(lease, "its project was deleted")));
+        leases.into_iter().for_each(|lease| drop(self.give_up_lease(lease, "its project was deleted")));
+        self.close_exchange_of(id)?;
         for &disk in &disks {
             self.require_unbooked(disk)?;
             self.retire_exports_of(disk);

@@ -122,6 +122,7 @@ impl Txn<'_> {
     }
 
     fn vacate(&mut self, node: &Node) -> Result<()> {
+        self.require_no_title(node.id)?;
         for lease in self.claims_after(node.id, self.now).cloned().collect::<Vec<_>>() {
             self.heal(lease.id);
             if self.claims_after(node.id, self.now).any(|claim| claim.id == lease.id) {
@@ -167,6 +168,7 @@ impl Txn<'_> {
         self.forget_maintenance_of(node.id);
         self.remove::<Machine>(node.id);
         self.remove::<Node>(node.id);
+        self.relist();
         self.log(None, "node.delete", &node.name, "");
         Ok(())
     }

@@ -4,13 +4,13 @@ use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
 use crate::calendar::{Part, Plan};
 use crate::model::{
-    Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, NetworkKind, Pool, Role,
-    Same, Unit,
+    Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, NetworkKind, Pool, Project,
+    Role, Same, Unit,
 };
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NewLease, NodeGroup, NodeSpec, ResourcePart, VlanPart};
 use crate::txn::whole_second;
-use crate::{Actor, Filter, Name, Refusal, Txn, Vlan};
+use crate::{Actor, Credits, Filter, Name, OfferId, Refusal, Txn, Vlan};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -48,6 +48,17 @@ pub(super) fn checked_labels(labels: &BTreeMap<String, String>) -> Result<BTreeM
     Ok(labels.clone())
 }
 
+pub(super) fn asked_end(request: &NewLease, start: Timestamp) -> Result<Timestamp> {
+    match (request.end, request.duration_s) {
+        (Some(_), None) if request.earliest => {
+            refuse!(Invalid, "a lease that starts as early as it can needs a duration, not an end")
+        }
+        (Some(end), None) => Ok(end),
+        (None, Some(seconds)) => Ok(instant(start.as_second() + i64::from(seconds))),
+        _ => refuse!(Invalid, "give either an end or a duration"),
+    }
+}
+
 impl Txn<'_> {
     pub(super) fn start_time(&self, asked: Option<Timestamp>) -> Result<Timestamp> {
         let now = self.this_second();
@@ -76,60 +87,92 @@ impl Txn<'_> {
         self.require_near("end", end)
     }
 
-    pub fn create_lease(&mut self, actor: &Actor, request: &NewLease) -> Result<Arc<Lease>> {
-        let project = self.home(actor, request.project.as_deref(), Role::Member)?;
-        let actor = &actor.scoped_to(project.id);
-        let start = self.start_time(request.start)?;
-        let end = match (request.end, request.duration_s) {
-            (Some(_), None) if request.earliest => {
-                refuse!(Invalid, "a lease that starts as early as it can needs a duration, not an end")
-            }
-            (Some(end), None) => end,
-            (None, Some(seconds)) => instant(start.as_second() + i64::from(seconds)),
-            _ => refuse!(Invalid, "give either an end or a duration"),
-        };
-        let mut lease = Lease {
-            name: self.unused_name::<Lease>(project.id, "lease", &request.name, |_| true)?,
+    /// With no parts yet.
+    pub(super) fn blank_lease(&mut self, project: &Project, name: Name, start: Timestamp, end: Timestamp) -> Lease {
+        Lease {
+            name,
             id: self.fresh(),
             project: project.id,
             project_name: project.name.clone(),
             start,
-            end: self.end_time(start, end)?,
+            end,
             phase: LeasePhase::Pending,
             groups: Vec::new(),
-            boot: self.lease_boot(actor, project.id, request)?,
+            boot: None,
             created: self.this_second(),
             extras: Vec::new(),
             links: Vec::new(),
-            data: self.booked_data(actor, &request.data)?,
-            bios: self.booked_bios(request)?,
+            data: Vec::new(),
+            bios: Default::default(),
             turnaround_s: self.limit(project.id, crate::model::Limit::Turnaround).unwrap_or(0),
-            snapshot: request.snapshot,
+            snapshot: false,
             shunned: Vec::new(),
             alarms: Default::default(),
             usage: Default::default(),
+            labels: Default::default(),
+            no_boot_service: false,
+            bmc: None,
+            max_price: None,
+            recallable: false,
+            spent: Credits::ZERO,
+            recalled: Vec::new(),
+        }
+    }
+
+    pub fn create_lease(&mut self, actor: &Actor, request: &NewLease) -> Result<Arc<Lease>> {
+        match &request.emergency {
+            Some(right) => self.create_emergency_lease(actor, right, request),
+            None => self.book(actor, request, None),
+        }
+    }
+
+    pub(super) fn book(&mut self, actor: &Actor, request: &NewLease, right: Option<OfferId>) -> Result<Arc<Lease>> {
+        let project = self.home(actor, request.project.as_deref(), Role::Member)?;
+        let actor = &actor.scoped_to(project.id);
+        let start = self.start_time(request.start)?;
+        let end = asked_end(request, start)?;
+        let name = self.unused_name::<Lease>(project.id, "lease", &request.name, |_| true)?;
+        let blank = self.blank_lease(&project, name, start, self.end_time(start, end)?);
+        let mut lease = Lease {
+            boot: self.lease_boot(actor, project.id, request)?,
+            data: self.booked_data(actor, &request.data)?,
+            bios: self.booked_bios(request)?,
+            snapshot: request.snapshot,
             labels: checked_labels(&request.labels)?,
             no_boot_service: super::own_provisioner::opts_out(request)?,
-            bmc: None,
+            max_price: request.max_price.map(Credits::checked_price).transpose()?,
+            recallable: request.recallable,
+            ..blank
         };
         let mut parts = self.draft_parts(actor, &mut lease, request)?;
+        parts.iter_mut().for_each(|part| (part.is_new, part.wish.right) = (true, right));
         let plan = self.fit(&mut lease, &mut parts, request.earliest)?;
         self.adopt(&mut lease, plan);
         self.hand_out_volumes(actor, &mut lease, &request.volumes)?;
         self.check_disks(&lease)?;
         self.arm_reminder(&mut lease);
-        let held = lease
-            .nodes()
-            .map(|node| &node.name)
-            .chain(lease.extras.iter().flat_map(|extra| &extra.units).map(|unit| &unit.name));
+        self.log_new_lease(&lease);
+        let lease = self.put(lease);
+        let lease = self.conclude(lease, Credits::ZERO, true)?;
+        if let Some(most) = request.max_cost.filter(|most| *most < self.cost(&lease)) {
+            refuse!(
+                Conflict,
+                "it would cost {} credits, which is more than {most}; get another quote",
+                self.cost(&lease)
+            );
+        }
+        self.start_if_due(&lease)
+    }
+
+    pub(super) fn log_new_lease(&mut self, lease: &Lease) {
+        let extras = lease.extras.iter().flat_map(|extra| &extra.units).map(|unit| &unit.name);
+        let held = some_of(lease.nodes().map(|node| &node.name).chain(extras));
         self.log(
-            Some(project.id),
+            Some(lease.project),
             "lease.create",
             &lease.name,
-            format!("{} from {} to {}", some_of(held), lease.start, lease.end),
+            format!("{held} from {} to {}", lease.start, lease.end),
         );
-        let lease = self.put(lease);
-        self.start_if_due(&lease)
     }
 
     /// With `earliest`, the lease is moved to the first time at which it fits.
@@ -147,14 +190,15 @@ impl Txn<'_> {
             Ok(plan) => return Ok(plan),
             Err(refusal) => refusal,
         };
-        let why = refusal.message.trim_end_matches("; ");
         let later = self.times_over_quota(lease, parts).and_then(|barred| planner.earliest(span, barred));
+        let is_refused = refusal.ground == crate::Ground::DoesNotFit && !(earliest && later.is_some());
+        let terms = is_refused.then(|| self.what_would_sell(lease, parts)).flatten();
+        let why = refusal.message.trim_end_matches("; ");
         let Some((start, plan)) = later else {
-            return Err(Refusal {
-                message: format!("{why}; it fits at no later time either, so ask for less"),
-                ..refusal
-            });
+            let cure = terms.as_deref().unwrap_or("it fits at no later time either, so ask for less");
+            return Err(Refusal { message: format!("{why}; {cure}"), ..refusal });
         };
+        let why = terms.map_or(why.into(), |terms| format!("{why}; {terms}"));
         (lease.start, lease.end) = (instant(start), instant(start + lease.end.as_second() - span.start));
         match self.end_time(lease.start, lease.end).and_then(|_| allowed(lease)) {
             Ok(()) if earliest => Ok(plan),
@@ -260,10 +304,13 @@ impl Txn<'_> {
         if !machine.is_bookable() {
             refuse!(DoesNotFit, "{name} is {}; choose another, or ask an operator", machine.state());
         }
-        if node.owner.is_some_and(|owner| owner != lease.project) {
+        let is_anothers = node.owner.is_some_and(|owner| owner != lease.project);
+        if is_anothers
+            && !self.offers_of(node.id).any(|it| it.project == lease.project || self.is_offered_to(it, lease.project))
+        {
             refuse!(DoesNotFit, "{name} belongs to another project, which has not offered it");
         }
-        if !node.is_open_to(lease.project) {
+        if !is_anothers && !node.is_open_to(lease.project) {
             refuse!(DoesNotFit, "{name} has a link that the site does not control; an operator can accept that");
         }
         if node.cabled().count() < lease.nics_needed() {
@@ -272,7 +319,7 @@ impl Txn<'_> {
         if !machine.takes_bios(lease.bios.keys()) {
             refuse!(DoesNotFit, "{name} is not known to have those BIOS settings; `rackshare node show` lists its own");
         }
-        Ok(Bound { id: node.id, name, kit: None })
+        Ok(Bound::new(node.id, name))
     }
 
     fn draft_vlan(&mut self, lease: &mut Lease, part: &VlanPart) -> Result<Wanted> {

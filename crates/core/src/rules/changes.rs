@@ -4,10 +4,11 @@ use super::booking::{Wanted, checked_labels};
 use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
 use crate::calendar::{Part, Plan};
-use crate::model::{Choice, Kit, Lease, LeasePhase, Role};
+use crate::model::{Choice, Extra, Kit, Lease, LeasePhase, Role};
 use crate::refusal::{Result, refuse};
 use crate::request::LeaseUpdate;
-use crate::{Actor, NodeId, Txn};
+use crate::{Actor, Credits, NodeId, Txn};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Txn<'_> {
@@ -35,8 +36,13 @@ impl Txn<'_> {
             lease.start = self.start_time(update.start)?;
         }
         lease.end = self.end_time(lease.start, update.end.unwrap_or(lease.end))?;
+        lease.max_price = update.max_price.map(Credits::checked_price).transpose()?.or(lease.max_price);
+        lease.recallable |= update.recallable;
+        let (liable, cost_before) = (self.liable(&before), self.cost(&before));
         let growth = self.resize(&mut lease, update)?;
         self.check_terms(&lease, Some(&before))?;
+        self.charge_cancellation(&liable, &before, Some(&lease));
+        self.retime(&mut lease, &before)?;
         if growth.is_some() {
             // Further nodes are booked now, on today's terms.
             self.check_lead_time(&lease)?;
@@ -61,6 +67,11 @@ impl Txn<'_> {
         let detail = format!("{} nodes from {} to {}", lease.nodes().count(), lease.start, lease.end);
         self.log(Some(lease.project), "lease.update", &lease.name, detail);
         let lease = self.put(lease);
+        let has_grown = growth.is_some() || lease.start < before.start || before.end < lease.end;
+        let lease = self.conclude(lease, cost_before, has_grown)?;
+        if self.contracts_of(lease.id).next().is_some() {
+            lease.nodes().for_each(|node| self.read_meters(node.id));
+        }
         if lease.phase == LeasePhase::Active && growth.is_some() {
             lease.nodes().for_each(|node| self.advance(node.id));
         }
@@ -92,6 +103,7 @@ impl Txn<'_> {
             refuse!(Invalid, "max goes with a number of nodes, and is no less than that");
         }
         let Some(count) = update.nodes.map(|count| count as usize) else { return Ok(None) };
+        lease.recalled.clear();
         let optional = update.max.map_or(0, |max| max as usize - count);
         let index = match (update.group, lease.groups.len()) {
             (None, 1) => 0,
@@ -112,12 +124,15 @@ impl Txn<'_> {
             }
             Some(more) => Ok(Some((index, (more, more + optional)))),
             None => {
-                // What it would miss least: nodes that it lacks anyway, then those that are off, then the last.
+                // What it would miss least: nodes that it lacks anyway, then those that are off, the dearest, the last.
                 let mut nodes: Vec<_> = group.nodes.iter().rev().collect();
                 nodes.sort_by_key(|node| {
                     let machine = &self.machines[node.id];
                     let held = machine.holder() == Some(lease.id);
-                    (held, held && !machine.power.is_off(), self.awaited_volume(lease, node).is_some())
+                    let price =
+                        std::cmp::Reverse(node.deal.as_ref().map(|it| self.contracts[it.contract].tariff.highest()));
+                    let is_on = held && !machine.power.is_off();
+                    (node.leaving.is_none(), held, is_on, self.awaited_volume(lease, node).is_some(), price)
                 });
                 let spare: Vec<_> = nodes[..nodes.len() - count].iter().map(|node| node.id).collect();
                 self.drop_nodes(lease, &spare).map(|()| None)
@@ -126,7 +141,7 @@ impl Txn<'_> {
     }
 
     fn drop_nodes(&mut self, lease: &mut Lease, nodes: &[NodeId]) -> Result<()> {
-        let leaving: std::collections::BTreeSet<_> = nodes.iter().collect();
+        let leaving: BTreeSet<_> = nodes.iter().collect();
         self.snapshot_awaited(lease, |node| leaving.contains(&node));
         lease.groups.iter_mut().for_each(|group| group.nodes.retain(|node| !leaving.contains(&node.id)));
         if lease.units().next().is_none() {
@@ -144,13 +159,17 @@ impl Txn<'_> {
 
     /// Gives single nodes back early. Their volumes stay.
     pub fn release_nodes(&mut self, actor: &Actor, reference: &str, names: &[String]) -> Result<Arc<Lease>> {
-        let mut lease = Lease::clone(&*self.changeable_lease(actor, reference)?);
+        let before = self.changeable_lease(actor, reference)?;
+        let mut lease = Lease::clone(&before);
         let nodes = names.iter().map(|name| self.node_of(&lease, name)).collect::<Result<Vec<_>>>()?;
         if nodes.is_empty() {
             refuse!(Invalid, "name the nodes to release");
         }
+        let liable = self.liable(&before);
         self.drop_nodes(&mut lease, &nodes)?;
-        Ok(self.put(lease))
+        self.charge_cancellation(&liable, &before, Some(&lease));
+        self.put(lease);
+        Ok(self.settle(before.id))
     }
 
     pub(super) fn node_of(&self, lease: &Lease, reference: &str) -> Result<NodeId> {
@@ -174,16 +193,21 @@ impl Txn<'_> {
         let mut parts = parts_keeping(lease, if pending { 0 } else { had_until });
         let mut kits: Vec<Vec<Option<Box<Kit>>>> = vec![Vec::new(); lease.groups.len()];
         if pending {
-            // Whatever it did not name is chosen afresh, the same again if that can be.
+            // Whatever it did not name or buy is chosen afresh, the same again if that can be.
             let groups = lease.groups.iter_mut().zip(&mut kits).map(|(group, kits)| {
-                (group.choice != Choice::Name)
-                    .then(|| kits.extend(group.nodes.drain(..).map(|node| node.kit)))
-                    .is_some()
+                let by_filter = group.choice != Choice::Name;
+                let afresh =
+                    group.nodes.extract_if(.., |node| by_filter && node.deal.is_none() && node.leaving.is_none());
+                let (units, had): (BTreeSet<_>, Vec<_>) = afresh.map(|node| (node.id.0, node.kit)).unzip();
+                *kits = group.nodes.iter().map(|node| node.kit.clone()).chain(had).collect();
+                units
             });
-            let extras = lease.extras.iter_mut().map(|extra| (!extra.named).then(|| extra.units.clear()).is_some());
-            for (part, _) in parts.iter_mut().zip(groups.chain(extras)).filter(|(_, afresh)| *afresh) {
-                (part.least, part.most) = (part.fixed.len(), part.fixed.len());
-                part.preferred = part.fixed.drain(..).collect();
+            let extras = lease.extras.iter_mut().map(|Extra { units, named, .. }| {
+                units.extract_if(.., |_| !*named).map(|unit| unit.id).collect::<BTreeSet<_>>()
+            });
+            for (part, afresh) in parts.iter_mut().zip(groups.chain(extras)) {
+                part.fixed.retain(|unit| !afresh.contains(unit));
+                (part.least, part.most, part.preferred) = (afresh.len(), afresh.len(), afresh);
             }
         }
         if let Some((group, (least, most))) = growth {
@@ -205,6 +229,7 @@ impl Txn<'_> {
         let (span, mut planner) = (self.remaining(lease), self.planner(lease, parts));
         planner.plan(span).map_err(|misfit| {
             let why = explain(lease, parts, &misfit);
+            let why = self.what_would_sell(lease, parts).map_or(why.clone(), |terms| format!("{why}; {terms}"));
             if same_size && lease.start == before.start {
                 let latest = instant(planner.latest_end(span, before.span().end) - i64::from(lease.turnaround_s));
                 return does_not_fit(&why, &format!("the latest possible end is {latest}"));

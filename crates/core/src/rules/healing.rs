@@ -2,6 +2,7 @@
 //! with it.
 
 use super::placement::parts_keeping;
+use super::purchases::replacement_parts;
 use crate::filter::lookup;
 use crate::index::Due;
 use crate::model::{
@@ -10,7 +11,7 @@ use crate::model::{
 use crate::refusal::{Result, refuse};
 use crate::{Actor, Filter, LeaseId, NodeId, State, Txn};
 use jiff::SignedDuration;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const RETRY: SignedDuration = SignedDuration::from_secs(60);
@@ -34,7 +35,7 @@ impl State {
     /// Whether the lease will have to do without this node, as things stand.
     pub fn is_lost_to(&self, lease: &Lease, node: NodeId) -> bool {
         let machine = &self.machines[node];
-        let is_closed = || machine.holder() != Some(lease.id) && !self.nodes[node].is_open_to(lease.project);
+        let is_closed = || machine.holder() != Some(lease.id) && !self.may_pass_to(lease, node);
         match lease.phase {
             LeasePhase::Pending | LeasePhase::Active if is_closed() => true,
             LeasePhase::Pending => !machine.is_bookable() || self.maintenance_during(lease, node).is_some(),
@@ -55,7 +56,7 @@ impl State {
             let Choice::Filter { filter } = &group.choice else { continue };
             let filter = Filter::new(filter.as_deref(), self);
             let suits = |node: &Node| {
-                node.is_open_to(lease.project)
+                self.may_pass_to(lease, node.id)
                     && filter.as_ref().is_ok_and(|filter| filter.matches(node, self))
                     && group.same.iter().all(|same| lookup(node, &same.property) == same.value.as_ref())
             };
@@ -76,14 +77,17 @@ impl Txn<'_> {
         let by_filter = lease.groups.iter().filter(|group| group.choice != Choice::Name).flat_map(|group| &group.nodes);
         let lost = by_filter.filter(|node| self.is_lost_to(&lease, node.id)).chain(self.mismatched(&lease));
         let lost: BTreeSet<_> = lost.map(|node| node.id).filter(|_| self.now < lease.end).collect();
-        // While the site catches up, leases that are over are still on the calendar.
-        let mut overdue = self.index.due.iter().take_while(|(at, _)| *at <= self.now);
-        if !lost.is_empty() && overdue.any(|(_, due)| matches!(due, Due::LeaseEnd(_))) {
+        if !lost.is_empty() && self.is_catching_up() {
             return self.heal_soon(id);
         }
-        let replaced = if lost.is_empty() { 0 } else { self.replace(&lease, &lost) };
+        let replaced = if lost.is_empty() { 0 } else { self.replace(&lease, &lost, false) };
         let again = (replaced < lost.len()).then(|| self.now + RETRY);
         self.edit(id, |lease: &mut Lease| lease.alarms.heal = again);
+    }
+
+    /// Leases that are over are then still on the calendar.
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.index.due.iter().take_while(|(at, _)| *at <= self.now).any(|(_, due)| matches!(due, Due::LeaseEnd(_)))
     }
 
     /// The soonest to start come first.
@@ -113,6 +117,7 @@ impl Txn<'_> {
 
     /// Pending leases leave those that they no longer match, and other leases may have spares now.
     pub(super) fn nodes_changed(&mut self, nodes: &BTreeSet<NodeId>) {
+        self.relist();
         let claims = nodes.iter().flat_map(|node| self.claims_after(*node, self.now));
         let leases: BTreeSet<_> = claims.map(|lease| lease.id).collect();
         let misfits = |txn: &Self, id: &LeaseId| -> Vec<_> {
@@ -154,32 +159,40 @@ impl Txn<'_> {
         }
     }
 
-    /// How many of `nodes` were replaced.
-    fn replace(&mut self, before: &Lease, nodes: &BTreeSet<NodeId>) -> usize {
+    /// How many of `nodes` were replaced, each on terms that are no worse.
+    pub(super) fn replace(&mut self, before: &Lease, nodes: &BTreeSet<NodeId>, by_choice: bool) -> usize {
         let cut_off = nodes.iter().map(|node| &self.machines[*node]).filter(|machine| is_cut_off(machine));
         let failing: BTreeSet<_> = cut_off.flat_map(|machine| &machine.wiring.unconfirmed).collect();
         // Taking one stops what runs on it, so only its owner's own request does.
         let homes = self.fleet().homes.iter().copied();
-        let avoid: Vec<_> = failing.into_iter().flat_map(|switch| self.cabled_to(switch)).chain(homes).collect();
+        let avoid: Vec<_> = failing
+            .into_iter()
+            .flat_map(|switch| self.cabled_to(switch))
+            .chain(homes)
+            .chain(nodes.iter().copied())
+            .collect();
         let mut parts = parts_keeping(before, i64::MAX);
-        for (part, group) in parts.iter_mut().zip(&before.groups).filter(|(_, group)| group.choice != Choice::Name) {
-            part.most = group.nodes.iter().filter(|node| nodes.contains(&node.id)).count();
-            part.needs.shunned.extend(&avoid);
-        }
+        let (wanted, leaving): (Vec<_>, Vec<_>) = replacement_parts(self, before, &parts, nodes).into_iter().unzip();
+        let kept = parts.len();
+        parts.extend(wanted);
+        parts[kept..].iter_mut().for_each(|part| part.needs.shunned.extend(&avoid));
         let planned = self.planner(before, &parts).plan(self.remaining(before));
         let Ok(mut plan) = planned else { return 0 };
-        let spares = std::mem::take(&mut plan.added);
-        let mut lease = before.clone();
+        let found = leaving.into_iter().zip(plan.added.split_off(kept));
+        let mut spares: BTreeMap<_, _> = found.flat_map(|(nodes, spares)| nodes.into_iter().zip(spares)).collect();
+        let (mut lease, mut swaps) = (before.clone(), Vec::new());
+        for (place, spare) in lease.nodes_mut().filter_map(|place| spares.remove(&place.id).map(|spare| (place, spare)))
+        {
+            let kit = self.pack(before, place);
+            swaps.push((std::mem::replace(place, Bound { kit, ..super::placement::bound(spare) }), place.clone()));
+        }
         self.adopt(&mut lease, plan);
-        let mut swaps = Vec::new();
-        for (group, spares) in lease.groups.iter_mut().zip(spares) {
-            for (place, spare) in group.nodes.iter_mut().filter(|node| nodes.contains(&node.id)).zip(spares) {
-                let kit = self.pack(before, place);
-                swaps.push((std::mem::replace(place, Bound { kit, ..super::placement::bound(spare) }), place.clone()));
-            }
+        if by_choice {
+            self.charge_cancellation(&self.liable(before), before, Some(&lease));
         }
         swaps.iter().for_each(|(old, _)| self.take_from(&mut lease, old.id));
-        let lease = self.put(lease);
+        self.put(lease);
+        let lease = self.settle(before.id);
         for (old, new) in &swaps {
             let detail = format!("{} takes the place of {}", new.name, old.name);
             match lease.phase {
@@ -275,13 +288,15 @@ impl Txn<'_> {
             );
         }
         self.log(Some(lease.project), "lease.replace", &lease.name, &name);
-        if self.replace(&lease, &[node].into()) == 0 {
+        let cost_before = self.cost(&lease);
+        if self.replace(&lease, &[node].into(), true) == 0 {
             refuse!(
                 DoesNotFit,
                 "no node that matches is free until {} to take the place of {name}; try again later",
                 lease.end
             );
         }
+        self.require_funds(lease.project, self.cost(&self.leases[lease.id]) - cost_before)?;
         Ok(self.edit(lease.id, |lease: &mut Lease| lease.shunned.push(node)))
     }
 }

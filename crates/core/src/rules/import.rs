@@ -274,6 +274,7 @@ impl Txn<'_> {
         if old.owner != new.owner && new.owner.is_some_and(booked_by_other) {
             refuse!(Conflict, "another project has leased it; change its owner once those leases have ended");
         }
+        (old.owner != new.owner).then(|| self.require_unsold(old.id)).transpose()?;
         if old.home.is_some() && (old.owner != new.owner || !is_same_bmc(old, new) || old.nics != new.nics) {
             refuse!(Conflict, "its owner, BMC address or NICs differ from its home's; disable it, and adopt it again");
         }
@@ -282,6 +283,7 @@ impl Txn<'_> {
             if !settled || self.claims_after(old.id, self.now).next().is_some() {
                 refuse!(Conflict, "its BMC address or NICs differ, but it is in use or booked; disable it first");
             }
+            self.require_no_title(old.id)?;
             self.let_go(old.id, false);
         }
         Ok(())

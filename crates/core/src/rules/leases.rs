@@ -71,9 +71,16 @@ impl Txn<'_> {
         actor.require(lease.project, Role::Member)?;
         Ok(match lease.phase {
             LeasePhase::Ended => lease,
-            LeasePhase::Pending => self.finish_lease(lease.id, "cancelled"),
-            LeasePhase::Active => self.finish_lease(lease.id, "released"),
+            LeasePhase::Pending => self.give_up_lease(lease.id, "cancelled"),
+            LeasePhase::Active => self.give_up_lease(lease.id, "released"),
         })
+    }
+
+    /// Before its time, and on its contracts' terms for that.
+    pub(super) fn give_up_lease(&mut self, id: LeaseId, why: &str) -> Arc<Lease> {
+        let lease = self.leases[id].clone();
+        self.charge_cancellation(&self.liable(&lease), &lease, None);
+        self.finish_lease(id, why)
     }
 
     pub(crate) fn start_lease(&mut self, id: LeaseId) {
@@ -101,6 +108,7 @@ impl Txn<'_> {
         self.give_back(&mut lease, &held);
         lease.nodes().for_each(|node| self.abandon_bios(id, node.id));
         let lease = self.put(lease);
+        let lease = self.close_contracts(lease);
         self.log(Some(lease.project), "lease.end", &lease.name, why);
         self.notify(&lease, LeaseEvent::End, why);
         self.close_vlans(&lease);
@@ -141,12 +149,13 @@ impl Txn<'_> {
         }
     }
 
-    /// An ended lease becomes history once nothing of it is being cleaned.
+    /// An ended lease becomes history once nothing of it is being cleaned or paid for.
     pub(super) fn retire_if_done(&mut self, lease: Option<LeaseId>) {
         let done = |id: &LeaseId| {
             self.leases.get(*id).is_some_and(|lease| lease.phase == LeasePhase::Ended)
                 && under(&self.index.held, *id).next().is_none()
                 && under(&self.index.held_resources, *id).next().is_none()
+                && self.contracts_of(*id).next().is_none()
         };
         if let Some(id) = lease.filter(done) {
             self.remove::<Lease>(id);

@@ -14,7 +14,7 @@ impl Txn<'_> {
                 Phase::Free | Phase::Home { .. } if before.maintenance => {}
                 Phase::Home { step, failures } => txn.advance_home(node, *step, *failures),
                 Phase::Free => match txn.waiting_lease(node) {
-                    Some(lease) if !txn.nodes[node].is_open_to(lease.project) => {}
+                    Some(lease) if !txn.may_pass_to(&lease, node) => {}
                     Some(lease) if before.power.is_off() && before.bios.original.is_empty() => {
                         txn.prepare_for(node, &lease)
                     }

@@ -19,14 +19,15 @@ pub(super) fn parts_keeping(lease: &Lease, fixed_from: i64) -> Vec<Part> {
     let group = |group: &Group| Part {
         needs: Needs::of(lease, group).unwrap_or_default(),
         same: group.same.as_ref().filter(|same| same.value.is_none()).map(|same| same.property.clone()),
-        ..kept(Pool::Nodes, group.nodes.iter().map(|node| node.id.0), fixed_from)
+        wish: lease.wish(),
+        ..kept(Pool::Nodes, group.nodes.iter().filter(|node| node.leaving.is_none()).map(|node| node.id.0), fixed_from)
     };
     let extra = |extra: &Extra| kept(extra.pool.clone(), extra.units.iter().map(|unit| unit.id), fixed_from);
     lease.groups.iter().map(group).chain(lease.extras.iter().map(extra)).collect()
 }
 
 pub(super) fn bound(unit: Unit) -> Bound {
-    Bound { id: unit.id.into(), name: unit.name, kit: None }
+    Bound::new(unit.id.into(), unit.name)
 }
 
 fn describe(lease: &Lease, part: usize) -> String {
@@ -74,6 +75,14 @@ pub(super) fn explain(lease: &Lease, parts: &[Part], misfit: &Misfit) -> String 
                 instant(during.start)
             )
         }
+        Misfit::NotOffered(unit) => format!(
+            "{} is not offered to {} from {} to {}{} on terms that the lease accepts",
+            unit.name,
+            lease.project_name,
+            lease.start,
+            lease.end,
+            if lease.turnaround_s > 0 { " and for the turnaround after that," } else { "" }
+        ),
         Misfit::TooFew { part, suitable, free } => format!(
             "not enough {}: {} wanted from {} to {}, and {free} free, of {suitable} that are in service and open to {}",
             describe(lease, *part),
@@ -99,7 +108,7 @@ impl Txn<'_> {
         Span { start: lease.span().start.max(self.now.as_second()), ..lease.span() }
     }
 
-    /// Moves the leases that make way, and gives this one its further units. The caller stores it.
+    /// Moves the leases that make way, and gives this one its further units, bought if need be. The caller stores it.
     pub(super) fn adopt(&mut self, lease: &mut Lease, plan: Plan) {
         let mut added = plan.added.into_iter();
         for (group, units) in lease.groups.iter_mut().zip(&mut added) {
@@ -111,6 +120,7 @@ impl Txn<'_> {
             }
         }
         lease.extras.iter_mut().zip(added).for_each(|(extra, units)| extra.units.extend(units));
+        self.buy(lease, &plan.quotes);
         for (id, mut moves) in plan.moves {
             self.edit(id, |other: &mut Lease| {
                 let mut slots = (0..).map(|slot| moves.remove(&slot));

@@ -11,10 +11,15 @@ fn name_of(thing: &impl Owned) -> &str {
 
 impl Txn<'_> {
     /// No name is suggested: which projects there are is not a tenant's business.
+    pub(super) fn other_project(&self, project: &str) -> Result<Arc<Project>> {
+        match self.projects.matching(project).first() {
+            Some(other) => Ok(Arc::clone(other)),
+            None => refuse!(NotFound, "there is no project {}; ask it for its exact name", quoted(project)),
+        }
+    }
+
     pub(super) fn borrower(&self, project: &str, thing: &impl Owned) -> Result<Arc<Project>> {
-        let Some(other) = self.projects.matching(project).first().map(|other| Arc::clone(other)) else {
-            refuse!(NotFound, "there is no project {}; ask it for its exact name", quoted(project));
-        };
+        let other = self.other_project(project)?;
         if other.id == thing.project() {
             refuse!(Invalid, "{} owns {}; name another project", other.name, name_of(thing));
         }

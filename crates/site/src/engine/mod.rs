@@ -40,6 +40,7 @@ impl Surroundings {
         let settings = Settings { boot_stall: self.config.boot_timeout, observe_only: self.config.observe_only };
         Txn::new(state, Context { now: (self.clock)(), entropy: (self.entropy)(), sealer: &*self.keys, settings })
             .offering_bios(&self.config.bios_settings)
+            .knowing_zones(jiff::tz::db())
     }
 }
 

@@ -72,6 +72,7 @@ impl Round {
         self.state = outcome.state;
         self.batch.changes.extend(outcome.changes);
         self.batch.events.extend(outcome.events);
+        self.batch.entries.extend(outcome.entries);
     }
 }
 

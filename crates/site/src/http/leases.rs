@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use rackshare_api::request::{LeaseUpdate, NewLease, NodeGroup, NodeRelease, NodeReplacement};
 use rackshare_api::view::{Lease, Page};
 use rackshare_core::model::{self, LeasePhase, Role};
-use rackshare_core::{Actor, Ground, LeaseId, State};
+use rackshare_core::{Actor, Ground, LeaseId, State, Txn};
 use rackshare_store::{Projects, Store};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -79,7 +79,7 @@ async fn list_leases(
 }
 
 /// Books nodes, VLANs and resources, all or none. The answer is 409 when they do not fit.
-#[utoipa::path(post, path = "/v1/leases", request_body = NewLease, responses((status = CREATED, body = Lease)))]
+#[utoipa::path(post, path = "/v1/leases", request_body = NewLease, responses((status = CREATED, body = Lease), (status = OK, description = "A quote.", body = Lease)))]
 async fn create_lease(mut call: Call<NewLease>) -> Answer {
     // The earlier lease may be history, which the core does not have. No lease has more parts than this.
     let Caller { site, state, actor, .. } = &call.caller;
@@ -92,10 +92,14 @@ async fn create_lease(mut call: Call<NewLease>) -> Answer {
             *group = NodeGroup { names: earlier.nodes().map(|node| node.name.to_string()).collect(), ..group.clone() };
         }
     }
-    call.write(StatusCode::CREATED, |txn, actor, body| {
+    let create = |txn: &mut Txn, actor: &Actor, body: NewLease| {
         txn.create_lease(actor, &body).map(|lease| views::lease(txn, actor, &lease))
-    })
-    .await
+    };
+    if call.body.dry_run {
+        call.write_or_preview(true, create).await
+    } else {
+        call.write(StatusCode::CREATED, create).await
+    }
 }
 
 /// One lease. With `If-None-Match` and `Prefer: wait=SECONDS`, it answers when the lease differs.
@@ -112,7 +116,8 @@ async fn show_lease(caller: Caller, Path(lease): Path<String>) -> Answer {
 /// Changes a lease's times or size. One that has started keeps its nodes, and pending ones move out of its way.
 #[utoipa::path(patch, path = "/v1/leases/{lease}", request_body = LeaseUpdate, responses((status = OK, body = Lease)))]
 async fn update_lease(Path(lease): Path<String>, call: Call<LeaseUpdate>) -> Answer {
-    call.write(StatusCode::OK, move |txn, actor, body| {
+    let dry_run = call.body.dry_run;
+    call.write_or_preview(dry_run, move |txn, actor, body| {
         txn.update_lease(actor, &lease, &body).map(|lease| views::lease(txn, actor, &lease))
     })
     .await

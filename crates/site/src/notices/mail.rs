@@ -97,6 +97,7 @@ fn compose(from: &Mailbox, to: &str, subscription: &str, project: &str, notice: 
         LeaseEvent::End => "has ended",
         LeaseEvent::Degraded => "is degraded",
         LeaseEvent::Healed => "has healed",
+        LeaseEvent::Recalled => "has a node that is recalled",
         LeaseEvent::Idle => "is unused, and will be reclaimed",
     };
     let subject = format!("The lease {project}/{} {happened}", notice.lease_name);

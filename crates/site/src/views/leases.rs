@@ -169,8 +169,7 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         start: lease.start,
         end: lease.end,
         nodes: lease.nodes().map(|node| node.name.to_string()).collect(),
-        // Only a project's own nodes and the site's pool can be leased, and both are free.
-        cost: "0".into(),
+        cost: state.cost(lease).to_string(),
         groups: lease.groups.iter().map(group).collect(),
         vlans: lease.extras.iter().filter_map(|extra| vlan(state, extra)).collect(),
         resources: lease.extras.iter().filter_map(resources).collect(),

@@ -4,8 +4,10 @@ mod database;
 
 use database::Database;
 use jiff::{SignedDuration, Timestamp};
-use rackshare_core::model::Lease;
-use rackshare_core::{Change, Event, LeaseId, Name, ProjectId, Row, Sealed, State, TABLES};
+use rackshare_core::model::{Contract, Entry, EntryKind, Lease};
+use rackshare_core::{
+    Change, ContractId, Credits, Event, LeaseId, Name, ProjectId, Row, Sealed, State, TABLES, audit_ledger,
+};
 use rackshare_store::{Batch, Projects, Reply, Store, StoreError};
 use serde_json::Value;
 use sqlx::SqlSafeStr;
@@ -42,10 +44,12 @@ on_both!(
     a_later_format_and_a_damaged_record_are_refused,
     format_1_opens_whole,
     format_2_opens_whole,
+    format_3_opens_whole,
+    entries_and_settled_contracts_are_for_their_projects,
 );
 
 /// For each format, its migration and then rows of what it added.
-const FORMATS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
+const FORMATS: [&str; 3] = [include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 const NOW: Timestamp = Timestamp::constant(1_798_761_600, 0);
 const A: ProjectId = ProjectId(Uuid::from_u128(0xa));
 const B: ProjectId = ProjectId(Uuid::from_u128(0xb));
@@ -71,6 +75,22 @@ fn lease(id: u128, project: ProjectId, name: &str) -> Row {
 fn event(project: Option<ProjectId>, subject: &str, detail: impl ToString) -> Event {
     let (actor, action) = ("ada".into(), "test".into());
     Event { at: NOW, actor, project, action, subject: subject.into(), detail: detail.to_string() }
+}
+
+fn entry(account: ProjectId, amount: i64) -> Entry {
+    let (project, amount, kind) = ("p".into(), Credits(amount), EntryKind::Grant);
+    Entry {
+        at: NOW,
+        account,
+        project,
+        kind,
+        amount,
+        balance: amount,
+        other: None,
+        contract: None,
+        subject: None,
+        note: "".into(),
+    }
 }
 
 fn reply(key: &str) -> Reply {
@@ -105,12 +125,14 @@ async fn a_commit_that_fails_leaves_nothing(database: &Database) {
     let mut batch = Batch {
         changes: rows().map(Change::Put).chain([Change::Remove(lease(1, A, "run"))]).collect(),
         events: vec![event(None, "run", "")],
+        entries: vec![entry(A, 1)],
         replies: vec![reply("key"), reply("key")],
     };
     assert!(matches!(store.commit(&batch, NOW).await, Err(StoreError::Database(_))));
     assert_eq!(store.load().await.unwrap(), before);
     assert_eq!(store.past_lease(&Projects::All, "run").await.unwrap(), None);
     assert_eq!(store.reply("key").await.unwrap(), None);
+    assert_eq!(store.trial_balance().await.unwrap().1, [].into());
 
     batch.replies.pop();
     store.commit(&batch, NOW).await.unwrap();
@@ -224,6 +246,46 @@ async fn format_1_opens_whole(database: &Database) {
 
 async fn format_2_opens_whole(database: &Database) {
     opens_whole(2, database).await;
+}
+
+async fn format_3_opens_whole(database: &Database) {
+    opens_whole(3, database).await;
+    let store = database.open().await;
+    let (accounts, sums) = store.trial_balance().await.unwrap();
+    assert_eq!((audit_ledger(&accounts, &sums), sums.len()), (vec![], 2));
+    let entries = store.entries(&Projects::All, &(Timestamp::MIN..NOW), None, 9).await.unwrap();
+    assert_eq!(entries.iter().map(|stored| stored.entry.amount.to_string()).collect::<Vec<_>>(), ["97.25"]);
+    assert_eq!(store.past_contracts(&Projects::All, ContractId(Uuid::nil()), 9).await.unwrap().len(), 1);
+}
+
+async fn entries_and_settled_contracts_are_for_their_projects(database: &Database) {
+    // All at one instant, and each after a restart.
+    for (account, amount) in [(A, 1), (B, 2), (A, 4), (ProjectId::ISSUER, -7)] {
+        let store = database.open().await;
+        store.load().await.unwrap();
+        let batch = Batch { entries: vec![entry(account, amount)], ..Batch::default() };
+        store.commit(&batch, NOW).await.unwrap();
+    }
+    let store = database.open().await;
+    let (second, mut seen) = (NOW..NOW + SignedDuration::from_secs(1), Vec::new());
+    store.visit_entries(&Projects::Only(vec![A]), &second, |entry| seen.push(entry.amount.0)).await.unwrap();
+    assert_eq!(seen, [1, 4]);
+    assert_eq!(store.entries(&Projects::All, &(second.end..Timestamp::MAX), None, 9).await.unwrap(), []);
+    let (accounts, sums) = store.trial_balance().await.unwrap();
+    assert_eq!(sums, [(ProjectId::ISSUER, Credits(-7)), (A, Credits(5)), (B, Credits(2))].into());
+    assert_eq!(audit_ledger(&accounts, &sums).len(), 3);
+
+    let model =
+        rows().find_map(|row| if let Row::Contract(it) = row { Some(Contract::clone(&it)) } else { None }).unwrap();
+    change(&store, [Change::Remove(Row::Contract(Contract { buyer: A, seller: B, ..model.clone() }.into()))]).await;
+    for (projects, count) in [(vec![A], 1), (vec![B], 1), (vec![A, B], 1), (vec![ProjectId::SITE], 0), (vec![], 0)] {
+        assert_eq!(store.past_contracts(&Projects::Only(projects), model.id, 9).await.unwrap().len(), count);
+    }
+    for (instant, count) in [(NOW, 1), (Timestamp::MAX, 0)] {
+        let mut found = 0;
+        store.visit_past_contracts(model.market.unwrap(), instant, |_| found += 1).await.unwrap();
+        assert_eq!(found, count);
+    }
 }
 
 async fn opens_whole(format: usize, database: &Database) {

@@ -1,0 +1,115 @@
+//! Emergency rights: taking a share of an owner's nodes at short notice, from the owner and from those it can recall.
+
+use super::recalls::Cuts;
+use super::some_of;
+use crate::model::{Lease, Node, Offer, Outlet, Role};
+use crate::refusal::{Result, refuse};
+use crate::request::{NewLease, NodeGroup};
+use crate::{Actor, Filter, Span, Txn};
+use jiff::SignedDuration;
+use std::sync::Arc;
+
+/// How many of a right's nodes can be taken at once. It is at least one.
+pub(super) fn cap(right: &Offer, share: u8) -> usize {
+    (right.nodes.len() * usize::from(share) / 100).max(1)
+}
+
+impl Txn<'_> {
+    /// The leases that would lose the node for that span. None if one of them cannot be made to.
+    fn displaced(&self, right: &Offer, node: &Node, span: Span) -> Option<Vec<&Arc<Lease>>> {
+        let is_in_time = |notice| self.after_notice(notice) <= span.starts();
+        let yields = |lease: &Lease| {
+            lease.project == right.project || self.notice_for(right.project, lease, node.id).is_some_and(is_in_time)
+        };
+        let lane = self.index.lanes.get(node.id.0);
+        let claims = lane.into_iter().flat_map(|lane| &lane.claims).filter(|claim| claim.span.overlaps(span));
+        let leases: Vec<_> = claims.map(|claim| &self.leases[claim.lease]).collect();
+        let is_sound = self.machines[node.id].is_bookable()
+            && !lane.is_some_and(|lane| lane.closures.iter().any(|it| it.overlaps(span)));
+        // A turnaround cannot be cut short.
+        let all_yield = leases.iter().all(|lease| yields(lease) && span.starts() < lease.end);
+        (is_sound && all_yield && self.supplies(right, node, span)).then_some(leases)
+    }
+
+    pub(super) fn create_emergency_lease(
+        &mut self,
+        actor: &Actor,
+        right: &str,
+        request: &NewLease,
+    ) -> Result<Arc<Lease>> {
+        let project = self.home(actor, request.project.as_deref(), Role::Admin)?;
+        let right = self.find_offer(&actor.scoped_to(project.id), right)?;
+        let Outlet::Emergency { share, notice_s } = right.outlet else {
+            refuse!(Invalid, "{} is an offer in a market; `rackshare emergency list` shows your rights", right.name);
+        };
+        if !self.is_offered_to(&right, project.id) {
+            refuse!(Forbidden, "{} does not hold the right {}", project.name, right.name);
+        }
+        let ([NodeGroup { count: Some(count @ 1..), max: None, filter, same: None, names, like: None }], false) =
+            (&request.nodes[..], request.earliest)
+        else {
+            refuse!(
+                Invalid,
+                "an emergency lease has one number of nodes, perhaps a filter, and starts after the notice"
+            );
+        };
+        let (count, filter) = (*count as usize, Filter::new(filter.as_deref(), self)?);
+        if !names.is_empty() || count > cap(&right, share) {
+            refuse!(
+                Policy,
+                "{} is for at most {} nodes at once, which the site chooses",
+                right.name,
+                cap(&right, share)
+            );
+        }
+        let start = self.start_time(request.start)?.max(self.after_notice(SignedDuration::from_secs(notice_s.into())));
+        let end = self.end_time(start, super::booking::asked_end(request, start)?)?;
+        let turnaround = self.limit(project.id, crate::model::Limit::Turnaround).unwrap_or(0);
+        let span = Span { start: start.as_second(), end: end.as_second() + i64::from(turnaround) };
+
+        let matching = right.nodes.iter().map(|node| &self.nodes[*node]).filter(|node| filter.matches(node, self));
+        let mut nodes: Vec<_> = matching.filter_map(|node| Some((node, self.displaced(&right, node, span)?))).collect();
+        if nodes.len() < count {
+            refuse!(
+                DoesNotFit,
+                "{} of the nodes of {} can be taken from {start} to {end}; the others do not match, are out of service, \
+                 are not in the right then, or are lent with a longer notice or none",
+                nodes.len(),
+                right.name
+            );
+        }
+        // Idle ones first, then those that are only booked, and the owner's own before a borrower's.
+        nodes.sort_by_cached_key(|(node, leases)| {
+            let is_held = leases.iter().any(|lease| self.machines[node.id].holder() == Some(lease.id));
+            (
+                is_held,
+                leases.len(),
+                leases.iter().any(|it| it.project != right.project),
+                node.home.is_some(),
+                node.name.clone(),
+            )
+        });
+        nodes.truncate(count);
+        let mut cuts = Cuts::new();
+        for (node, leases) in &nodes {
+            leases.iter().for_each(|lease| _ = cuts.entry(lease.id).or_default().insert(node.id, start));
+        }
+        let names: Vec<_> = nodes.iter().map(|(node, _)| node.name.to_string()).collect();
+        let detail = format!("{} takes {} from {start} to {end}", project.name, some_of(&names));
+        self.log(Some(project.id), "emergency.take", &right.name, &detail);
+        self.as_site(|txn| txn.log(Some(right.project), "emergency.take", &right.name, &detail));
+
+        let cut = self.cut_places(cuts, "taken in an emergency");
+        let request = NewLease {
+            start: Some(start),
+            end: Some(end),
+            duration_s: None,
+            nodes: vec![NodeGroup { names, ..NodeGroup::default() }],
+            max_price: request.max_price.or(Some(right.price)),
+            ..request.clone()
+        };
+        let lease = self.book(actor, &request, Some(right.id))?;
+        cut.into_iter().for_each(|lease| self.vacate_places(lease));
+        Ok(self.leases[lease.id].clone())
+    }
+}
