@@ -1,5 +1,6 @@
 //! cloud-init's NoCloud seed: a FAT filesystem labelled `CIDATA`.
 
+use crate::Mac;
 use fatfs::{FileSystem, FormatVolumeOptions, FsOptions};
 use std::io::{self, Cursor, Write};
 
@@ -21,6 +22,8 @@ pub struct Seed<'a> {
     /// The account that the keys must open: root, or the image's default user.
     pub user: &'a str,
     pub user_data: Option<&'a str>,
+    /// The NIC that cloud-init is to set up, for a machine whose root disk is local.
+    pub dhcp_nic: Option<Mac>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,11 +44,17 @@ impl Seed<'_> {
         // JSON is YAML, and quotes whatever a key's comment holds.
         let meta_data =
             serde_json::json!({ "instance-id": self.instance_id, "local-hostname": hostname, "public-keys": keys });
+        // A name is set because not every renderer can match by MAC address.
+        let network_config = self.dhcp_nic.map_or(NETWORK_CONFIG.into(), |mac| {
+            let nic =
+                serde_json::json!({ "match": { "macaddress": mac.to_string() }, "set-name": "boot0", "dhcp4": true });
+            format!("{}\n", serde_json::json!({ "version": 2, "ethernets": { "boot0": nic } }))
+        });
         let files = [
             ("meta-data", &*format!("{meta_data}\n")),
             ("user-data", self.user_data.unwrap_or_default()),
             ("vendor-data", if self.user == "root" { ALLOW_ROOT } else { "" }),
-            ("network-config", NETWORK_CONFIG),
+            ("network-config", &network_config),
             // For images that would rather not wait for cloud-init.
             ("authorized_keys", &keys.iter().flat_map(|key| [key, "\n"]).collect::<String>()),
             ("hostname", &format!("{hostname}\n")),
@@ -77,7 +86,8 @@ mod tests {
     use super::*;
     use std::process::Command;
 
-    const SEED: Seed = Seed { instance_id: "i-1", hostname: "n1", ssh_keys: &[], user: "debian", user_data: None };
+    const SEED: Seed =
+        Seed { instance_id: "i-1", hostname: "n1", ssh_keys: &[], user: "debian", user_data: None, dhcp_nic: None };
 
     /// Reads the image with mtools, which shares no code with what wrote it.
     fn mtools(seed: &Seed, program: &str, path: &str) -> String {

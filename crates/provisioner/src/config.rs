@@ -12,6 +12,10 @@ use std::path::PathBuf;
 pub struct Config {
     /// How to join boot networks. Without it the provisioner needs no privileges, and boots no real node.
     pub leg: Option<LegConfig>,
+    /// Holds a built stage for each architecture. Without it, `stage` in the data directory.
+    pub stage: Option<PathBuf>,
+    /// Accepts a `leg` with no stage, and so nodes that are not cleaned between tenants.
+    pub without_stage: bool,
     /// Without it boot networks have no router, and nothing is forwarded.
     pub gateway: Option<GatewayConfig>,
     /// Without it disks are local files.
@@ -28,6 +32,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             leg: None,
+            stage: None,
+            without_stage: false,
             gateway: None,
             ceph: None,
             portal: None,

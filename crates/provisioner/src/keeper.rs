@@ -2,6 +2,7 @@
 
 use crate::blocking;
 use crate::exports::{Exports, Wanted};
+use crate::launch::is_diskless;
 use crate::legs::LegError;
 use crate::node::{Node, NodeError};
 use crate::retry::{LOCAL_DELAY, Retry};
@@ -41,13 +42,9 @@ enum ExportError {
 }
 
 impl ExportError {
-    /// What the host's programs and kernel say of its interfaces and switches is for the log alone.
     fn for_tenants(&self) -> String {
         match self {
-            Self::Leg(error) if !matches!(error, LegError::Vlan(_) | LegError::Uplink(_)) => {
-                "the provisioner cannot join the node's boot network, and keeps trying; an operator can see why in its log"
-                    .into()
-            }
+            Self::Leg(error) => error.for_tenants(),
             error => error.to_string(),
         }
     }
@@ -56,6 +53,7 @@ impl ExportError {
         matches!(
             self,
             Self::Disk(DiskError::InUse(_))
+                | Self::Leg(LegError::Taken(_))
                 | Self::Node(NodeError::Taken(_) | NodeError::Target(TargetError::Duplicate(_)))
                 | Self::Target(TargetError::Duplicate(_))
         )
@@ -81,7 +79,7 @@ struct Open {
 enum Service {
     Portal,
     Simulated,
-    Node(Node),
+    Node(Box<Node>),
     Bay { shelf: Arc<Shelf>, lun: u8 },
 }
 
@@ -182,7 +180,7 @@ impl Keeper {
         }
         let open = match &mut self.open {
             Some(open) => {
-                if let (Service::Node(node), Holder::Node(host)) = (&open.service, &export.holder) {
+                if let (Service::Node(node), Holder::Node(host)) = (&mut open.service, &export.holder) {
                     // First, so that a port closes even if the rest of the order is refused.
                     self.exports.route(self.id, host, node).await;
                     if open.export != *export {
@@ -199,7 +197,7 @@ impl Keeper {
         };
         self.exports.outbox.push(Report::ExportOpen { export: self.id, epoch: export.epoch });
         if let Service::Node(node) = &open.service {
-            node.progress.report_again();
+            node.launcher.progress.report_again();
         }
         Ok(())
     }
@@ -241,7 +239,7 @@ impl Keeper {
                 self.vlan = Some(host.vlan);
                 let node = Node::serve(export, host, volume, legs.join(host.vlan, self.id).await?, exports).await?;
                 exports.route(self.id, host, &node).await;
-                Service::Node(node)
+                Service::Node(Box::new(node))
             }
         })
     }
@@ -298,8 +296,8 @@ impl Keeper {
 fn keeps_sessions(old: &Export, new: &Export) -> bool {
     let same_holder = match (&old.holder, &new.holder) {
         (Holder::Node(old), Holder::Node(new)) => {
-            (old.vlan, &old.mac, old.address, &old.initiator_iqn)
-                == (new.vlan, &new.mac, new.address, &new.initiator_iqn)
+            (old.vlan, &old.mac, old.address, &old.initiator_iqn, is_diskless(old))
+                == (new.vlan, &new.mac, new.address, &new.initiator_iqn, is_diskless(new))
         }
         (old, new) => old == new,
     };

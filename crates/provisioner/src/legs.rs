@@ -1,4 +1,4 @@
-//! One leg in each boot network that has a node to serve.
+//! One leg in each boot network that has a node to serve, and one in each berth.
 //!
 //! A leg is a network namespace with its own services, joined to nothing but its VLAN and the gateway, if there is
 //! one. So what a caller may have follows from the socket that it reached.
@@ -9,6 +9,7 @@ pub(crate) mod wiring;
 
 pub(crate) use namespace::Namespace;
 
+use crate::agent::Switchboard;
 use crate::retry::{LOCAL_DELAY, Retry};
 use crate::{GatewayConfig, LegConfig, Locked};
 use ipnet::Ipv4Net;
@@ -20,7 +21,7 @@ use std::convert::Infallible;
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, OwnedMutexGuard, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 use wiring::Wiring;
@@ -37,6 +38,8 @@ pub(crate) enum LegError {
     Vlan(u16),
     #[error("VLAN {0} is the gateway's uplink; the operator must take it out of the VLANs that the site hands out")]
     Uplink(u16),
+    #[error("VLAN {0} is still in other use, and a berth shares it with nothing")]
+    Taken(u16),
     #[error("cannot use a network namespace: {0}; run the provisioner as root")]
     Namespace(io::Error),
     #[error("cannot run {program}: {cause}; install the {package} package")]
@@ -49,13 +52,33 @@ pub(crate) enum LegError {
     Netboot(#[from] BindError),
     #[error("cannot serve iSCSI in the boot network: {0}")]
     Portal(io::Error),
+    #[error("cannot listen for agents in the boot network: {0}")]
+    Agents(io::Error),
+}
+
+impl LegError {
+    /// What the host's programs and kernel say of its interfaces and switches is for the log alone.
+    pub(crate) fn for_tenants(&self) -> String {
+        match self {
+            Self::Vlan(_) | Self::Uplink(_) | Self::Taken(_) => self.to_string(),
+            _ => "the provisioner cannot join the node's boot network, and keeps trying; an operator can see why in its log"
+                .into(),
+        }
+    }
+}
+
+/// All that a berth's leg has. Dropping it closes its sockets.
+pub(crate) struct Services {
+    pub(crate) hosts: Hosts,
+    pub(crate) agents: Switchboard,
+    _netboot: AbortOnDropHandle<Infallible>,
 }
 
 pub(crate) struct Leg {
     pub(crate) namespace: Namespace,
-    pub(crate) hosts: Hosts,
+    pub(crate) services: Services,
+    pub(crate) offers: Offers,
     pub(crate) portal: Portal,
-    _netboot: AbortOnDropHandle<Infallible>,
     _herald: AbortOnDropHandle<()>,
 }
 
@@ -71,7 +94,9 @@ pub(crate) struct Legs {
 
 #[derive(Default)]
 struct Vlan {
-    exports: HashSet<Uuid>,
+    /// Its exports, or its one berth.
+    users: HashSet<Uuid>,
+    is_berth: bool,
     /// Set from the start of wiring to the end of unwiring, so that a half-made leg is removed too.
     namespace: Option<Namespace>,
     leg: Option<Arc<Leg>>,
@@ -108,6 +133,38 @@ impl Legs {
 
     /// Makes the VLAN's leg if there is none. Even after a failure, the export must [`leave`](Self::leave).
     pub(crate) async fn join(&self, vlan: u16, export: Uuid) -> Result<Arc<Leg>, LegError> {
+        let mut state = self.claim(vlan, export, false).await?;
+        if let Some(leg) = &state.leg {
+            return Ok(leg.clone());
+        }
+        let namespace = self.plug(vlan, &mut state).await?;
+        let bind = || std::net::TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
+        let portal = namespace.enter(bind).await.map_err(LegError::Namespace)?.map_err(LegError::Portal)?;
+        let (services, offers) = (self.start_services(&namespace, self.offers).await?, self.offers);
+        let herald = AbortOnDropHandle::new(tokio::spawn(announce(namespace.clone())));
+        tracing::info!(vlan, "joined a boot network");
+        Ok(state.leg.insert(Arc::new(Leg { namespace, services, offers, portal, _herald: herald })).clone())
+    }
+
+    /// Makes a leg that leads nowhere and serves no disk. Even after a failure, the berth must [`leave`](Self::leave).
+    pub(crate) async fn open_berth(&self, vlan: u16, berth: Uuid) -> Result<Services, LegError> {
+        let mut state = self.claim(vlan, berth, true).await?;
+        let namespace = self.plug(vlan, &mut state).await?;
+        self.start_services(&namespace, Offers::default()).await
+    }
+
+    /// Removes the leg if this was its last user. Harmless to repeat.
+    pub(crate) async fn leave(&self, vlan: u16, user: Uuid) -> Result<(), LegError> {
+        let mut state = self.vlan(vlan).lock_owned().await;
+        state.users.remove(&user);
+        if state.users.is_empty() {
+            let _permit = self.changes.acquire().await;
+            self.remove(vlan, &mut state).await?;
+        }
+        Ok(())
+    }
+
+    async fn claim(&self, vlan: u16, user: Uuid, is_berth: bool) -> Result<OwnedMutexGuard<Vlan>, LegError> {
         if !VLAN_IDS.contains(&vlan) {
             return Err(LegError::Vlan(vlan));
         }
@@ -116,28 +173,20 @@ impl Legs {
         }
         self.sweep().await?;
         let mut state = self.vlan(vlan).lock_owned().await;
-        state.exports.insert(export);
-        if let Some(leg) = &state.leg {
-            return Ok(leg.clone());
+        if (is_berth || state.is_berth) && state.users.iter().any(|other| *other != user) {
+            return Err(LegError::Taken(vlan));
         }
-        let _permit = self.changes.acquire().await;
-        self.remove(vlan, &mut state).await?;
-        let namespace = state.namespace.insert(Namespace::new().await.map_err(LegError::Namespace)?).clone();
-        self.wiring.plug(&namespace, vlan, BOOT_NETWORK).await?;
-        let leg = self.start_services(namespace).await?;
-        tracing::info!(vlan, "joined a boot network");
-        Ok(state.leg.insert(Arc::new(leg)).clone())
+        state.users.insert(user);
+        state.is_berth = is_berth;
+        Ok(state)
     }
 
-    /// Removes the leg if this was its last export. Harmless to repeat.
-    pub(crate) async fn leave(&self, vlan: u16, export: Uuid) -> Result<(), LegError> {
-        let mut state = self.vlan(vlan).lock_owned().await;
-        state.exports.remove(&export);
-        if state.exports.is_empty() {
-            let _permit = self.changes.acquire().await;
-            self.remove(vlan, &mut state).await?;
-        }
-        Ok(())
+    async fn plug(&self, vlan: u16, state: &mut Vlan) -> Result<Namespace, LegError> {
+        let _permit = self.changes.acquire().await;
+        self.remove(vlan, state).await?;
+        let namespace = state.namespace.insert(Namespace::new().await.map_err(LegError::Namespace)?).clone();
+        self.wiring.plug(&namespace, vlan, BOOT_NETWORK).await?;
+        Ok(namespace)
     }
 
     async fn remove(&self, vlan: u16, state: &mut Vlan) -> Result<(), LegError> {
@@ -151,19 +200,16 @@ impl Legs {
         Ok(())
     }
 
-    async fn start_services(&self, namespace: Namespace) -> Result<Leg, LegError> {
-        let offers = self.offers;
+    async fn start_services(&self, namespace: &Namespace, offers: Offers) -> Result<Services, LegError> {
         let bind = move || {
             let link =
                 Link { interface: wiring::INTERFACE.into(), address: BOOT_SERVER, prefix_len: BOOT_PREFIX_LEN, offers };
-            let portal = std::net::TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
-            Ok::<_, LegError>((Server::bind(link)?, portal.map_err(LegError::Portal)?))
+            Ok::<_, LegError>((Server::bind(link)?, Switchboard::bind().map_err(LegError::Agents)?))
         };
-        let (server, portal) = namespace.enter(bind).await.map_err(LegError::Namespace)??;
+        let (server, agents) = namespace.enter(bind).await.map_err(LegError::Namespace)??;
         let hosts = Hosts::default();
         let netboot = AbortOnDropHandle::new(tokio::spawn(server.run(hosts.clone(), self.loaders.clone())));
-        let herald = AbortOnDropHandle::new(tokio::spawn(announce(namespace.clone())));
-        Ok(Leg { namespace, hosts, portal, _netboot: netboot, _herald: herald })
+        Ok(Services { hosts, agents, _netboot: netboot })
     }
 
     fn vlan(&self, vlan: u16) -> Arc<tokio::sync::Mutex<Vlan>> {

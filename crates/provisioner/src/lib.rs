@@ -2,12 +2,18 @@
 //!
 //! It speaks to the site only through the API, even in the same process, and knows nothing of leases or projects.
 //! It keeps no state but its disks: the site repeats every order on each new connection.
+//!
+//! It reads tenants' disks in a child of its own program, whose `main` must begin with [`serve_if_child`].
 
+mod agent;
+mod berths;
 mod config;
 mod disks;
 mod exports;
 mod gateway;
+mod inspections;
 mod keeper;
+mod launch;
 mod legs;
 mod node;
 mod outbox;
@@ -16,19 +22,27 @@ mod provisioner;
 mod retry;
 mod shelves;
 mod ssh;
+mod stages;
 mod streams;
 mod targets;
 mod turns;
 mod uploads;
+mod wanted;
 
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner};
+pub use rackshare_inspect::serve_if_child;
+pub use stages::StageError;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(job).await.map_err(tokio::task::JoinError::try_into_panic) {
+    joined(tokio::task::spawn_blocking(job).await).await
+}
+
+async fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
+    match outcome.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and will drop this task too.

@@ -1,17 +1,19 @@
-//! What one node is given on its leg: an address, a boot script, its volume and seed, and a way in for SSH.
+//! What one node is given on its leg: an address, something to boot, its volume and seed, and a way in for SSH.
 
 use crate::exports::Exports;
+use crate::launch::{Launcher, is_diskless};
 use crate::legs::Leg;
 use crate::progress::Progress;
 use crate::shelves::Shelf;
 use crate::ssh::Doors;
-use crate::targets::{SeedDisk, volume_target};
-use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Milestone, VOLUME_LUN};
+use crate::targets::volume_target;
+use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Launch, Milestone, VOLUME_LUN};
 use rackshare_disk::Disk;
-use rackshare_iscsi::{Lun, TargetError};
-use rackshare_netboot::{self as netboot, Boot, SanBoot, Seed};
+use rackshare_iscsi::{Lun, Target, TargetError};
+use rackshare_netboot::{self as netboot, Boot, Seed};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
@@ -32,12 +34,20 @@ pub(crate) enum NodeError {
 }
 
 pub(crate) struct Node {
-    pub(crate) progress: Progress,
+    pub(crate) launcher: Launcher,
     address: Ipv4Addr,
-    pub(crate) leg: Arc<Leg>,
-    shelf: Arc<Shelf>,
-    seed: Arc<SeedDisk>,
+    /// None unless it is diskless.
+    shelf: Option<Arc<Shelf>>,
+    launched: Launched,
+    _launch: DropGuard,
     _probe: AbortOnDropHandle<()>,
+}
+
+/// What a launch was planned from, of all that can change under an open export.
+type Launched = (u32, bool, Launch, String);
+
+fn launched(host: &Host) -> Launched {
+    (host.attempt, host.netboot, host.launch.clone(), host.name.clone())
 }
 
 impl Node {
@@ -46,63 +56,84 @@ impl Node {
         host: &Host,
         volume: Arc<dyn Disk>,
         leg: Arc<Leg>,
-        Exports { doors, outbox, shelves, .. }: &Exports,
+        Exports { doors, outbox, shelves, stages, inspections, .. }: &Exports,
     ) -> Result<Self, NodeError> {
-        let progress = Progress::new(export.id, host.attempt, outbox.clone());
-        let seed = Arc::new(SeedDisk::default());
-        seed.replace(&seed_image(export, host)?);
-        let entry = netboot_host(export, host, progress.clone())?;
-        let address = entry.address;
-        leg.hosts.add(entry)?;
+        let launcher = Launcher {
+            stages: stages.clone(),
+            inspections: inspections.clone(),
+            leg: leg.clone(),
+            volume,
+            seed: Arc::default(),
+            progress: Progress::new(export.id, host.attempt, outbox.clone()),
+            history: Arc::default(),
+        };
+        launcher.seed.replace(&seed_image(export, host)?);
+        let (boot, plan) = launcher.plan(export, host)?;
+        let (address, hosts) = (host.address, &leg.services.hosts);
+        hosts.add(netboot_host(host, boot, launcher.progress.clone())?)?;
+        let launch = launcher.start(plan, host);
 
-        let (mut target, logins) = (volume_target(export, volume), progress.clone());
-        target.luns.insert(VOLUME_LUN + 1, Lun { id: export.id, device: seed.clone() });
-        target.initiator = Some(host.initiator_iqn.clone());
-        target.on_login = Some(Box::new(move |_| logins.reach(Milestone::Disk)));
-        let shelf = shelves.of(host.node);
-        shelf.serve(leg.clone(), target).await.inspect_err(|_| leg.hosts.remove(address))?;
-
-        let door = doors.add(export.id, leg.namespace.clone(), host.address);
-        let probe = AbortOnDropHandle::new(tokio::spawn(progress.clone().watch_for_ssh(door)));
-        Ok(Self { progress, address, leg, shelf, seed, _probe: probe })
+        let shelf = is_diskless(host).then(|| shelves.of(host.node));
+        if let Some(shelf) = &shelf {
+            shelf.serve(leg.clone(), target(export, host, &launcher)).await.inspect_err(|_| hosts.remove(address))?;
+        }
+        let door = doors.add(export.id, leg.namespace.clone(), address);
+        let probe = AbortOnDropHandle::new(tokio::spawn(launcher.progress.clone().watch_for_ssh(door)));
+        Ok(Self { launcher, address, shelf, launched: launched(host), _launch: launch, _probe: probe })
     }
 
     /// Changes how the node boots, and leaves its sessions alone.
-    pub(crate) fn update(&self, export: &Export, host: &Host) -> Result<(), NodeError> {
-        let (entry, seed) = (netboot_host(export, host, self.progress.clone())?, seed_image(export, host)?);
-        self.progress.set_attempt(host.attempt);
-        self.leg.hosts.update(entry);
-        self.seed.replace(&seed);
+    pub(crate) fn update(&mut self, export: &Export, host: &Host) -> Result<(), NodeError> {
+        let launcher = &self.launcher;
+        launcher.seed.replace(&seed_image(export, host)?);
+        if self.launched != launched(host) {
+            let (boot, plan) = launcher.plan(export, host)?;
+            let entry = netboot_host(host, boot, launcher.progress.clone())?;
+            launcher.progress.set_attempt(host.attempt);
+            launcher.leg.services.hosts.update(entry);
+            (self.launched, self._launch) = (launched(host), launcher.start(plan, host));
+        }
         Ok(())
     }
 
     pub(crate) async fn close(self, export: Uuid, doors: &Doors) {
-        self.leg.hosts.remove(self.address);
-        tokio::join!(doors.remove(export), self.shelf.withdraw());
+        self.launcher.leg.services.hosts.remove(self.address);
+        drop(self._launch);
+        let withdraw = async {
+            if let Some(shelf) = &self.shelf {
+                shelf.withdraw().await;
+            }
+        };
+        tokio::join!(doors.remove(export), withdraw);
     }
 }
 
-fn netboot_host(export: &Export, host: &Host, progress: Progress) -> Result<netboot::Host, NodeError> {
+fn target(export: &Export, host: &Host, Launcher { volume, seed, progress, history, .. }: &Launcher) -> Target {
+    let (mut target, progress, history) = (volume_target(export, volume.clone()), progress.clone(), history.clone());
+    target.luns.insert(VOLUME_LUN + 1, Lun { id: export.id, device: seed.clone() });
+    target.initiator = Some(host.initiator_iqn.clone());
+    target.on_login = Some(Box::new(move |_| {
+        history.unwritten.cancel();
+        progress.reach(Milestone::Disk);
+    }));
+    target
+}
+
+fn netboot_host(host: &Host, boot: Boot, progress: Progress) -> Result<netboot::Host, NodeError> {
     let host_bits = u32::MAX >> BOOT_PREFIX_LEN;
     let number = host.address.to_bits() ^ (BOOT_SERVER.to_bits() & !host_bits);
     if !(1..host_bits).contains(&number) || host.address == BOOT_SERVER {
         return Err(NodeError::Address(host.address));
     }
-    let boot = SanBoot {
-        portal: BOOT_SERVER,
-        target_iqn: &export.target_iqn,
-        lun: VOLUME_LUN,
-        initiator_iqn: &host.initiator_iqn,
-        chap_user: &export.chap_user,
-        chap_secret: &export.chap_secret,
-    };
+    let is_installed = host.launch == Launch::Installed;
     Ok(netboot::Host {
         mac: Some(host.mac.parse()?),
         address: host.address,
         name: host.name.clone(),
-        boot: if host.netboot { Boot::San(boot.script()?) } else { Boot::Nothing },
+        boot,
         on_milestone: Box::new(move |milestone| {
             progress.reach(match milestone {
+                netboot::Milestone::AskedForAddress if is_installed => Milestone::Disk,
                 netboot::Milestone::AskedForAddress => Milestone::Dhcp,
                 netboot::Milestone::FetchedScript => Milestone::Script,
             });
@@ -110,8 +141,9 @@ fn netboot_host(export: &Export, host: &Host, progress: Progress) -> Result<netb
     })
 }
 
-fn seed_image(export: &Export, host: &Host) -> Result<Vec<u8>, netboot::SeedError> {
+fn seed_image(export: &Export, host: &Host) -> Result<Vec<u8>, NodeError> {
     let Host { name, ssh_keys, user, user_data, .. } = host;
-    Seed { instance_id: &export.id.to_string(), hostname: name, ssh_keys, user, user_data: user_data.as_deref() }
-        .image()
+    let (instance_id, user_data) = (&export.id.to_string(), user_data.as_deref());
+    let dhcp_nic = (!is_diskless(host)).then(|| host.mac.parse()).transpose()?;
+    Ok(Seed { instance_id, hostname: name, ssh_keys, user, user_data, dhcp_nic }.image()?)
 }

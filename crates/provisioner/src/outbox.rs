@@ -9,11 +9,13 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 const MAX_BATCH: usize = 200;
+/// No more are added past this. A node's hardware can take a quarter MiB, and the site refuses a large request.
+const FULL_BATCH_BYTES: usize = 256 << 10;
 /// Past this many, no more orders are read. Those already taken add at most a report or two each.
 const MAX_WAITING: usize = 50_000;
 
 /// Keeps reports in order. A newer one supersedes a waiting one on the same subject, so an outage of any length holds
-/// at most two reports for each disk and export.
+/// only a few reports for each disk, export and berth.
 #[derive(Clone, Default)]
 pub(crate) struct Outbox(watch::Sender<Queue>);
 
@@ -66,7 +68,13 @@ impl Queue {
     }
 
     fn batch(&self) -> (Vec<u64>, Vec<Report>) {
-        self.reports.iter().take(MAX_BATCH).map(|(position, report)| (*position, report.clone())).unzip()
+        let mut bytes = 0;
+        let fitting = self.reports.iter().take(MAX_BATCH).take_while(|(_, report)| {
+            let has_room = bytes < FULL_BATCH_BYTES;
+            bytes += serde_json::to_vec(report).map_or(0, |json| json.len());
+            has_room
+        });
+        fitting.map(|(position, report)| (*position, report.clone())).unzip()
     }
 
     fn forget(&mut self, positions: &[u64]) {
@@ -128,5 +136,12 @@ mod tests {
         queue.forget(&in_flight);
         assert_eq!(queue.batch().1, [Report::ExportClosed { export, epoch: 1 }]);
         assert_eq!(queue.positions.len(), 1);
+    }
+
+    #[test]
+    fn large_reports_go_a_few_at_a_time() {
+        let mut queue = Queue::default();
+        (0..5).for_each(|_| queue.push(Report::DiskFailed { disk: Uuid::new_v4(), reason: "x".repeat(200 << 10) }));
+        assert_eq!(queue.batch().1.len(), 2);
     }
 }

@@ -3,6 +3,7 @@
 use crate::outbox::Outbox;
 use crate::ssh::Door;
 use rackshare_api::provisioning::{Milestone, Report};
+use std::fmt::Display;
 use std::sync::Arc;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -15,22 +16,79 @@ pub(crate) struct Progress {
     state: watch::Sender<State>,
 }
 
-#[derive(Clone, Copy)]
 struct State {
     attempt: u32,
     furthest: Option<Milestone>,
+    /// The latest word on its launch, until it has reached its disk.
+    launch: Option<Report>,
+}
+
+/// Speaks of one attempt, and says nothing once the next has begun.
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    progress: Progress,
+    pub(crate) number: u32,
+}
+
+impl Attempt {
+    pub(crate) fn reach(&self, milestone: Milestone) {
+        self.progress.reach_if(milestone, |state| state.attempt == self.number);
+    }
+
+    pub(crate) fn kexec_failed(&self, reason: &dyn Display) {
+        self.tell(Report::KexecFailed {
+            export: self.progress.export,
+            attempt: self.number,
+            reason: reason.to_string(),
+        });
+    }
+
+    pub(crate) fn launch_failed(&self, reason: &dyn Display) {
+        let (export, attempt, reason) = (self.progress.export, self.number, reason.to_string());
+        let report = Report::LaunchFailed { export, attempt, reason };
+        // A loader asks again every few seconds.
+        if !self.has_told(&report) {
+            self.tell(report);
+        }
+    }
+
+    pub(crate) fn installing(&self, done: bool) {
+        self.tell(Report::Installing { export: self.progress.export, attempt: self.number, done });
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        self.has_told(&Report::Installing { export: self.progress.export, attempt: self.number, done: true })
+    }
+
+    fn has_told(&self, report: &Report) -> bool {
+        self.progress.state.borrow().launch.as_ref() == Some(report)
+    }
+
+    fn tell(&self, report: Report) {
+        self.progress.state.send_if_modified(|state| {
+            if state.attempt == self.number {
+                self.progress.outbox.push(report.clone());
+                state.launch = Some(report);
+            }
+            false
+        });
+    }
 }
 
 impl Progress {
     pub(crate) fn new(export: Uuid, attempt: u32, outbox: Outbox) -> Self {
-        Self { export, outbox, state: watch::Sender::new(State { attempt, furthest: None }) }
+        Self { export, outbox, state: watch::Sender::new(State { attempt, furthest: None, launch: None }) }
+    }
+
+    pub(crate) fn attempt(&self, number: u32) -> Attempt {
+        Attempt { progress: self.clone(), number }
     }
 
     pub(crate) fn set_attempt(&self, attempt: u32) {
         self.state.send_if_modified(|state| {
             let is_new = state.attempt != attempt;
             if is_new {
-                *state = State { attempt, furthest: None };
+                *state = State { attempt, furthest: None, launch: None };
             }
             is_new
         });
@@ -41,7 +99,11 @@ impl Progress {
     }
 
     pub(crate) fn report_again(&self) {
-        self.report(&self.state.borrow());
+        let state = self.state.borrow();
+        self.report(&state);
+        if let Some(launch) = &state.launch {
+            self.outbox.push(launch.clone());
+        }
     }
 
     /// Looks for an SSH server after each attempt's first disk login. One that answers sooner is the old system's.
@@ -58,6 +120,9 @@ impl Progress {
 
     fn reach_if(&self, milestone: Milestone, applies: impl FnOnce(&State) -> bool) {
         self.state.send_if_modified(|state| {
+            if milestone == Milestone::Disk {
+                state.launch = None;
+            }
             let is_further = applies(state) && Some(milestone) > state.furthest;
             if is_further {
                 state.furthest = Some(milestone);

@@ -1,13 +1,17 @@
 //! Start-up, the feed of orders, and shutdown.
 
+use crate::berths::Berths;
 use crate::disks::Disks;
 use crate::exports::Exports;
 use crate::gateway::Gateway;
+use crate::inspections::Inspections;
 use crate::legs::Legs;
 use crate::outbox::Outbox;
 use crate::retry::{Retry, SITE_DELAY, SITE_PATIENCE};
 use crate::ssh::Doors;
+use crate::stages::{StageError, Stages};
 use crate::streams::Streams;
+use crate::uploads::Uploads;
 use crate::{Config, GatewayConfig, GatewayConfigError};
 use rackshare_api::provisioning::{DiskOrder, Hello, Work};
 use rackshare_api::{Client, ClientError};
@@ -37,6 +41,8 @@ pub enum Error {
     Id { file: PathBuf, cause: io::Error },
     #[error("{0} as `ipxe_dir` in the [provisioner] table of the configuration")]
     Ipxe(LoaderError),
+    #[error(transparent)]
+    Stage(#[from] StageError),
     #[error("cannot serve the iSCSI portal: {0}")]
     Portal(io::Error),
     #[error("the [provisioner.gateway] table of the configuration is wrong: {0}")]
@@ -47,6 +53,7 @@ pub struct Provisioner {
     store: Arc<dyn Store>,
     uploads_dir: PathBuf,
     legs: Option<Arc<Legs>>,
+    stages: Stages,
     gateway: Option<GatewayConfig>,
     data_dir: PathBuf,
     portal: TcpListener,
@@ -63,6 +70,15 @@ fn open_store(data_dir: &Path, ceph: Option<&CephConfig>) -> Result<(Arc<dyn Sto
     Ok((Arc::new(CephStore::open(ceph, &directory).map_err(Error::Ceph)?), uploads_dir))
 }
 
+fn read_stages(data_dir: &Path, config: &Config) -> Result<Stages, StageError> {
+    match (&config.stage, config.without_stage) {
+        (Some(_), true) => Err(StageError::Contradiction),
+        _ if config.without_stage || config.leg.is_none() => Ok(Stages::default()),
+        (Some(directory), _) => Stages::read(directory),
+        (None, _) => Stages::read(&data_dir.join("stage")),
+    }
+}
+
 impl Provisioner {
     /// Opens or creates the disk store. Blocks, and touches no network interface.
     pub fn open(data_dir: &Path, config: Config, portal: TcpListener) -> Result<Self, Error> {
@@ -70,6 +86,7 @@ impl Provisioner {
             config.leg.as_ref().ok_or(GatewayConfigError::NoLeg)?;
             gateway.check()?;
         }
+        let stages = read_stages(data_dir, &config)?;
         let (store, uploads_dir) = open_store(data_dir, config.ceph.as_ref())?;
         let id = if store.is_shared() { own_id(data_dir)? } else { store.id() };
         let legs = match config.leg {
@@ -85,7 +102,7 @@ impl Provisioner {
             pool: store.is_shared().then(|| store.id()),
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             legs: legs.is_some(),
-            stages: Vec::new(),
+            stages: stages.builds(),
             portal: config.portal_advertise.unwrap_or_else(|| listening.to_string()),
             gateway: config.gateway.is_some(),
             uplink_vlan: match config.gateway.as_ref().map(|gateway| &gateway.uplink) {
@@ -93,7 +110,7 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self { store, uploads_dir, legs, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
+        Ok(Self { store, uploads_dir, legs, stages, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
     }
 
     /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
@@ -101,21 +118,28 @@ impl Provisioner {
         let portal = Portal::new(self.portal).map_err(Error::Portal)?;
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
         let disks = Arc::new(Disks::new(self.store, self.uploads_dir, outbox.clone(), stop.clone()));
-        let streams = Arc::new(Streams::new(client.clone(), disks.clone(), doors.clone(), stop.clone()));
+        let inspections = Arc::new(Inspections::new(self.stages.clone()));
+        let uploads = Uploads::new(disks.clone(), inspections.clone(), stop.clone());
+        let streams = Arc::new(Streams::new(client.clone(), disks.clone(), uploads, doors.clone(), stop.clone()));
         let gateway = self
             .gateway
             .zip(self.legs.clone())
             .map(|(config, legs)| Gateway::start(config, legs, &self.data_dir, &tasks, &stop));
-        let exports = Exports::new(
-            disks.clone(),
+        let berths = Arc::new(Berths::new(self.legs.clone(), self.stages.clone(), outbox.clone(), stop.clone()));
+        let exports = Arc::new(Exports {
+            disks: disks.clone(),
             portal,
-            self.legs.clone(),
-            gateway.clone(),
+            legs: self.legs.clone(),
+            gateway: gateway.clone(),
+            stages: self.stages,
+            inspections,
             doors,
-            outbox.clone(),
-            stop.clone(),
-        );
-        let orders = Orders { disks, streams, exports: Arc::new(exports), gateway, outbox, tasks };
+            shelves: Default::default(),
+            outbox: outbox.clone(),
+            stop: stop.clone(),
+            wanted: Default::default(),
+        });
+        let orders = Orders { disks, streams, exports, berths, gateway, outbox, tasks };
 
         orders
             .tasks
@@ -162,6 +186,7 @@ struct Orders {
     disks: Arc<Disks>,
     streams: Arc<Streams>,
     exports: Arc<Exports>,
+    berths: Arc<Berths>,
     gateway: Option<Gateway>,
     outbox: Outbox,
     tasks: TaskTracker,
@@ -199,6 +224,7 @@ impl Orders {
         for job in work.disks.into_iter().filter_map(|order| self.disks.take(order)) {
             self.tasks.spawn(job);
         }
+        self.berths.take(work.berths, work.complete, &self.tasks);
         self.exports.take(work.exports, work.complete, &self.tasks);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -18,8 +18,12 @@ const PORT: u16 = 22;
 const MAX_TUNNELS: u32 = 64;
 const TUNNEL_CONNECT: Duration = Duration::from_secs(10);
 
-/// Probes are this far apart for the first minute, and then ever further.
-const FIRST_PROBE_INTERVAL: Duration = Duration::from_millis(200);
+/// Probes are this far apart at first, and later a thousandth of the time that has been waited.
+const FIRST_PROBE_INTERVAL: Duration = Duration::from_millis(20);
+/// And at least this much for each node that is probed, so that a crowd of them costs little.
+const PROBE_SHARE: Duration = Duration::from_millis(1);
+/// How long a busy guest has to accept.
+const PROBE_PATIENCE: Duration = Duration::from_millis(200);
 const LAST_PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// A server that systemd starts on demand accepts long before it speaks.
 const BANNER_WAIT: Duration = Duration::from_secs(30);
@@ -41,6 +45,7 @@ pub(crate) struct Door {
     address: Ipv4Addr,
     tunnels: Arc<Semaphore>,
     closed: CancellationToken,
+    probes: watch::Sender<()>,
 }
 
 pub(crate) struct Tunnel {
@@ -52,25 +57,35 @@ pub(crate) struct Tunnel {
 
 /// The doors of the open exports.
 #[derive(Clone, Default)]
-pub(crate) struct Doors(Arc<Mutex<HashMap<Uuid, Arc<Door>>>>);
+pub(crate) struct Doors {
+    open: Arc<Mutex<HashMap<Uuid, Arc<Door>>>>,
+    /// Has a receiver for each node that is being probed.
+    probes: watch::Sender<()>,
+}
 
 impl Doors {
     pub(crate) fn add(&self, export: Uuid, namespace: Namespace, address: Ipv4Addr) -> Arc<Door> {
         let tunnels = Arc::new(Semaphore::new(MAX_TUNNELS as usize));
-        let door = Arc::new(Door { namespace, address, tunnels, closed: CancellationToken::new() });
-        self.0.locked().insert(export, door.clone());
+        let door = Arc::new(Door {
+            namespace,
+            address,
+            tunnels,
+            closed: CancellationToken::new(),
+            probes: self.probes.clone(),
+        });
+        self.open.locked().insert(export, door.clone());
         door
     }
 
     /// Returns when the export's tunnels have ended.
     pub(crate) async fn remove(&self, export: Uuid) {
-        let Some(door) = self.0.locked().remove(&export) else { return };
+        let Some(door) = self.open.locked().remove(&export) else { return };
         door.closed.cancel();
         _ = door.tunnels.acquire_many(MAX_TUNNELS).await;
     }
 
     pub(crate) async fn open(&self, export: Uuid) -> Result<Tunnel, TunnelError> {
-        let door = self.0.locked().get(&export).cloned().ok_or(TunnelError::NotServed)?;
+        let door = self.open.locked().get(&export).cloned().ok_or(TunnelError::NotServed)?;
         let permit = door.tunnels.clone().try_acquire_owned().map_err(|_| TunnelError::TooMany)?;
         let node =
             door.closed.run_until_cancelled(door.connect(TUNNEL_CONNECT)).await.ok_or(TunnelError::NotServed)??;
@@ -81,11 +96,12 @@ impl Doors {
 impl Door {
     /// Returns when the node's SSH server has spoken.
     pub(crate) async fn banner(&self) {
-        let started = Instant::now();
+        let (started, _counted) = (Instant::now(), self.probes.subscribe());
         loop {
-            let interval = (started.elapsed() / 300).clamp(FIRST_PROBE_INTERVAL, LAST_PROBE_INTERVAL);
+            let crowd = PROBE_SHARE * u32::try_from(self.probes.receiver_count()).unwrap_or(u32::MAX);
+            let interval = (started.elapsed() / 1000).max(crowd).clamp(FIRST_PROBE_INTERVAL, LAST_PROBE_INTERVAL);
             let next = Instant::now() + interval;
-            if let Ok(node) = self.connect(interval).await
+            if let Ok(node) = self.connect(interval.max(PROBE_PATIENCE)).await
                 && timeout(BANNER_WAIT, sends_banner(node)).await == Ok(true)
             {
                 return;

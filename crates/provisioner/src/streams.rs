@@ -46,9 +46,14 @@ enum Job {
 }
 
 impl Streams {
-    pub(crate) fn new(client: Client, disks: Arc<Disks>, doors: Doors, stop: CancellationToken) -> Self {
-        let uploads = Arc::new(Uploads::new(disks.clone(), stop.clone()));
-        Self { client, disks, uploads, doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
+    pub(crate) fn new(
+        client: Client,
+        disks: Arc<Disks>,
+        uploads: Uploads,
+        doors: Doors,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { client, disks, uploads: Arc::new(uploads), doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
     }
 
     /// Claims an upload's image now, ahead of any later `Delete`. The future does the rest.

@@ -89,6 +89,12 @@ impl SeedDisk {
         let used = image.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
         *self.0.locked() = image[..used].into();
     }
+
+    pub(crate) fn image(&self) -> Vec<u8> {
+        let mut image = self.0.locked().to_vec();
+        image.resize(SEED_BYTES, 0);
+        image
+    }
 }
 
 impl BlockDevice for SeedDisk {

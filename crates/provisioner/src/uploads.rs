@@ -1,6 +1,7 @@
 //! Uploads: each is kept in a folder until it is whole, and then converted and added to the store.
 
 use crate::disks::{Disks, UploadClaim};
+use crate::inspections::Inspections;
 use crate::{Locked, blocking};
 use rackshare_api::content::{Upload, UploadStep};
 use rackshare_api::provisioning::{StreamReply, UploadJob};
@@ -48,6 +49,7 @@ enum Stop {
 
 pub(crate) struct Uploads {
     disks: Arc<Disks>,
+    inspections: Arc<Inspections>,
     /// For each image, the attempt that has its turn, and the newest.
     running: Mutex<HashMap<Uuid, Weak<Attempt>>>,
     newest: Mutex<HashMap<Uuid, Weak<Attempt>>>,
@@ -143,9 +145,9 @@ impl Attempt {
 }
 
 impl Uploads {
-    pub(crate) fn new(disks: Arc<Disks>, stop: CancellationToken) -> Self {
+    pub(crate) fn new(disks: Arc<Disks>, inspections: Arc<Inspections>, stop: CancellationToken) -> Self {
         let (running, newest) = Default::default();
-        Self { disks, running, newest, conversions: Semaphore::new(MAX_CONVERSIONS), stop }
+        Self { disks, inspections, running, newest, conversions: Semaphore::new(MAX_CONVERSIONS), stop }
     }
 
     /// Claims the image now, ahead of any later `Delete`.
@@ -240,11 +242,7 @@ impl Uploads {
                 return Err(Stop::StoredOtherwise);
             }
             attempt.read(&mut chunks, |piece| piece.map_or(Ok(()), |_| Err(Stop::StoredOtherwise)))?;
-            return Ok(StreamReply::Stored {
-                size: stored.size,
-                sha256: received.sha256(),
-                system: Default::default(),
-            });
+            return self.stored(attempt, stored.size, received.sha256());
         }
 
         let mut spool = Spool::open(&folder, received, max_size.unwrap_or(MAX_DISK_SIZE).min(MAX_DISK_SIZE))?;
@@ -258,7 +256,16 @@ impl Uploads {
         attempt.begin(UploadStep::Storing);
         let size = self.disks.store.add_image(image, &raw)?.size;
         Spool::keep_only_note(&folder)?;
-        Ok(StreamReply::Stored { size, sha256, system: Default::default() })
+        self.stored(attempt, size, sha256)
+    }
+
+    fn stored(&self, attempt: &Attempt, size: u64, sha256: Option<String>) -> Result<StreamReply, Stop> {
+        let UploadJob { image, uninspected, .. } = attempt.job;
+        let system = (!uninspected).then(|| self.inspections.system(&*self.disks.store, image, &attempt.claim.cancel));
+        if attempt.is_cancelled() {
+            return Err(Stop::Deleted);
+        }
+        Ok(StreamReply::Stored { size, sha256, system: system.unwrap_or_default() })
     }
 }
 

@@ -168,6 +168,7 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
     listeners.inner = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
 
     let lab = Lab::start(&hardware)?;
+    config.provisioner.without_stage = config.provisioner.stage.is_none();
     config.provisioner.leg =
         Some(LegConfig::Ovs { bridge: lab.switch().bridge.clone(), socket: Some(lab.switch().socket.clone()) });
     let prepare = async |client: Client| {

@@ -59,6 +59,7 @@ fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
+    rackshare_provisioner::serve_if_child();
     run(Arguments::parse()).unwrap_or_else(|error| {
         // Standard error may be a closed pipe.
         let _ = writeln!(std::io::stderr(), "error: {error:#}");

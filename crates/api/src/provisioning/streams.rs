@@ -34,6 +34,9 @@ pub struct UploadJob {
     /// The largest disk that the file may hold, in bytes.
     pub max_size: Option<u64>,
     pub options: UploadOptions,
+    /// Its file systems are never to be read, so its system stays unknown.
+    #[serde(default)]
+    pub uninspected: bool,
 }
 
 /// A `reason` is shown to the tenant.

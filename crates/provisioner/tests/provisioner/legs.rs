@@ -8,7 +8,7 @@ use rackshare_api::provisioning::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use uuid::Uuid;
 
-const PORTAL: &str = "198.18.0.1:3260";
+pub(crate) const PORTAL: &str = "198.18.0.1:3260";
 
 pub(crate) async fn log_in(guest: &Guest, export: &Export) -> Option<Session> {
     Session::open(guest.command("qemu-io"), PORTAL, export).await
@@ -20,7 +20,7 @@ pub(crate) async fn open_node(site: &mut Site, host: &Host) -> Export {
     export
 }
 
-fn progress(export: &Export, attempt: u32, milestone: Milestone) -> Report {
+pub(crate) fn progress(export: &Export, attempt: u32, milestone: Milestone) -> Report {
     Report::Progress { export: export.id, attempt, milestone }
 }
 

@@ -1,14 +1,29 @@
 //! The provisioner against a scripted site, with real initiators and boot clients.
 
+mod agent;
+mod berths;
 mod gateway;
 mod initiator;
+mod install;
+mod kernels;
 mod legs;
 mod network;
 mod orders;
 mod site;
+mod stage;
 mod talk;
 
 use std::time::Duration;
+
+/// The provisioner inspects disks in a child of this program, whose `main` is the test harness's.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn serve() {
+        rackshare_provisioner::serve_if_child();
+    }
+    serve
+};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);

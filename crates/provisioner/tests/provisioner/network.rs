@@ -1,5 +1,6 @@
 //! A private Open vSwitch, and guests on it, inside namespaces that end with the test.
 
+use crate::stage::write_stage;
 use crate::{eventually, in_time};
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, Host};
 use rackshare_provisioner::{Config, LegConfig};
@@ -23,7 +24,7 @@ pub(crate) fn in_namespaces(scenario: impl Future<Output = ()>) {
     let output = std::process::Command::new("unshare")
         .args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"])
         .arg(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
+        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
         .env(INSIDE, "1")
         .env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()))
         .envs(["OVS_RUNDIR", "OVS_LOGDIR", "OVS_DBDIR", "OVS_SYSCONFDIR"].map(|name| (name, "/run")))
@@ -74,7 +75,8 @@ pub(crate) async fn start_switch() -> Config {
         .unwrap();
     std::fs::set_permissions("/run/print-lease", PermissionsExt::from_mode(0o755)).unwrap();
     let leg = LegConfig::Ovs { bridge: BRIDGE.into(), socket: Some("/run/db.sock".into()) };
-    Config { leg: Some(leg), ipxe_dir: "/run".into(), ..Config::default() }
+    write_stage("/run/stage".as_ref());
+    Config { leg: Some(leg), stage: Some("/run/stage".into()), ipxe_dir: "/run".into(), ..Config::default() }
 }
 
 /// A namespace on an access port of the same name.
@@ -123,6 +125,18 @@ impl Guest {
 
     pub(crate) async fn script(&self) -> Option<String> {
         self.attempt("busybox wget -Y off -qO- http://198.18.0.1/boot.ipxe").await
+    }
+
+    /// That of the kernel which its script would start.
+    pub(crate) async fn command_line(&self) -> Option<String> {
+        let script = self.script().await?;
+        let octets = script.lines().find_map(|line| line.strip_prefix("set line:hex "))?;
+        Some(String::from_utf8(hex::decode(octets.replace(':', "")).unwrap()).unwrap())
+    }
+
+    pub(crate) async fn fetch(&self, file: &str) -> Vec<u8> {
+        self.run(&format!("busybox wget -Y off -qO /run/fetched http://198.18.0.1/{file}")).await;
+        std::fs::read("/run/fetched").unwrap()
     }
 
     pub(crate) async fn loader(&self) -> Option<String> {

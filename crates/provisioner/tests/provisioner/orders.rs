@@ -145,7 +145,7 @@ async fn an_upload_whose_answer_was_lost_is_answered_again_but_only_for_its_own_
     for (offset, rest, is_stored) in [(0, &[1; 512][..], true), (512, &[], true), (512, &[2], false), (0, &[2], false)]
     {
         let options = UploadOptions { offset, source: Some("v1".into()), ..UploadOptions::default() };
-        let job = UploadJob { image, bytes: Some(rest.len() as u64), max_size: None, options };
+        let job = UploadJob { image, bytes: Some(rest.len() as u64), options, ..UploadJob::default() };
         let mut stream = site.stream(StreamJob::Upload(job)).await;
         stream.write_all(rest).await.unwrap();
         assert_eq!(reply(&mut stream).await.is_ok(), is_stored);
@@ -187,7 +187,7 @@ async fn the_advertised_portal_is_what_the_site_is_told() {
 fn a_leg_needs_ipxe() {
     let data = tempfile::tempdir().unwrap();
     let leg = Some(LegConfig::Trunk { interface: "unused0".into() });
-    let config = Config { leg, ipxe_dir: data.path().into(), ..Config::default() };
+    let config = Config { leg, without_stage: true, ipxe_dir: data.path().into(), ..Config::default() };
     let error = Provisioner::open(data.path(), config, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     assert!(error.err().unwrap().to_string().contains("install the ipxe package"));
 }

@@ -130,10 +130,14 @@ impl Site {
 
     /// Ends the feed, and starts the next with these as all the exports there are.
     pub(crate) async fn reconnect(&mut self, exports: Vec<ExportOrder>) -> Hello {
+        self.reconnect_with(Work { exports, ..Work::default() }).await
+    }
+
+    pub(crate) async fn reconnect_with(&mut self, work: Work) -> Hello {
         self.hang_up();
         let (hello, feed) = in_time("a new feed", self.feeds.recv()).await.unwrap();
         self.feed = Some(feed);
-        self.send(Work { complete: true, exports, ..Work::default() });
+        self.send(Work { complete: true, ..work });
         hello
     }
 
@@ -164,7 +168,17 @@ impl Site {
         self.find("a failure", reason).await
     }
 
-    async fn find<T>(&mut self, what: &str, matches: impl Fn(&Report) -> Option<T>) -> T {
+    pub(crate) async fn launch_failure(&mut self, of: &Export, during: u32) -> String {
+        let reason = |report: &Report| match report {
+            Report::LaunchFailed { export, attempt, reason } if (*export, *attempt) == (of.id, during) => {
+                Some(reason.clone())
+            }
+            _ => None,
+        };
+        self.find("a failed launch", reason).await
+    }
+
+    pub(crate) async fn find<T>(&mut self, what: &str, matches: impl Fn(&Report) -> Option<T>) -> T {
         loop {
             let found = self.unclaimed.iter().enumerate().find_map(|(index, seen)| Some((index, matches(seen)?)));
             if let Some((index, found)) = found {
@@ -195,9 +209,13 @@ impl Site {
     }
 
     pub(crate) async fn volume(&mut self) -> Uuid {
-        let (volume, image) = (Uuid::new_v4(), self.image(&vec![FILL; DISK_BYTES.try_into().unwrap()]).await);
+        self.volume_of(&vec![FILL; DISK_BYTES.try_into().unwrap()]).await
+    }
+
+    pub(crate) async fn volume_of(&mut self, content: &[u8]) -> Uuid {
+        let (volume, image) = (Uuid::new_v4(), self.image(content).await);
         self.order_disks(&[DiskOrder::Clone { volume, image, size: None }]);
-        self.expect(Report::DiskReady { disk: volume, size: DISK_BYTES }).await;
+        self.expect(Report::DiskReady { disk: volume, size: content.len() as u64 }).await;
         volume
     }
 

@@ -150,7 +150,7 @@ async fn upload_image(
     });
     let (image, max_size): (DiskId, Option<u64>) = accepted.await?;
     // A task of its own, so that the outcome is noted also when the client hangs up.
-    let job = UploadJob { image: image.0, bytes, max_size, options };
+    let job = UploadJob { image: image.0, bytes, max_size, options, uninspected: false };
     let upload = async move { (receive(caller, job, body.into_data_stream()).await, transfer).0 };
     tokio::spawn(upload).await.map_err(|_| Failure::Bug)?
 }

@@ -1,0 +1,147 @@
+//! Starts a volume's own kernel, through the node's firmware or by its agent's kexec.
+
+use crate::agent::{Agent, AgentError, Callers};
+use crate::inspections::{BootError, BootVolume, Inspections};
+use crate::progress::Attempt;
+use crate::{Locked, joined};
+use rackshare_api::provisioning::Milestone;
+use rackshare_facts::Architecture;
+use rackshare_netboot::{Linux, LinuxSource};
+use rackshare_stage::{Answer, Order};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+/// A warm node has come by then. A cold one is minutes away, and its files would only take others' room.
+const READ_AHEAD: Duration = Duration::from_secs(20);
+const KEXEC_PATIENCE: Duration = Duration::from_mins(5);
+
+/// What outlasts an attempt.
+#[derive(Default)]
+pub(crate) struct History {
+    /// Cancelled by the first login, after which the volume can change at any time.
+    pub(crate) unwritten: CancellationToken,
+    /// The attempt and the boot id of the last kexec. An agent whose kexec failed is still there when the site begins
+    /// the next attempt, and must not fail that one too.
+    last_kexec: Mutex<Option<(u32, String)>>,
+}
+
+type Reading = AbortOnDropHandle<Result<(Architecture, Linux), BootError>>;
+
+pub(super) struct Kernel {
+    inspections: Arc<Inspections>,
+    volume: Arc<BootVolume>,
+    history: Arc<History>,
+    attempt: Attempt,
+    ahead: Mutex<Option<Reading>>,
+}
+
+impl Kernel {
+    pub(super) fn new(
+        inspections: Arc<Inspections>,
+        volume: BootVolume,
+        history: Arc<History>,
+        attempt: Attempt,
+    ) -> Arc<Self> {
+        Arc::new(Self { inspections, volume: Arc::new(volume), history, attempt, ahead: Mutex::default() })
+    }
+
+    pub(super) fn source(self: &Arc<Self>, ended: CancellationToken) -> LinuxSource {
+        let kernel = self.clone();
+        Arc::new(move |architecture| {
+            let (kernel, ended) = (kernel.clone(), ended.clone());
+            Box::pin(async move { ended.run_until_cancelled(kernel.files(architecture)).await?.ok().map(Arc::new) })
+        })
+    }
+
+    pub(super) fn read_ahead(&self) {
+        if !self.history.unwritten.is_cancelled() {
+            *self.ahead.locked() = Some(self.read());
+        }
+    }
+
+    fn read(&self) -> Reading {
+        AbortOnDropHandle::new(tokio::spawn(self.inspections.clone().boot_files(self.volume.clone())))
+    }
+
+    /// For one start. A failure is reported only here: an export also opens under a running guest, which needs no kernel.
+    async fn files(&self, node: Architecture) -> Result<Linux, BootError> {
+        let ahead = self.ahead.locked().take().filter(|_| !self.history.unwritten.is_cancelled());
+        let files = joined(ahead.unwrap_or_else(|| self.read()).await).await.and_then(|(kernel, linux)| {
+            if kernel == node { Ok(linux) } else { Err(BootError::Foreign { kernel, node }) }
+        });
+        files.inspect_err(|error| match error.is_passing() {
+            true => tracing::warn!(node = %self.volume.login.mac, "cannot read a volume's kernel: {error}"),
+            false => self.attempt.launch_failed(error),
+        })
+    }
+
+    pub(super) async fn attend(self: Arc<Self>, mut callers: Callers) -> Infallible {
+        let forget = async {
+            _ = timeout(READ_AHEAD, self.history.unwritten.cancelled()).await;
+            self.ahead.locked().take();
+        };
+        tokio::join!(forget, self.serve(&mut callers));
+        callers.hold().await
+    }
+
+    /// Has one agent kexec, and returns once that has failed.
+    async fn serve(&self, callers: &mut Callers) {
+        let architecture = loop {
+            let agent = callers.next().await;
+            if self.is_first_kexec(agent) {
+                break agent.hello.architecture;
+            }
+        };
+        let mut reading = std::pin::pin!(self.files(architecture));
+        let linux = loop {
+            tokio::select! {
+                linux = &mut reading => break linux,
+                _ = callers.next() => {}
+            }
+        };
+        let (linux, agent) = match (linux, callers.present()) {
+            (Ok(linux), Some(agent)) => (linux, agent),
+            // Firmware keeps trying.
+            (Err(error), _) if error.is_passing() => return self.attempt.kexec_failed(&error),
+            _ => return,
+        };
+        let boot_id = agent.hello.boot_id.clone();
+        *self.history.last_kexec.locked() = Some((self.attempt.number, boot_id.clone()));
+        if let Err(error) = self.kexec(agent, linux).await {
+            callers.dismiss();
+            return self.attempt.kexec_failed(&error);
+        }
+        callers.dismiss();
+        while callers.next().await.hello.boot_id != boot_id {}
+        self.attempt.kexec_failed(&"the node is still in the boot stage after its kexec");
+    }
+
+    fn is_first_kexec(&self, agent: &Agent) -> bool {
+        let last = self.history.last_kexec.locked();
+        last.as_ref()
+            .is_none_or(|(attempt, boot_id)| *attempt != self.attempt.number && *boot_id != agent.hello.boot_id)
+    }
+
+    async fn kexec(&self, Agent { answers, orders, .. }: &mut Agent, linux: Linux) -> Result<(), AgentError> {
+        let sending = async move {
+            let Linux { kernel, initrd, command_line } = linux;
+            let (kernel_bytes, initrd_bytes) = (kernel.len() as u64, initrd.len() as u64);
+            orders.line(&Order::Boot { kernel_bytes, initrd_bytes, command_line }).await?;
+            orders.bytes(&kernel).await?;
+            orders.bytes(&initrd).await
+        };
+        if answers.during(sending, KEXEC_PATIENCE).await? != Answer::Done {
+            return Err(AgentError::UNASKED);
+        }
+        self.attempt.reach(Milestone::Script);
+        // From here on silence is success.
+        match timeout(KEXEC_PATIENCE, answers.outcome()).await {
+            Ok(Err(error @ AgentError::Failed(_))) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
