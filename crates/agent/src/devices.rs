@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketType, sockopt};
 use rustix::system::{RebootCommand, reboot};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -32,8 +32,8 @@ pub(crate) struct Devices {
 struct State {
     /// Modaliases and input devices.
     seen: BTreeSet<String>,
-    /// Those that are up.
-    nics: BTreeSet<String>,
+    /// Those that are up, and since when.
+    nics: BTreeMap<String, Instant>,
     jobs: usize,
     last_change: Instant,
 }
@@ -43,7 +43,7 @@ impl Devices {
         let events = rustix::net::socket(AddressFamily::NETLINK, SocketType::DGRAM, Some(netlink::KOBJECT_UEVENT))?;
         sockopt::set_socket_recv_buffer_size_force(&events, 16 << 20)?;
         rustix::net::bind(&events, &SocketAddrNetlink::new(0, KERNEL_EVENTS))?;
-        let state = State { seen: BTreeSet::new(), nics: BTreeSet::new(), jobs: 0, last_change: Instant::now() };
+        let state = State { seen: BTreeSet::new(), nics: BTreeMap::new(), jobs: 0, last_change: Instant::now() };
         let devices: &Self = Box::leak(Box::new(Self { modules, state: Mutex::new(state), changed: Condvar::new() }));
         devices.start(|| devices.scan());
         thread::spawn(move || {
@@ -59,7 +59,7 @@ impl Devices {
         Ok(devices)
     }
 
-    pub(crate) fn nics(&self) -> BTreeSet<String> {
+    pub(crate) fn nics(&self) -> BTreeMap<String, Instant> {
         self.state().nics.clone()
     }
 
@@ -129,7 +129,7 @@ impl Devices {
         if nic.join("device").exists() {
             self.start(move || match interface::bring_up(&name) {
                 Ok(()) if sysfs::number(nic.join("type")) == Some(libc::ARPHRD_ETHER) => {
-                    _ = self.state().nics.insert(name)
+                    _ = self.state().nics.insert(name, Instant::now())
                 }
                 Ok(()) => {}
                 Err(error) => say(format_args!("cannot bring {name} up: {error}")),

@@ -35,6 +35,8 @@ fn serve() -> Result<()> {
         mount_kernel(kind, place)?;
     }
     say("the boot stage has started");
+    // Not before, while the kernel may still lack the keys with which it checks modules.
+    fs::write("/proc/sys/kernel/modprobe", rackshare_stage::initrd::MODPROBE)?;
     let modules = modules::Index::read()?;
     let neighbours = Neighbours::listen().context("cannot listen for LLDP")?;
     if Path::new(EFI_VARIABLES).exists() {

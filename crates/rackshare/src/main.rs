@@ -6,6 +6,7 @@ mod demo;
 mod lab;
 mod provisioner;
 mod serve;
+mod stage;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use rackshare_cli::Global;
@@ -30,6 +31,9 @@ enum Command {
     Serve(serve::Flags),
     /// Run a provisioner apart from its site
     Provisioner(provisioner::Flags),
+    /// Build the boot stage, which nodes run between tenants
+    #[command(subcommand)]
+    Stage(stage::Command),
     /// Run a site on virtual machines
     #[command(subcommand)]
     Lab(lab::Command),
@@ -51,6 +55,7 @@ fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
         Command::Client(command) => return rackshare_cli::run(&global, command),
         Command::Serve(flags) => serve::run(&flags),
         Command::Provisioner(flags) => provisioner::run(&global, &flags),
+        Command::Stage(command) => stage::run(command),
         Command::Lab(command) => lab::run(&command),
         Command::Demo(flags) => demo::run(&flags),
         Command::Completions { shell } => completions(shell),

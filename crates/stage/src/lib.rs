@@ -84,7 +84,7 @@ pub mod files {
 pub mod initrd {
     pub const AGENT: &str = "/init";
     /// A link to the agent, which the kernel runs when it wants a module.
-    pub const MODPROBE: &str = "/sbin/modprobe";
+    pub const MODPROBE: &str = "/modprobe";
     /// Each as `NAME.ko.xz`, with underscores in its name.
     pub const MODULES: &str = "/modules";
     /// A line for each module, with tabs between its name, the modules that it needs (with commas), and its aliases.

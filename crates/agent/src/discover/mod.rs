@@ -9,7 +9,7 @@ use crate::{boot_menu, disks, sysfs};
 use anyhow::{Context, Result};
 use rackshare_facts::{Architecture, Firmware, Hardware, Nic};
 use rackshare_stage::initrd;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -21,6 +21,9 @@ pub(crate) const ARCHITECTURE: Architecture = Architecture::Aarch64;
 
 /// Makers whose display controllers are a BMC's or an emulator's screen.
 const SCREEN_MAKERS: [&str; 8] = ["1013", "102b", "1234", "15ad", "19e5", "1a03", "1af4", "1b36"];
+
+/// A cable takes some seconds to show, after its NIC is brought up.
+const LINK_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) fn hardware(nics: Vec<Nic>) -> Result<Hardware> {
     let dmi = |name| sysfs::text(format!("/sys/class/dmi/id/{name}"));
@@ -89,16 +92,24 @@ fn gpus(sys: &Path, names: &str) -> Vec<String> {
 }
 
 /// In order of address, since their names follow the order in which drivers happened to load.
-pub(crate) fn nics(names: &BTreeSet<String>, boots: &str, neighbours: &Neighbours, lldp_wait: Duration) -> Vec<Nic> {
+pub(crate) fn nics(
+    up_since: &BTreeMap<String, Instant>,
+    boots: &str,
+    neighbours: &Neighbours,
+    lldp_wait: Duration,
+) -> Vec<Nic> {
     let began = Instant::now();
+    let is_known = |(nic, up_since): (&Nic, &Instant)| {
+        if nic.has_link { nic.neighbour.is_some() } else { up_since.elapsed() > LINK_PATIENCE }
+    };
     loop {
         let describe = |name: &String| {
             let path = Path::new("/sys/class/net").join(name);
             let neighbour = sysfs::number(path.join("ifindex")).and_then(|index| neighbours.of(index));
             Nic { neighbour, boots: name == boots, ..nic(&path) }
         };
-        let mut nics: Vec<_> = names.iter().map(describe).collect();
-        if began.elapsed() >= lldp_wait || nics.iter().all(|nic| !nic.has_link || nic.neighbour.is_some()) {
+        let mut nics: Vec<_> = up_since.keys().map(describe).collect();
+        if began.elapsed() >= lldp_wait || nics.iter().zip(up_since.values()).all(is_known) {
             nics.sort_by(|one, other| one.mac.cmp(&other.mac));
             return nics;
         }

@@ -60,7 +60,7 @@ impl Search {
         let began = Instant::now();
         let mut askers = BTreeMap::new();
         loop {
-            for nic in self.devices.nics() {
+            for nic in self.devices.nics().into_keys() {
                 if !askers.contains_key(&nic)
                     && let Ok(asker) = Asker::new(&nic)
                 {
@@ -86,6 +86,9 @@ impl Search {
             self.shun(&link.nic, link.server, error);
         } else {
             self.shunned.clear();
+            if matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::HostUnreachable) {
+                say(format_args!("{} has fallen silent", link.server));
+            }
         }
     }
 
