@@ -2,8 +2,8 @@
 
 use crate::pe::{HEAD_BYTES, Program, number};
 use crate::shelf::Spot;
+use crate::text::after_each;
 use crate::unpack::{is_packed, unpack};
-use memchr::memmem;
 use rackshare_facts::Architecture;
 use rackshare_filesystems::confined::Outbox;
 use rackshare_filesystems::{Fault, File};
@@ -42,11 +42,9 @@ impl<'a> KernelFile<'a> {
             _ => return Err(unknown()),
         };
         let image = unpack(&spot.path, stored, MAX_BYTES)?;
-        let banner = b"Linux version ";
-        let mut versions = memmem::find_iter(&image, banner).filter_map(|at| first_word(&image[at + banner.len()..]));
-        let version = versions.next().filter(|_| has(&image, 0x38, b"ARMd")).ok_or_else(unknown)?;
+        let version = after_each(&image, b"Linux version ").find_map(first_word);
+        let version = version.filter(|_| has(&image, 0x38, b"ARMd")).ok_or_else(unknown)?;
         let signed = signed(&image, image.len());
-        drop(versions);
         Ok(Self { architecture: Architecture::Aarch64, version, signed, body: Body::InMemory(image) })
     }
 

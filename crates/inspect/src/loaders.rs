@@ -2,7 +2,7 @@
 
 use crate::pe::{HEAD_BYTES, Program};
 use crate::shelf::Shelf;
-use memchr::memmem;
+use crate::text::after_each;
 use rackshare_facts::{Architecture, Firmware, System};
 use rackshare_filesystems::{Disk, Fault, Format};
 
@@ -24,7 +24,7 @@ pub(crate) fn find(shelf: &Shelf) -> Result<System, Fault> {
             system.loaders.insert(Firmware::Uefi);
             // Servers come trusting Microsoft's authorities, which sign Windows and shim. Shim wants a signed GRUB.
             let grub = loader(shelf, esp, &format!("GRUB{suffix}"))?;
-            if memmem::find(&signatures, b"Microsoft Corporation").is_some()
+            if after_each(&signatures, b"Microsoft Corporation").next().is_some()
                 && grub.is_none_or(|(_, signatures)| !signatures.is_empty())
             {
                 system.loaders.insert(Firmware::SecureBoot);
@@ -57,5 +57,5 @@ fn starts_on_bios(disk: &Disk) -> bool {
         Some(partition) => partition.is_active,
         None => disk.table.is_none() && volume.format != Some(Format::Fat),
     });
-    memmem::find(code, b"GRUB").is_some() || code != [0; 440] && has_something_to_start
+    after_each(code, b"GRUB").next().is_some() || code != [0; 440] && has_something_to_start
 }

@@ -1,12 +1,12 @@
 //! A kernel's modules, by the indexes that `depmod` writes.
 
 use crate::reader::{Failure, lacking};
-use crate::text::matches_glob;
+use crate::text::{after_each, matches_glob};
 use crate::unpack::unpack;
-use memchr::memmem;
 use rackshare_filesystems::confined::Outbox;
 use rackshare_filesystems::{Fault, Tree};
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::CStr;
 
 /// The seed is one more SCSI disk. Its file system is mounted after the root, which has the modules for that.
 const REQUIRED: [&str; 2] = ["iscsi_tcp", "sd_mod"];
@@ -111,11 +111,7 @@ impl<'t> Modules<'t> {
     }
 
     fn by_alias(&self, alias: &str) -> Vec<&str> {
-        // Most of the index differs from an alias in its first few letters.
-        let start = format!("alias {}", alias.split_inclusive(':').next().unwrap_or_default());
-        let lines =
-            memmem::find_iter(self.aliases.as_bytes(), &start).filter_map(|at| self.aliases[at..].lines().next());
-        let pairs = lines.filter_map(|line| line["alias ".len()..].rsplit_once(' '));
+        let pairs = self.aliases.lines().filter_map(|line| line.strip_prefix("alias ")?.rsplit_once(' '));
         pairs.filter(|(pattern, _)| matches_glob(pattern, alias)).map(|(_, name)| name).collect()
     }
 
@@ -191,8 +187,6 @@ impl<'t> Modules<'t> {
 
 /// Its `.modinfo` section is a run of `key=value` strings.
 fn firmware_of(module: &[u8]) -> impl Iterator<Item = &str> {
-    const KEY: &[u8] = b"firmware=";
-    let values = memmem::find_iter(module, KEY)
-        .filter_map(|at| std::ffi::CStr::from_bytes_until_nul(&module[at + KEY.len()..]).ok());
+    let values = after_each(module, b"firmware=").filter_map(|value| CStr::from_bytes_until_nul(value).ok());
     values.filter_map(|value| value.to_str().ok()).filter(|path| crate::is_path_below(path))
 }

@@ -15,6 +15,11 @@ pub(crate) fn compare_versions(a: &str, b: &str) -> Ordering {
     runs(a).cmp(runs(b))
 }
 
+/// What follows each occurrence.
+pub(crate) fn after_each<'b, const N: usize>(bytes: &'b [u8], sought: &[u8; N]) -> impl Iterator<Item = &'b [u8]> {
+    bytes.windows(N).enumerate().filter(move |(_, window)| window == sought).map(|(at, _)| &bytes[at + N..])
+}
+
 /// With `*`, `?` and `[0-9A]`, as in `modules.alias`.
 pub(crate) fn matches_glob(pattern: &str, text: &str) -> bool {
     let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());

@@ -14,6 +14,7 @@ pub(super) struct Cache<F> {
     disk_bytes: u64,
     chunks: HashMap<u64, Vec<u8>>,
     run: Vec<u8>,
+    run_bytes: usize,
     run_start: u64,
     /// Where the last fetch ended, and how long it was.
     last: (u64, usize),
@@ -21,7 +22,8 @@ pub(super) struct Cache<F> {
 
 impl<F: FnMut(&mut [u8], u64) -> io::Result<()>> Cache<F> {
     pub(super) fn new(disk_bytes: u64, fetch: F) -> Self {
-        Self { fetch, disk_bytes, chunks: HashMap::new(), run: Vec::new(), run_start: 0, last: (u64::MAX, 0) }
+        let run = vec![0; MAX_FRAME_BYTES];
+        Self { fetch, disk_bytes, chunks: HashMap::new(), run, run_bytes: 0, run_start: 0, last: (u64::MAX, 0) }
     }
 
     /// The range lies within the disk.
@@ -43,8 +45,8 @@ impl<F: FnMut(&mut [u8], u64) -> io::Result<()>> Cache<F> {
     /// At least one byte.
     fn from(&mut self, offset: u64) -> io::Result<&[u8]> {
         let in_run = offset.checked_sub(self.run_start).and_then(|at| usize::try_from(at).ok());
-        if let Some(at) = in_run.filter(|&at| at < self.run.len()) {
-            return Ok(&self.run[at..]);
+        if let Some(at) = in_run.filter(|&at| at < self.run_bytes) {
+            return Ok(&self.run[at..self.run_bytes]);
         }
         let at = usize::try_from(offset % CHUNK as u64).expect("less than a chunk");
         let start = offset - at as u64;
@@ -54,10 +56,9 @@ impl<F: FnMut(&mut [u8], u64) -> io::Result<()>> Cache<F> {
             let length = left.min(if goes_on { MAX_FRAME_BYTES.min(2 * self.last.1) } else { CHUNK });
             self.last = (start + length as u64, length);
             if goes_on {
-                self.run_start = start;
-                self.run.resize(length, 0);
-                (self.fetch)(&mut self.run, start)?;
-                return Ok(&self.run[at..]);
+                (self.run_start, self.run_bytes) = (start, length);
+                (self.fetch)(&mut self.run[..length], start)?;
+                return Ok(&self.run[at..self.run_bytes]);
             }
             if self.chunks.len() == MAX_CHUNKS {
                 self.chunks.clear();

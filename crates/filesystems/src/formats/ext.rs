@@ -1,12 +1,14 @@
 //! ext2, ext3 and ext4.
 
+mod journal;
+
 use super::{Contents, Entry, FileSystem, Trouble, text};
 use crate::Device;
 use ext4_view::{Ext4, Ext4Error, FileType};
 use std::rc::Rc;
 
 pub(super) fn open(device: Device) -> Result<Rc<dyn FileSystem>, Trouble> {
-    Ok(Rc::new(Ext4::load(Box::new(device))?))
+    Ok(Rc::new(Ext4::load(Box::new(journal::replayed(device)?))?))
 }
 
 impl From<Ext4Error> for Trouble {

@@ -1,0 +1,69 @@
+//! File systems as a power cut leaves them.
+
+use crate::making::{Shop, noise};
+use crate::{bytes, text, tree};
+use std::fs;
+
+const BLOCK: usize = 1024;
+
+/// Logs four transactions for a file of four blocks, and returns what a replay makes of it.
+fn log_changes(shop: &Shop, kind: &str, options: &str, journal_options: &str) -> Vec<u8> {
+    let old = noise(4 * BLOCK, 3);
+    // This block looks like one of the journal's own.
+    let escaped = [&[0xc0, 0x3b, 0x39, 0x98], &noise(BLOCK - 4, 4)[..]].concat();
+    shop.write("tree/file", &old).write("first", noise(3 * BLOCK, 5)).write("escaped", &escaped).run(&format!(
+        r#"mkfs {kind} fs tree -b {BLOCK} {options}; read -r a b c d < <(debugfs -R 'blocks /file' fs)
+        printf '%s\n' 'jo {journal_options}' "jw -b $a,$b,$c first" "jw -b $b escaped" "jw -r $c" "jw -b $d -c first" jc |
+            debugfs -w -f - fs"#
+    ));
+    [&noise(BLOCK, 5), &escaped, &old[2 * BLOCK..]].concat()
+}
+
+fn check_against_e2fsck(shop: &Shop, expected: &[u8]) {
+    assert!(bytes(&tree(shop, "fs"), "/file").unwrap() == expected);
+    shop.run("e2fsck -y -E journal_only fs; debugfs -R 'dump /file replayed' fs");
+    assert!(fs::read(shop.path("replayed")).unwrap() == expected);
+}
+
+#[test]
+fn committed_blocks_count_unless_they_were_revoked() {
+    for (kind, options, journal_options) in
+        [("ext3", "", ""), ("ext4", "-O ^metadata_csum", ""), ("ext4", "", "-c -v 2"), ("ext4", "-O ^64bit", "-c -v 3")]
+    {
+        let shop = Shop::new();
+        check_against_e2fsck(&shop, &log_changes(&shop, kind, options, journal_options));
+    }
+}
+
+#[test]
+fn a_log_goes_on_at_its_start() {
+    let shop = Shop::new();
+    let expected = log_changes(&shop, "ext3", "-J size=1", "");
+    let places = shop.run("printf 'bmap <8> %s\n' {0..1023} | debugfs -f - fs | grep -v debugfs");
+    let places: Vec<_> = places.lines().map(|number| number.parse::<usize>().unwrap() * BLOCK).collect();
+    let before = fs::read(shop.path("fs")).unwrap();
+    let mut turned = before.clone();
+    for (from, to) in places[1..].iter().zip(places[1022..].iter().chain(&places[1..])) {
+        turned[*to..][..BLOCK].copy_from_slice(&before[*from..][..BLOCK]);
+    }
+    turned[places[0] + 0x1c..][..4].copy_from_slice(&1022_u32.to_be_bytes());
+    check_against_e2fsck(shop.write("fs", turned), &expected);
+}
+
+#[test]
+fn what_the_kernel_had_only_logged_is_seen() {
+    for (kind, is_dirty) in
+        [("ext4", "dumpe2fs -h fs | grep needs_recovery"), ("xfs", "xfs_logprint -t fs | grep DIRTY")]
+    {
+        let (shop, kernel) = (Shop::new(), noise(500_000, 6));
+        shop.write("tree/old", "old").write("kernel", &kernel).run(&format!("mkfs {kind} fs tree"));
+        let upgrade =
+            "mkdir mnt/boot; cp kernel mnt/boot; rm mnt/old; sync mnt/boot/kernel; xfs_io -xc 'shutdown -f' mnt";
+        if shop.mounted("fs", kind, upgrade) {
+            shop.run(is_dirty);
+            let tree = tree(&shop, "fs");
+            assert!(bytes(&tree, "/boot/kernel").unwrap() == kernel, "{kind}");
+            assert_eq!(text(&tree, "/old"), None);
+        }
+    }
+}

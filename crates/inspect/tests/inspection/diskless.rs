@@ -1,0 +1,53 @@
+//! What is added to an image's initramfs and command line.
+
+use crate::making::Shop;
+use rackshare_facts::Architecture;
+use rackshare_inspect::{BootFiles, Diskless};
+use rackshare_stage::Login;
+
+fn login() -> Login {
+    Login {
+        mac: "02:00:00:00:00:01".into(),
+        address: [10, 0, 0, 2].into(),
+        prefix_len: 24,
+        router: None,
+        dns: None,
+        portal: [10, 0, 0, 1].into(),
+        target_iqn: "iqn.2000-01.example:volume".into(),
+        initiator_iqn: "iqn.2000-01.example:node".into(),
+        chap_user: "node".into(),
+        chap_secret: "secret".into(),
+    }
+}
+
+fn diskless(architecture: Architecture, command_line: &str) -> Diskless {
+    let files = BootFiles {
+        architecture,
+        kernel: b"kernel".to_vec(),
+        initrd: b"image".to_vec(),
+        command_line: command_line.into(),
+        modules: vec![("virtio".into(), b"first".to_vec()), ("iscsi_tcp".into(), b"second".to_vec())],
+        firmware: vec![("maker/card.bin".into(), b"blob".to_vec())],
+    };
+    files.into_diskless(b"kit", &login())
+}
+
+#[test]
+fn the_archives_follow_the_initramfs_and_keep_its_lib_link() {
+    let (shop, initrd) = (Shop::new(), diskless(Architecture::X86_64, "").initrd);
+    shop.write("archive", initrd.strip_prefix(b"image\0\0\0kit\0").unwrap());
+    assert!(!shop.run("cpio -t < archive").lines().any(|name| name == "lib"));
+    shop.run("cd tree; mkdir -p usr/lib; ln -s usr/lib lib; cpio -i < ../archive");
+    assert_eq!(shop.run("cd tree; cat rackshare/modules/* usr/lib/firmware/maker/card.bin"), "firstsecondblob");
+    assert_eq!(shop.run("stat -c %a tree/rackshare/login.json"), "600");
+    assert!(serde_json::from_str::<Login>(&shop.run("cat tree/rackshare/login.json")).unwrap() == login());
+}
+
+#[test]
+fn the_kernel_gets_one_rdinit_and_a_serial_console() {
+    let line = diskless(Architecture::X86_64, "rdinit=/own ro \"a=b  c\" -- rdinit=kept").command_line;
+    assert!(line.starts_with("ro \"a=b  c\" console=tty0 console=ttyS0,115200 "), "{line}");
+    assert!(line.ends_with(" rdinit=/rackshare/agent -- rdinit=kept"), "{line}");
+    assert!(diskless(Architecture::Aarch64, "ro").command_line.contains(" console=ttyAMA0,115200 "));
+    assert_eq!(diskless(Architecture::X86_64, "console=ttyS1,9600").command_line.matches("console=").count(), 1);
+}
