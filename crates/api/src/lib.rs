@@ -8,6 +8,7 @@ pub mod content;
 pub mod provisioning;
 mod routes;
 pub mod special;
+mod stage;
 mod subscriptions;
 mod switches;
 mod tls;
@@ -18,7 +19,8 @@ pub use rackshare_core::model::{
     ADDRESS, BmcReport, BootDevice, BootMode, BootStep, DiskKind, DiskState, HardwareHealth, LeaseEvent, LeaseState,
     Limit, NetworkKind, NodeState, PowerAction, PowerState, Properties, RedfishAddress, ResourceStep, Role, Room,
 };
-pub use rackshare_core::{Credits, Secret, request};
+pub use rackshare_core::model::{BerthStep, BootMethod, InstallTarget};
+pub use rackshare_core::{Credits, Secret, facts, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, pinned, presented_fingerprint};
 
 /// The `Upgrade` protocol of consoles, tunnels and a provisioner's streams: plain bytes both ways.

@@ -199,8 +199,8 @@ impl Client {
         }
     }
 
-    pub async fn clean_node(&self, node: &str) -> Result<Node> {
-        self.call(Method::POST, &["nodes", node, "clean"]).await
+    pub async fn clean_node(&self, node: &str, erase_disks: bool) -> Result<Node> {
+        self.fetch(self.request(Method::POST, &["nodes", node, "clean"])?.query(&[("erase_disks", erase_disks)])).await
     }
 
     /// The live serial console. The site closes it when access ends.

@@ -15,6 +15,7 @@ views! {
         pub user: Option<String>,
         pub host_key: Option<String>,
         pub uplinks: Vec<String>,
+        pub spare_ports: Vec<String>,
         pub most_vlans: Option<u16>,
         pub port_channels: Option<String>,
         pub peer: Option<String>,

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 pub use crate::adoption::*;
 pub use crate::calendar::*;
+pub use crate::stage::*;
 pub use crate::subscriptions::*;
 pub use crate::switches::*;
 
@@ -160,6 +161,12 @@ views! {
         pub home: Vec<String>,
         /// Live links that the site does not control, and whether its owner accepts each. For those who get `status`.
         pub uncontrolled_links: BTreeMap<String, bool>,
+        /// It waits in the boot stage, so a lease with an image starts on it in seconds.
+        pub warm: bool,
+        /// How long its cleaning was measured to take.
+        pub cleaning_s: u32,
+        /// For operators and its owner, once it is managed.
+        pub stage: Option<NodeStage>,
         /// For its holder, for operators, and between leases for its owner.
         pub status: Option<NodeStatus>,
     }
@@ -207,6 +214,12 @@ views! {
         pub address: String,
         /// The account that has the SSH keys.
         pub user: String,
+        /// It started by a kexec, without a power cycle.
+        pub warm: bool,
+        /// Why it did not, although it waited in the boot stage.
+        pub cold_because: Option<String>,
+        /// It runs from a local disk, and its volume stays as it was.
+        pub installed: bool,
     }
 
     /// What a Redfish BMC presents. Fingerprints are SHA-256, in hexadecimal.
@@ -291,6 +304,9 @@ views! {
         pub source: Option<String>,
         /// Of the file that an image was imported from, in hexadecimal.
         pub sha256: Option<String>,
+        pub boot: crate::BootMethod,
+        /// What an inspection found in it, or in the image that it comes from.
+        pub system: Option<System>,
         /// The projects that an image is shared with. Only its own is told.
         pub shared_with: Vec<String>,
         /// The node that runs from a volume.

@@ -1,6 +1,7 @@
 //! How each of the API's answers looks in a table.
 
 mod calendar;
+mod stage;
 mod switches;
 
 use crate::output::{Fields, View, table};
@@ -172,6 +173,14 @@ fn status_fields(status: &NodeStatus) -> Fields {
         ("networks", perhaps_pending(listed(status.networks.iter().map(link)), status.networks_pending)),
         ("boot device", status.boot_device.to_string()),
         ("boot", listed(boot.map(|boot| boot.step))),
+        (
+            "started",
+            listed(boot.and_then(|boot| match &boot.cold_because {
+                _ if boot.installed => Some("from a local disk".into()),
+                Some(why) => Some(format!("cold, since {why}")),
+                None => boot.warm.then(|| "warm".into()),
+            })),
+        ),
         ("volume", listed(boot.map(|boot| &boot.volume))),
         ("address", listed(boot.map(|boot| &boot.address))),
         ("user", listed(boot.map(|boot| &boot.user))),
@@ -201,6 +210,7 @@ impl View for Node {
     const COLUMNS: &[&str] = &[
         "name",
         "state",
+        "warm",
         "owner",
         "power",
         "project",
@@ -221,6 +231,7 @@ impl View for Node {
         let mut fields = vec![
             ("name", self.name.clone()),
             ("state", self.state.to_string()),
+            ("warm", listed(self.warm.then_some("yes"))),
             ("maintenance", listed(&self.maintenance)),
             ("problem", listed(&self.quarantine)),
             ("flags", self.flags.join("; ")),
@@ -236,6 +247,8 @@ impl View for Node {
             ("health", listed(self.health)),
             ("problem", listed(&self.hardware_problem)),
         ]);
+        fields.extend(self.stage.iter().flat_map(stage::node_fields));
+        fields.push(("cleaning takes", listed((self.cleaning_s > 0).then(|| duration(self.cleaning_s.into())))));
         fields.extend(self.hardware.iter().flat_map(hardware_fields));
         fields.extend([
             ("bios settings", listed(&self.bios_settings)),
@@ -316,7 +329,7 @@ impl View for Disk {
     const COLUMNS: &[&str] = &["name", "project", "state", "size", "public", "source", "in use by", "problem"];
 
     fn fields(&self) -> Fields {
-        vec![
+        let mut fields = vec![
             ("name", self.name.clone()),
             ("project", self.project.clone()),
             ("state", self.state.to_string()),
@@ -324,12 +337,17 @@ impl View for Disk {
             ("size", BinaryBytes(self.size).to_string()),
             ("public", listed(self.public.then_some("yes"))),
             ("user", self.user.clone()),
+            ("boot", listed(Some(self.boot).filter(|boot| *boot != rackshare_api::BootMethod::Auto))),
+        ];
+        fields.extend(self.system.iter().flat_map(stage::system_fields));
+        fields.extend([
             ("source", listed(&self.source)),
             ("sha256", listed(&self.sha256)),
             ("shared with", listed(&self.shared_with)),
             ("in use by", listed(holders(self))),
             ("created", time(self.created)),
             ("id", self.id.to_string()),
-        ]
+        ]);
+        fields
     }
 }

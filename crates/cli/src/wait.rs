@@ -178,9 +178,13 @@ pub(crate) async fn boot(client: &Client, node: Node) -> Result<Node> {
     let is_ready = |status: &NodeStatus| {
         unless(&status.boot_problem)?;
         networks_confirmed(status)?;
+        let cold = status
+            .boot
+            .as_ref()
+            .and_then(|boot| Some(format!(" (a cold boot, since {})", boot.cold_because.as_ref()?)));
         let step = status.boot.as_ref().map(|boot| boot.step).filter(|step| *step != BootStep::Idle);
         let step = step.context("its boot was called off: it was powered off, or its volume or lease was given up")?;
-        steps.tell(&name, step.describe(simulated));
+        steps.tell(&name, &format!("{}{}", step.describe(simulated), cold.unwrap_or_default()));
         Ok(step == BootStep::Ready)
     };
     node_status(client, node, is_ready).await

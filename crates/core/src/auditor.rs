@@ -1,5 +1,6 @@
 //! Checks what always holds, from the records alone. `doctor` and the tests call this.
 
+use crate::model::{Berth, BerthStep, DiskContent};
 use crate::model::{CleaningStep, Export, ExportState, LeasePhase, Machine, NetworkKind, Node, Phase, PortState};
 use crate::{Name, Owned, PortName, State};
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ pub fn audit(state: &State) -> Vec<String> {
     audit_exports(state, &mut findings);
     audit_addresses(state, &mut findings);
     crate::exchange::auditor::audit_exchange(state, &mut findings);
+    audit_berths(state, &mut findings);
     for node in state.nodes.iter() {
         match state.machines.get(node.id) {
             Some(machine) => {
@@ -72,6 +74,23 @@ fn audit_addresses(state: &State, findings: &mut Vec<String>) {
     }
 }
 
+fn audit_berths(state: &State, findings: &mut Vec<String>) {
+    for berth in state.berths.iter() {
+        let name = &berth.node_name;
+        let is_moored = state.machines.get(berth.node).is_some() && state.berth_of(berth.node) == Some(berth);
+        if is_moored == (berth.step == BerthStep::Closing) {
+            findings.push(format!("{name} and its berth in the boot stage disagree"));
+        }
+        if state.index.vlans[&berth.vlan] > 1 + u32::from(carries(state, berth)) {
+            findings.push(format!("{name} is not alone on VLAN {} in the boot stage", berth.vlan));
+        }
+    }
+}
+
+fn carries(state: &State, berth: &Berth) -> bool {
+    state.machines.get(berth.node).is_some_and(|machine| machine.wiring.carried.contains(&berth.vlan))
+}
+
 fn audit_inventory(state: &State, findings: &mut Vec<String>) {
     let mut users = BTreeMap::new();
     let mut claim = |what: String, user: &Name| {
@@ -126,13 +145,21 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
         (held && !covered, "is held without an active lease"),
         (machine.lease.is_some() && lease.is_none(), "refers to a lease that is gone"),
         (idle && (machine.lease.is_some() || !machine.attachments.is_empty()), "is idle, but has a lease or a network"),
-        (idle && machine.wiring.is_confirmed() && !machine.wiring.carried.is_empty(), "is idle, but may carry a VLAN"),
+        (
+            idle && machine.wiring.is_confirmed() && !machine.vlans().eq(machine.wiring.carried.iter().copied()),
+            "is idle, but may carry a VLAN",
+        ),
+        (
+            machine.upkeep.mooring.is_some() && (held || !machine.attachments.is_empty()),
+            "is in the boot stage and on a tenant's network",
+        ),
+        (
+            held && matches!(machine.upkeep.disks, DiskContent::Left { by } if lease.is_some_and(|lease| lease.project != by)),
+            "is held with another project's data on its disks",
+        ),
         (!machine.is_managed() && touched, "is unmanaged, but its hardware is being changed"),
         (!machine.attachments.iter().all(permitted), "is on a network that its holder may not use"),
-        (
-            machine.attachments.iter().any(|link| !machine.wiring.carried.contains(&link.vlan)),
-            "is on a VLAN that could be dealt out",
-        ),
+        (machine.vlans().any(|vlan| !machine.wiring.carried.contains(&vlan)), "is on a VLAN that could be dealt out"),
         (
             machine.boot.is_some_and(|boot| !held || state.exports.get(boot.export).is_none()),
             "is booting without a holder or a disk",

@@ -43,6 +43,7 @@ macro_rules! ids {
 
 ids!(
     ContractId,
+    BerthId,
     DiskId,
     ExportId,
     LeaseId,
@@ -60,7 +61,8 @@ ids!(
     SwitchId,
     TitleId,
     TokenId,
-    UserId
+    UserId,
+    WarmPoolId
 );
 
 impl ProjectId {

@@ -23,6 +23,7 @@ pub(crate) enum Due {
     LeaseStart(LeaseId),
     Heal(LeaseId),
     Remind(LeaseId),
+    Warm(LeaseId),
     Idle(LeaseId),
     Machine(NodeId),
     TokenExpiry(TokenId),
@@ -47,6 +48,12 @@ pub(crate) struct Indexes {
     /// Leases that lack a node, those that have waited longest for another try first.
     pub(crate) unhealed: OrdSet<(Timestamp, LeaseId)>,
     pub(crate) suspects: OrdSet<NodeId>,
+    /// Nodes that wait for a berth.
+    pub(crate) stage_queue: OrdSet<NodeId>,
+    /// Free nodes that could be warmed.
+    pub(crate) cold: OrdSet<NodeId>,
+    /// The node that has the spare ports.
+    pub(crate) probing: OrdSet<NodeId>,
     pub(crate) windows: OrdSet<(NodeId, MaintenanceId)>,
     pub(crate) held_resources: OrdSet<(LeaseId, ResourceId)>,
     pub(crate) mapped: OrdSet<(NodeId, ResourceId)>,
@@ -134,6 +141,9 @@ impl Indexes {
                 let id = machine.id;
                 mark(&mut self.due, machine.wake.map(|at| (at, Due::Machine(id))), present);
                 mark(&mut self.suspects, machine.suspect.as_ref().map(|_| id), present);
+                mark(&mut self.stage_queue, machine.awaits_berth().then_some(id), present);
+                mark(&mut self.cold, machine.can_be_warmed().then_some(id), present);
+                mark(&mut self.probing, machine.upkeep.probe.as_ref().map(|_| id), present);
                 mark(&mut self.held, machine.lease.map(|lease| (lease, id)), present);
                 mark(&mut self.attached, machine.attachments.iter().map(|link| (link.network, id)), present);
                 count(&mut self.vlans, machine.wiring.carried.iter().copied(), present);
@@ -146,6 +156,7 @@ impl Indexes {
                     (alarms.leave, Due::Leave(id)),
                     (alarms.heal, Due::Heal(id)),
                     (alarms.remind.filter(|_| lease.phase == LeasePhase::Active), Due::Remind(id)),
+                    (alarms.warm, Due::Warm(id)),
                     (alarms.idle, Due::Idle(id)),
                 ];
                 mark(&mut self.due, due.into_iter().filter_map(|(at, due)| Some((at?, due))), present);
@@ -171,6 +182,7 @@ impl Indexes {
                 count(&mut self.vlans, provisioner.uplink, present);
                 count(&mut self.standing_vlans, provisioner.uplink, present);
             }
+            Row::Berth(berth) => count(&mut self.vlans, [berth.vlan], present),
             Row::Subscription(target) => mark(&mut self.subscriptions, [(target.project, target.id)], present),
             Row::Notice(notice) => mark(&mut self.notices, [(notice.subscription, notice.id)], present),
             Row::Network(network) => {

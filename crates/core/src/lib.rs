@@ -28,13 +28,17 @@ pub use calendar::Span;
 pub use exchange::auditor::audit_ledger;
 pub use exchange::credits::Credits;
 pub use filter::Filter;
+pub use id::{BerthId, WarmPoolId};
 pub use id::{
     ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId, PolicyId,
     ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
 };
 pub use name::{Mac, Name, PortName};
+pub use rackshare_facts as facts;
 pub use refusal::{Ground, Refusal, Result};
-pub use rules::{Affected, BmcLogin, Credential, Imported, Lot, Sale, Sighting, Stock};
+pub use rules::{
+    Affected, BerthNews, BmcLogin, Credential, Imported, Lot, Sale, Sighting, Stock, hardware_differences,
+};
 pub use secret::{Digest, Sealed, Sealer, Secret};
 pub use state::{Change, Row, State, Stored, TABLES};
 pub use table::{Record, Table};

@@ -5,6 +5,7 @@
 
 pub use crate::exchange::request::*;
 use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
+use crate::model::{BootMethod, InstallTarget};
 use crate::{Credits, Secret};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -88,6 +89,8 @@ requests! {
         pub port_channels: Option<String>,
         /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
         pub peer: Option<String>,
+        /// The ports that nodes may be cabled to of which only the BMC is known.
+        pub spare_ports: Option<Vec<String>>,
     }
 
     #[derive(Default)]
@@ -109,6 +112,8 @@ requests! {
         pub port_channels: Option<String>,
         /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
         pub peer: Option<String>,
+        /// The ports that nodes may be cabled to of which only the BMC is known.
+        pub spare_ports: Option<Vec<String>>,
     }
 
     pub struct HostKeyQuery {
@@ -168,6 +173,17 @@ requests! {
         /// Disables a node although its ports are not confirmed shut, and frees their VLANs. For a switch that is gone.
         #[serde(default)]
         pub force: bool,
+        /// When nodes of the pool are enabled or cleaned: what their local disks hold now may be erased.
+        #[serde(default)]
+        pub erase_disks: bool,
+    }
+
+    #[derive(Default)]
+    pub struct WarmPoolSetting {
+        /// How many free nodes wait in the boot stage.
+        pub nodes: u32,
+        /// The default is any.
+        pub filter: Option<String>,
     }
 
     pub struct PowerRequest {
@@ -187,6 +203,8 @@ requests! {
         #[serde(default)]
         pub ssh_keys: Vec<String>,
         pub user_data: Option<Secret>,
+        /// Copies the volume to a local disk, and runs from that.
+        pub install: Option<InstallTarget>,
     }
 
     /// It needs `end` or `duration_s`, and at least one part. It is granted whole or not at all.
@@ -223,6 +241,8 @@ requests! {
         #[serde(default)]
         pub ssh_keys: Vec<String>,
         pub user_data: Option<Secret>,
+        /// Copies each node's volume to a local disk, and runs from that.
+        pub install: Option<InstallTarget>,
         /// BIOS settings for each node, from those that the site offers. They are undone afterwards.
         #[serde(default)]
         pub bios: BTreeMap<String, String>,
@@ -425,12 +445,15 @@ requests! {
         pub public: bool,
         /// The account that `rackshare ssh` uses. The default is root.
         pub user: Option<String>,
+        #[serde(default)]
+        pub boot: BootMethod,
     }
 
     #[derive(Default)]
     pub struct ImageUpdate {
         pub name: Option<String>,
         pub public: Option<bool>,
+        pub boot: Option<BootMethod>,
         pub user: Option<String>,
     }
 
@@ -449,6 +472,7 @@ requests! {
         pub name: Option<String>,
         /// In bytes. A volume can grow while it is in use, and cannot shrink.
         pub size: Option<u64>,
+        pub boot: Option<BootMethod>,
     }
 
     #[derive(Default)]

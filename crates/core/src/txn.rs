@@ -121,6 +121,7 @@ impl<'a> Txn<'a> {
                 Due::MaintenanceStart(_) => self.begin_maintenance(at),
                 Due::Heal(lease) => self.heal(lease),
                 Due::Remind(lease) => self.remind(lease),
+                Due::Warm(lease) => drop(self.edit(lease, |lease: &mut crate::model::Lease| lease.alarms.warm = None)),
                 Due::Idle(lease) => self.check_idle(lease),
                 Due::Machine(node) => self.wake_machine(node),
                 Due::TokenExpiry(token) => self.remove::<Token>(token),
@@ -130,6 +131,9 @@ impl<'a> Txn<'a> {
     }
 
     pub fn finish(mut self) -> Outcome {
+        if !self.changes.is_empty() {
+            self.as_site(Self::tend_stage);
+        }
         if !self.changes.is_empty() || !self.events.is_empty() {
             self.state.clock = self.now;
         }

@@ -4,7 +4,8 @@ use crate::config::Config;
 use crate::serve::{self, Listeners};
 use anyhow::{Context, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rackshare_api::request::{NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec};
+use rackshare_api::facts::Architecture;
+use rackshare_api::request::{NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec, WarmPoolSetting};
 use rackshare_api::{BootMode, Client, DiskKind, DiskState, NodeState, Secret};
 use rackshare_lab::{DiskBus, Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
 use rackshare_provisioner::LegConfig;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const SWITCH: &str = "lab";
+const WARM_POOL: &str = "lab";
 const IMAGE: &str = "debian";
 
 #[derive(clap::Subcommand)]
@@ -33,6 +35,9 @@ pub(crate) struct Up {
     /// With `bios,uefi` the machines take turns
     #[arg(long, default_value = "bios", value_delimiter = ',', value_parser = one_of(FIRMWARE))]
     firmware: Vec<Firmware>,
+    /// Keep this many free machines waiting in the boot stage
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    warm: u32,
     /// Delay every power-on, as a real server's self-test does
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = rackshare_cli::parse_duration)]
     self_test: Duration,
@@ -91,7 +96,7 @@ fn spec(machine: &Machine) -> NodeSpec {
     }
 }
 
-async fn enrol(client: &Client, lab: &Lab, discover: usize) -> anyhow::Result<()> {
+async fn enrol(client: &Client, lab: &Lab, up: &Up) -> anyhow::Result<()> {
     match client.switches().await?.into_iter().find(|switch| switch.name == SWITCH) {
         Some(switch) => ensure!(
             switch.nodes <= lab.machines().len(),
@@ -105,18 +110,22 @@ async fn enrol(client: &Client, lab: &Lab, discover: usize) -> anyhow::Result<()
                     name: SWITCH.into(),
                     url,
                     vlans: Some("100-999".into()),
+                    spare_ports: Some(lab.machines().iter().map(|machine| machine.switch_port.clone()).collect()),
                     ..Default::default()
                 })
                 .await?;
         }
     }
-    let (described, unknown) = lab.machines().split_at(lab.machines().len() - discover);
+    let (described, unknown) = lab.machines().split_at(lab.machines().len() - up.discover);
     let specs = described.iter().map(spec).chain(unknown.iter().map(bmc_only)).collect();
     client.import_nodes(&NodeImport { nodes: specs, dry_run: false }).await?;
-    let nodes: Vec<_> = described.iter().map(|machine| machine.name.clone()).collect();
-    if !nodes.is_empty() {
-        client.enable_nodes(&NodeSelection { nodes: nodes.clone(), ..NodeSelection::default() }).await?;
+    client.set_warm_pool(WARM_POOL, &WarmPoolSetting { nodes: up.warm, filter: None }).await?;
+    // The machines of an earlier run have lost their power since.
+    for node in client.nodes(None).await?.iter().filter(|node| node.warm) {
+        client.clean_node(&node.name, false).await?;
     }
+    let nodes: Vec<_> = lab.machines().iter().map(|machine| machine.name.clone()).collect();
+    client.enable_nodes(&NodeSelection { nodes: nodes.clone(), ..NodeSelection::default() }).await?;
     for name in nodes {
         let mut follower = client.follow_node(&name);
         loop {
@@ -130,6 +139,21 @@ async fn enrol(client: &Client, lab: &Lab, discover: usize) -> anyhow::Result<()
         }
     }
     Ok(())
+}
+
+/// Leases of an earlier run may have the others.
+async fn await_warmth(client: &Client, wanted: u32) -> anyhow::Result<()> {
+    loop {
+        let nodes = client.nodes(None).await?;
+        if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Quarantined && wanted > 0) {
+            bail!("{} does not work: {}", node.name, node.quarantine.as_deref().unwrap_or_default());
+        }
+        let idle = nodes.iter().filter(|node| matches!(node.state, NodeState::Free | NodeState::Cleaning));
+        if nodes.iter().filter(|node| node.warm).count() >= idle.count().min(wanted as usize) {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn publish(client: &Client, image: &Path) -> anyhow::Result<()> {
@@ -163,12 +187,18 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
         config.provisioner.ipxe_dir = rackshare_lab::debian_loaders()?;
     }
     let image = rackshare_lab::debian_image()?;
+    if config.provisioner.stage.is_none() && !config.provisioner.without_stage {
+        for firmware in &up.firmware {
+            let architecture =
+                if *firmware == Firmware::Aarch64 { Architecture::Aarch64 } else { Architecture::X86_64 };
+            config.provisioner.stage = Some(rackshare_stage_build::cached(architecture)?);
+        }
+    }
     let mut listeners = Listeners::bind(&up.site, &config, 0)?;
     rackshare_lab::isolate()?;
     listeners.inner = Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
 
     let lab = Lab::start(&hardware)?;
-    config.provisioner.without_stage = config.provisioner.stage.is_none();
     config.provisioner.leg =
         Some(LegConfig::Ovs { bridge: lab.switch().bridge.clone(), socket: Some(lab.switch().socket.clone()) });
     let prepare = async |client: Client| {
@@ -177,8 +207,9 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
             up.nodes,
             if lab.uses_kvm() { "on KVM" } else { "emulated: KVM does not work here" }
         );
-        let (enrolled, published) = tokio::join!(enrol(&client, &lab, up.discover), publish(&client, &image));
-        enrolled.context("cannot enrol the machines").and(published.context("cannot import the image"))
+        let (enrolled, published) = tokio::join!(enrol(&client, &lab, up), publish(&client, &image));
+        enrolled.context("cannot enrol the machines").and(published.context("cannot import the image"))?;
+        await_warmth(&client, up.warm).await
     };
     crate::daemon::run(async |stop| serve::serve(&up.site, config, listeners, stop, prepare).await)
 }

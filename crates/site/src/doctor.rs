@@ -70,11 +70,20 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
                  unplugged, or `rackshare node accept-links {name}`"
             ),
         }));
+        warnings.extend(crate::views::stage_problem(state, machine).map(|problem| format!("{name} waits: {problem}")));
         let suspect =
             machine.suspect.as_ref().map(|why| format!("cannot be leased until `rackshare node clean {name}`: {why}"));
         let at_home =
             machine.boot_failure.iter().chain(&suspect).filter(|_| matches!(machine.phase, Phase::Home { .. }));
         warnings.extend(at_home.map(|problem| format!("{name} is at home, but {problem}")));
+    }
+    let is_shared = |node: &&std::sync::Arc<rackshare_core::model::Node>| {
+        node.owner.is_none() && !node.is_simulated() && state.machines[node.id].is_managed()
+    };
+    if !state.has_stage() && state.nodes.iter().any(|node| is_shared(&node)) {
+        warnings.push(
+            "no provisioner has a boot stage, so nothing looks for local disks that the inventory does not name, or erases them".into(),
+        );
     }
     if !site.engine.is_healthy() {
         warnings.push("the last write to the database failed; the site's log has the cause".into());

@@ -3,6 +3,7 @@
 //! The [`engine`] is the single writer and the reconcilers; `http` is the API in front of it. The site never parses a
 //! tenant's disk and never listens on a tenant's network.
 
+mod berths;
 mod config;
 mod consoles;
 mod doctor;

@@ -135,7 +135,9 @@ impl Link {
                     work.disks = pending_disk_orders(&State::default(), &state, to);
                 }
                 seen = state;
-                if work.disks.len() + work.exports.len() + work.streams.len() > 0 || work.devices.is_some() {
+                if work.disks.len() + work.exports.len() + work.berths.len() + work.streams.len() > 0
+                    || work.devices.is_some()
+                {
                     break work;
                 }
             };

@@ -1,13 +1,13 @@
 //! What the site and a provisioner say: orders derived from the state, and reports applied to it.
 
-use crate::{Failure, Keys};
+use crate::{Failure, Keys, berths};
 use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::{
     self as wire, BOOT_SERVER, DiskOrder, ExportOrder, Holder, Host, Milestone, Report, StreamReply, Work,
 };
 use rackshare_core::model::{Bay, DiskChange, Node, OpenPorts, Seat};
 use rackshare_core::model::{BootStep, Disk, DiskKind, DiskState, Export, ExportPlace, ExportState};
-use rackshare_core::{DiskId, ExportId, ProvisionerId, State, Txn};
+use rackshare_core::{BerthId, DiskId, ExportId, ProvisionerId, State, Txn};
 use std::net::Ipv4Addr;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
@@ -21,6 +21,12 @@ pub(crate) fn address(seat: &Seat) -> Ipv4Addr {
     Ipv4Addr::from_bits(BOOT_SERVER.to_bits() & 0xffff_0000 | u32::from(seat.host))
 }
 
+pub(crate) fn host_name(node: &rackshare_core::Name) -> String {
+    let label: String =
+        node.as_str().chars().take(63).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    label.trim_end_matches('-').into()
+}
+
 pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wire::Export {
     let public = |(address, ports): &(Ipv4Addr, OpenPorts)| wire::PublicAddress {
         address: *address,
@@ -29,17 +35,15 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
     };
     let host = |seat: &Seat| {
         let user_data = seat.seed.user_data.as_ref().and_then(|sealed| keys.open(export.project.0, sealed));
-        let label: String =
-            seat.node_name.as_str().chars().take(63).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         Some(Holder::Node(Host {
             node: seat.node.0,
-            name: label.trim_end_matches('-').into(),
+            name: host_name(&seat.node_name),
             vlan: seat.vlan.0,
             mac: seat.mac.as_ref()?.to_string(),
             address: address(seat),
             initiator_iqn: format!("{IQN}:node.{}", export.id),
             netboot: seat.netboot,
-            launch: Default::default(),
+            launch: berths::launch(seat, state),
             attempt: seat.attempt,
             ssh_keys: seat.seed.ssh_keys.clone(),
             user: state.disks[export.volume].user.to_string(),
@@ -134,11 +138,18 @@ pub(crate) fn work_since(before: &State, state: &State, keys: &Keys, to: Address
     let devices = state.nodes.changed_since(&before.nodes).any(other_bmc)
         || state.switches.changed_since(&before.switches).next().is_some();
     let devices = devices.then(|| self::devices(state));
-    Work { disks: pending_disk_orders(before, state, to), exports: exports.collect(), devices, ..Work::default() }
+    let berths = berths::orders_since(before, state, to.id);
+    Work {
+        disks: pending_disk_orders(before, state, to),
+        exports: exports.collect(),
+        devices,
+        berths,
+        ..Work::default()
+    }
 }
 
 pub(crate) fn apply(txn: &mut Txn, report: Report) {
-    let brief = |reason: String| reason.chars().take(500).collect();
+    let brief = |reason: String| reason.chars().take(500).collect::<String>();
     match report {
         Report::DiskReady { disk, size } => txn.disk_made(DiskId(disk), Ok(size)),
         Report::DiskFailed { disk, reason } => txn.disk_made(DiskId(disk), Err(brief(reason))),
@@ -152,8 +163,12 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
         Report::ExportInterrupted { export, epoch } => txn.export_interrupted(ExportId(export), epoch),
         Report::ExportClosed { export, epoch } => txn.export_closed(ExportId(export), epoch),
         Report::Alive { provisioner, space } => txn.space_seen(ProvisionerId(provisioner), space.free, space.total),
-        Report::KexecFailed { .. } | Report::LaunchFailed { .. } | Report::Installing { .. } | Report::Berth { .. } => {
+        Report::KexecFailed { export, attempt, reason } => txn.kexec_failed(ExportId(export), attempt, &brief(reason)),
+        Report::LaunchFailed { export, attempt, reason } => {
+            txn.launch_failed(ExportId(export), attempt, &brief(reason))
         }
+        Report::Installing { export, attempt, done } => txn.installing(ExportId(export), attempt, done),
+        Report::Berth { berth, news } => txn.berth_reported(BerthId(berth), berths::news(news, brief)),
         Report::Progress { export, attempt, milestone } => {
             let step = match milestone {
                 Milestone::Dhcp => BootStep::Dhcp,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ArgGroup;
 use jiff::Timestamp;
 use rackshare_api::request::{NetworkLink, NewLease, NodeGroup, ResourcePart, VlanPart};
-use rackshare_api::{ADDRESS, Credits};
+use rackshare_api::{ADDRESS, Credits, InstallTarget};
 
 const NODES: &str = "Nodes";
 const OTHER_PARTS: &str = "Other parts";
@@ -99,6 +99,9 @@ pub(crate) struct Create {
     /// Boot the first node from this volume instead; repeat it for the next
     #[arg(long, group = "disk", value_delimiter = ',', help_heading = HAND_OVER)]
     volume: Vec<String>,
+    /// Copy the system to a local disk, and run from that
+    #[arg(long, value_name = "WHERE", value_parser = crate::values::one_of::<InstallTarget>(InstallTarget::WORDS), requires = "disk", help_heading = HAND_OVER)]
+    install: Option<InstallTarget>,
     /// Give every node this volume as a further disk, read-only; may be repeated
     #[arg(long, value_name = "VOLUME", requires = "disk", value_delimiter = ',', help_heading = HAND_OVER)]
     data: Vec<String>,
@@ -219,6 +222,7 @@ impl Create {
             ssh_keys: self.seed.ssh_keys(self.image.is_some())?,
             user_data: self.seed.user_data()?,
             image: self.image,
+            install: self.install,
             volumes: self.volume,
             data: self.data,
             networks: self.network.into_iter().enumerate().map(link).collect(),

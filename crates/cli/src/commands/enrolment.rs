@@ -89,11 +89,11 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(super) fn request(self, force: bool) -> NodeSelection {
-        NodeSelection { nodes: self.nodes, filter: self.filter, dry_run: self.dry_run, force }
+        NodeSelection { nodes: self.nodes, filter: self.filter, dry_run: self.dry_run, force, erase_disks: false }
     }
 
-    pub(super) async fn enable(self, client: &Client, out: Output, yes: bool) -> Result<()> {
-        let mut request = self.request(false);
+    pub(super) async fn enable(self, client: &Client, out: Output, erase_disks: bool, yes: bool) -> Result<()> {
+        let mut request = NodeSelection { erase_disks, ..self.request(false) };
         if !request.dry_run && !yes && is_interactive() {
             let preview = client.enable_nodes(&NodeSelection { dry_run: true, ..request.clone() }).await?;
             if preview.nodes.is_empty() {
@@ -104,13 +104,17 @@ impl Selection {
             ensure!(confirm(&question).await?, "nothing was enabled");
             // Just those that were shown, whatever the filter matches by now.
             let nodes = preview.nodes.into_iter().map(|node| node.name).collect();
-            request = NodeSelection { nodes, ..NodeSelection::default() };
+            request = NodeSelection { nodes, erase_disks, ..NodeSelection::default() };
         }
         report(out, &client.enable_nodes(&request).await?, "enabled")
     }
 
     pub(super) async fn adopt(self, client: &Client, out: Output) -> Result<()> {
         report(out, &client.adopt_nodes(&self.request(false)).await?, "adopted")
+    }
+
+    pub(super) async fn accept_hardware(self, client: &Client, out: Output) -> Result<()> {
+        report(out, &client.accept_hardware(&self.request(false)).await?, "accepted")
     }
 
     pub(super) async fn disable(self, client: &Client, out: Output, force: bool) -> Result<()> {

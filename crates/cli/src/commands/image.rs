@@ -5,7 +5,7 @@ use super::image_import::Import;
 use crate::output::Output;
 use anyhow::Result;
 use rackshare_api::request::ImageUpdate;
-use rackshare_api::{Client, DiskKind};
+use rackshare_api::{BootMethod, Client, DiskKind};
 
 #[derive(clap::Subcommand, Debug)]
 #[command(after_help = "\
@@ -40,6 +40,9 @@ pub(crate) enum Command {
         /// The account that gets the SSH keys, and that `rackshare ssh` uses
         #[arg(long, group = "change")]
         user: Option<String>,
+        /// `ibft` leaves booting to its own loader, and it is never read
+        #[arg(long, group = "change", value_name = "HOW", value_parser = crate::values::one_of::<BootMethod>(BootMethod::WORDS))]
+        boot: Option<BootMethod>,
     },
     /// Let another project clone and export an image
     Share(Share),
@@ -70,8 +73,8 @@ impl Command {
                 out.list(&client.disks(DiskKind::Image).await?, "No images. Add one with `rackshare image import`.")
             }
             Self::Show { image } => out.show(&client.disk(DiskKind::Image, &image).await?),
-            Self::Update { image, name, public, user } => {
-                out.show(&client.update_image(&image, &ImageUpdate { name, public, user }).await?)
+            Self::Update { image, name, public, user, boot } => {
+                out.show(&client.update_image(&image, &ImageUpdate { name, public, user, boot }).await?)
             }
             Self::Share(share) => out.show(&client.share_image(&share.image, &share.with, true).await?),
             Self::Unshare(share) => out.show(&client.share_image(&share.image, &share.with, false).await?),

@@ -4,8 +4,8 @@ use crate::output::Output;
 use crate::terminal::interruption;
 use crate::upload::{Location, Transfer};
 use anyhow::{Result, bail};
-use rackshare_api::Client;
 use rackshare_api::request::NewImage;
+use rackshare_api::{BootMethod, Client};
 use rackshare_image::Checksum;
 
 #[derive(clap::Args, Debug)]
@@ -24,13 +24,16 @@ pub(crate) struct Import {
     /// The account that gets the SSH keys, and that `rackshare ssh` uses [default: root]
     #[arg(long)]
     user: Option<String>,
+    /// `ibft` leaves booting to its own loader, and it is never read
+    #[arg(long, default_value = "auto", value_name = "HOW", value_parser = crate::values::one_of::<BootMethod>(BootMethod::WORDS))]
+    boot: BootMethod,
 }
 
 impl Import {
     pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let Self { name, file, checksum, public, user } = self;
+        let Self { name, file, checksum, public, user, boot } = self;
         let source = file.open().await?;
-        let image = client.begin_upload(&NewImage { name, project: None, public, user }).await?;
+        let image = client.begin_upload(&NewImage { name, project: None, public, user, boot }).await?;
         let transfer = Transfer { client, image: image.id, checksum, unhashed: false };
         let image = tokio::select! {
             image = transfer.run(&file, source) => image?,

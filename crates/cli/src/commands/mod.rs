@@ -29,6 +29,7 @@ mod switch;
 mod token;
 mod user;
 mod volume;
+mod warm;
 
 use crate::Global;
 use anyhow::{Result, ensure};
@@ -73,6 +74,9 @@ pub enum Command {
     /// Show the provisioners and the space that is left (operators)
     #[command(subcommand)]
     Storage(storage::Command),
+    /// Keep free nodes waiting in the boot stage, so that leases start in seconds
+    #[command(subcommand)]
+    Warm(warm::Command),
     /// List and end maintenance windows
     #[command(subcommand)]
     Maintenance(maintenance::Command),
@@ -125,6 +129,7 @@ impl Command {
             Self::Network(command) => command.run(&global.client()?, out).await?,
             Self::Image(command) => command.run(&global.client()?, out).await?,
             Self::Volume(command) => command.run(&global.client()?, out).await?,
+            Self::Warm(command) => command.run(&global.client()?, out).await?,
             Self::Storage(command) => command.run(&global.client()?, out).await?,
             Self::Subscription(command) => command.run(&global.client()?, out).await?,
             Self::Project(command) => command.run(&global.client()?, out).await?,

@@ -8,7 +8,7 @@ use crate::values::one_of;
 use crate::wait;
 use anyhow::Result;
 use rackshare_api::request::BootRequest;
-use rackshare_api::{BootDevice, Client, PowerAction};
+use rackshare_api::{BootDevice, Client, InstallTarget, PowerAction};
 
 #[derive(clap::Subcommand, Debug)]
 pub(crate) enum Command {
@@ -41,6 +41,9 @@ pub(crate) enum Command {
         volume: Option<String>,
         #[command(flatten)]
         seed: SeedFiles,
+        /// Copy the system to a local disk, and run from that
+        #[arg(long, value_name = "WHERE", value_parser = crate::values::one_of::<InstallTarget>(InstallTarget::WORDS))]
+        install: Option<InstallTarget>,
         /// Return when SSH answers
         #[arg(long)]
         wait: bool,
@@ -87,12 +90,17 @@ pub(crate) enum Command {
     Enable {
         #[command(flatten)]
         selection: enrolment::Selection,
+        /// Erase what their local disks hold now; only for nodes of the pool
+        #[arg(long)]
+        erase_disks: bool,
         /// Do not ask on a terminal
         #[arg(long, short)]
         yes: bool,
     },
     /// Take running nodes under management as they are, and record that as their home (operators)
     Adopt(enrolment::Selection),
+    /// Take nodes whose hardware has changed as they now are (operators)
+    AcceptHardware(enrolment::Selection),
     /// Try the BMCs' credentials, and compare the cabling with what the switches hear (operators)
     Check(super::survey::Check),
     /// Let a node pass to other projects although it has links that the site does not control (its owner)
@@ -130,6 +138,9 @@ pub(crate) enum Command {
     Clean {
         /// Its name or id
         node: String,
+        /// Erase what its local disks hold now; only for a node of the pool
+        #[arg(long)]
+        erase_disks: bool,
     },
     /// Take a node out of the inventory (operators)
     Delete {
@@ -153,9 +164,10 @@ impl Command {
             }
             Self::List { filter } => out.list(&client.nodes(filter.as_deref()).await?, "No node matches."),
             Self::Show { node } => out.show(&client.node(&node).await?),
-            Self::Boot { node, image, volume, seed, wait } => {
+            Self::Boot { node, image, volume, seed, install, wait } => {
                 let (ssh_keys, user_data) = (seed.ssh_keys(image.is_some())?, seed.user_data()?);
-                let node = client.boot_node(&node, &BootRequest { image, volume, ssh_keys, user_data }).await?;
+                let node =
+                    client.boot_node(&node, &BootRequest { image, volume, ssh_keys, user_data, install }).await?;
                 out.show(&if wait { wait::boot(client, node).await? } else { node })
             }
             Self::Power { node, action, no_wait } => {
@@ -183,7 +195,8 @@ impl Command {
             Self::Export(export) => export.run(client, out).await,
             Self::Update(update) => update.run(client, out).await,
             Self::Pin(pin) => pin.run(client, out).await,
-            Self::Enable { selection, yes } => selection.enable(client, out, yes).await,
+            Self::Enable { selection, erase_disks, yes } => selection.enable(client, out, erase_disks, yes).await,
+            Self::AcceptHardware(selection) => selection.accept_hardware(client, out).await,
             Self::Adopt(selection) => selection.adopt(client, out).await,
             Self::Check(check) => check.run(client, out).await,
             Self::AcceptLinks { node, revoke } => out.show(&client.accept_links(&node, !revoke).await?),
@@ -194,8 +207,8 @@ impl Command {
             Self::Unbond { node } => out.show(&wait::networks(client, client.set_bond(&node, None).await?).await?),
             Self::Disable { selection, force } => selection.disable(client, out, force).await,
             Self::Maintain(maintain) => maintain.run(client, out).await,
-            Self::Clean { node } => {
-                let node = client.clean_node(&node).await?;
+            Self::Clean { node, erase_disks } => {
+                let node = client.clean_node(&node, erase_disks).await?;
                 out.say(&node, format_args!("Cleaning {0} has begun; `rackshare node show {0}` follows it.", node.name))
             }
             Self::Delete { node } => {

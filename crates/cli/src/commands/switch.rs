@@ -85,6 +85,9 @@ pub(crate) struct Settings {
     /// The trunks that must carry those in use, like Po1,Eth1/47: uplinks, a peer link, the provisioner's port
     #[arg(long, value_name = "PORTS")]
     uplinks: Option<String>,
+    /// Ports that nodes may be cabled to of which only the BMC is known, like Eth1/1,Eth1/2
+    #[arg(long, value_name = "PORTS")]
+    spare_ports: Option<String>,
     /// The port-channel ids that bonds may take, like 100-147
     #[arg(long, value_name = "RANGE")]
     port_channels: Option<String>,
@@ -107,13 +110,23 @@ pub(crate) struct Settings {
 
 impl Settings {
     async fn read(self) -> Result<SwitchUpdate> {
-        let Self { vlans, most_vlans, uplinks, port_channels, peer, user, password_stdin, private_key, host_key } =
-            self;
+        let Self {
+            vlans,
+            most_vlans,
+            uplinks,
+            spare_ports,
+            port_channels,
+            peer,
+            user,
+            password_stdin,
+            private_key,
+            host_key,
+        } = self;
         let password = if password_stdin { Some(read_secret("switch's password").await?) } else { None };
         let read =
             |path: PathBuf| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()));
         let private_key = private_key.map(read).transpose()?.map(Secret);
-        let uplinks = uplinks.map(|list| list.split(',').filter(|port| !port.is_empty()).map(Into::into).collect());
+        let ports = |list: String| list.split(',').filter(|port| !port.is_empty()).map(Into::into).collect();
         Ok(SwitchUpdate {
             url: None,
             vlans,
@@ -121,7 +134,8 @@ impl Settings {
             password,
             private_key,
             host_key,
-            uplinks,
+            uplinks: uplinks.map(ports),
+            spare_ports: spare_ports.map(ports),
             most_vlans,
             port_channels,
             peer,
@@ -145,9 +159,33 @@ async fn add(client: &Client, name: String, url: String, mut settings: Settings,
     if settings.host_key.is_none() && settings.user.is_some() {
         settings.host_key = agreed_host_key(client, &url, trust).await?;
     }
-    let SwitchUpdate { vlans, user, password, private_key, host_key, uplinks, most_vlans, port_channels, peer, .. } =
-        settings.read().await?;
-    Ok(NewSwitch { name, url, vlans, user, password, private_key, host_key, uplinks, most_vlans, port_channels, peer })
+    let SwitchUpdate {
+        vlans,
+        user,
+        password,
+        private_key,
+        host_key,
+        uplinks,
+        most_vlans,
+        port_channels,
+        peer,
+        spare_ports,
+        ..
+    } = settings.read().await?;
+    Ok(NewSwitch {
+        name,
+        url,
+        vlans,
+        user,
+        password,
+        private_key,
+        host_key,
+        uplinks,
+        most_vlans,
+        port_channels,
+        peer,
+        spare_ports,
+    })
 }
 
 impl Command {

@@ -5,7 +5,7 @@ use crate::values::parse_size;
 use crate::wait;
 use anyhow::Result;
 use rackshare_api::request::{NewSnapshot, NewVolume, Rollback, VolumeAttachment, VolumeUpdate};
-use rackshare_api::{Client, DiskKind};
+use rackshare_api::{BootMethod, Client, DiskKind};
 
 const RESCAN: &str = "iscsiadm -m session --rescan";
 
@@ -49,6 +49,9 @@ pub(crate) enum Command {
         /// A larger size, like 80G
         #[arg(long, group = "change", value_parser = parse_size)]
         size: Option<u64>,
+        /// `ibft` leaves booting to its own loader, and it is never read
+        #[arg(long, group = "change", value_name = "HOW", value_parser = crate::values::one_of::<BootMethod>(BootMethod::WORDS))]
+        boot: Option<BootMethod>,
     },
     /// Give a volume to leased nodes as a further disk
     Attach {
@@ -113,8 +116,8 @@ impl Command {
                 out.list(&client.disks(DiskKind::Volume).await?, "No volumes. Make one with `rackshare volume create`.")
             }
             Self::Show { volume } => out.show(&client.disk(DiskKind::Volume, &volume).await?),
-            Self::Update { volume, name, size } => {
-                let volume = client.update_volume(&volume, &VolumeUpdate { name, size }).await?;
+            Self::Update { volume, name, size, boot } => {
+                let volume = client.update_volume(&volume, &VolumeUpdate { name, size, boot }).await?;
                 let volume = wait::volume_changed(client, volume).await?;
                 if size.is_some() && volume.in_use {
                     note(format_args!("A running Linux sees the new size after `{RESCAN}`."));

@@ -131,6 +131,7 @@ fn meaning(limit: Limit) -> &'static str {
         Limit::MaxStorageGb => "GiB of images and volumes, at their full sizes",
         Limit::MaxNodeHours => "node-hours booked from now on",
         Limit::MaxLeases => "pending and active leases",
+        Limit::MaxStageVlans => "nodes in the boot stage at once, in the whole site",
         Limit::MaxDuration => "a lease's length",
         Limit::MaxLeadTime => "how far ahead a lease may start",
         Limit::ExtensionWindow => "how near its end a lease can be extended",

@@ -14,6 +14,7 @@ impl View for Switch {
             ("vlans", self.vlans.clone()),
             ("most vlans", listed(self.most_vlans)),
             ("uplinks", listed(&self.uplinks)),
+            ("spare ports", listed(&self.spare_ports)),
             ("port-channels", listed(&self.port_channels)),
             ("peer", listed(&self.peer)),
             ("nodes", self.nodes.to_string()),

@@ -4,7 +4,7 @@ use super::capacity::{Span, peak};
 use super::sketch::Sketch;
 use super::verdicts::Verdicts;
 use super::{Claim, Lane, Needs};
-use crate::model::{Node, Phase, Pool, Unit};
+use crate::model::{Node, Pool, Unit};
 use crate::{LeaseId, Name, ProjectId, State, Vlan};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,8 +21,8 @@ pub(super) struct Track<'a> {
     pub node: Option<&'a Node>,
     /// Whether it can take further claims.
     pub open: bool,
-    /// Still being cleaned, so a lease that starts now would wait for it.
-    pub busy: bool,
+    /// How long a lease that starts now would wait for it: warm, being warmed, off, or still being cleaned.
+    pub delay: u8,
     pub tier: usize,
     pub rank: usize,
     /// A node's seconds, leased and booked. VLANs are packed, since a network with no end needs an unbooked one.
@@ -40,7 +40,7 @@ impl<'a> Track<'a> {
             id,
             node: None,
             open: true,
-            busy: false,
+            delay: 0,
             tier,
             rank,
             wear: 0,
@@ -103,7 +103,7 @@ fn node_tracks(state: &State) -> Vec<Track<'_>> {
         Track {
             node: Some(node),
             open: machine.is_bookable(),
-            busy: matches!(machine.phase, Phase::Cleaning(_)),
+            delay: machine.delay(),
             wear: machine.usage.lifetime_s + lane.map_or(0, |lane| lane.booked),
             ..Track::new(machine.id.0, lane, *rank)
         }

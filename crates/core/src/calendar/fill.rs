@@ -27,7 +27,7 @@ impl Board<'_> {
             match track.during(span) {
                 _ if track.reserved || track.closure(span).is_some() => {}
                 [] => {
-                    let waits = track.busy && span.start <= now;
+                    let waits = if span.start <= now { track.delay } else { 0 };
                     idle.push((!preferred.contains(&track.id), track.tier, waits, track.wear, track.rank, place));
                 }
                 claims if self.may_move && claims.iter().all(|claim| claim.needs.is_some()) => {

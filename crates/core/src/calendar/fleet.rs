@@ -25,6 +25,10 @@ pub(crate) struct Fleet {
     /// Any project may lease any node, so none need be looked at for that.
     pub is_all_open: bool,
     pub homes: Vec<crate::NodeId>,
+    /// Of the NICs that nodes boot through.
+    pub boot_drivers: BTreeSet<String>,
+    /// Those whose cleaning was measured, the slowest first.
+    pub slow_to_clean: Vec<crate::NodeId>,
     columns: Mutex<BTreeMap<String, Arc<Column>>>,
 }
 
@@ -108,7 +112,11 @@ impl Fleet {
             .enumerate()
             .flat_map(|(tier, nodes)| nodes.iter().map(move |node| (tier, node.3)));
         tiered.enumerate().for_each(|(rank, (tier, index))| ranks[index] = (tier, rank));
+        let mut measured: Vec<_> = state.nodes.iter().filter(|node| node.cleaning_s > 0).collect();
+        measured.sort_by_key(|node| Reverse(node.cleaning_s));
         Self {
+            slow_to_clean: measured.iter().map(|node| node.id).collect(),
+            boot_drivers: state.nodes.iter().filter_map(|node| Some(node.boot_nic()?.driver.clone())).collect(),
             ranks,
             by_rank: order.iter().map(|node| node.3).collect(),
             owners: state.nodes.iter().filter_map(|node| node.owner).collect(),

@@ -47,6 +47,8 @@ pub(crate) struct Needs {
     pub cabled_nics: usize,
     /// The names of BIOS settings.
     pub bios: Vec<String>,
+    /// A disk that it must be able to boot, and whether from a local copy.
+    pub boots: Option<(crate::DiskId, bool)>,
     pub shunned: std::collections::BTreeSet<NodeId>,
     pub access: Access,
 }
@@ -60,6 +62,7 @@ impl Needs {
             alike: group.same.as_ref().and_then(|same| Some((same.property.clone(), same.value.as_ref()?.to_string()))),
             cabled_nics: lease.nics_needed(),
             bios: lease.bios.keys().cloned().collect(),
+            boots: lease.boots(),
             shunned: lease.shunned.iter().copied().collect(),
             access: Access::Free,
         })

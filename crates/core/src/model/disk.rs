@@ -52,6 +52,11 @@ pub struct Disk {
     /// The highest that a volume's exports and changes have had.
     #[serde(default)]
     pub epoch: u64,
+    #[serde(default)]
+    pub boot: super::BootMethod,
+    /// What an inspection found in an image, or what of that a clone or snapshot is still taken to have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<std::sync::Arc<rackshare_facts::System>>,
 }
 record!(Disk, DiskId, "disk", |disk| (!disk.is_gone()).then_some(&disk.name));
 
@@ -96,12 +101,15 @@ impl Owned for Disk {
     }
 }
 
-/// What a guest's cloud-init is told.
+/// How a volume is booted, and what its cloud-init is told.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seed {
     pub ssh_keys: Vec<String>,
     /// Sealed for the project, since people put passwords in it.
     pub user_data: Option<Sealed>,
+    /// It is copied to a local disk, and runs from there.
+    #[serde(default)]
+    pub install: bool,
 }
 
 words! {
@@ -187,6 +195,8 @@ pub struct Seat {
     /// The host part of its address.
     pub host: u16,
     pub netboot: bool,
+    #[serde(default)]
+    pub launch: super::Launch,
     /// Rises with each power-on, so that progress of an earlier one is not taken for this one's.
     pub attempt: u32,
     pub seed: Seed,

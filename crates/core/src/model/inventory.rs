@@ -31,6 +31,12 @@ pub struct Node {
     /// Live links that none of our switches controls, and whether its owner accepts each.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub links: BTreeMap<String, bool>,
+    /// What the boot stage found in it, and expects to find again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found: Option<Arc<rackshare_facts::Hardware>>,
+    /// How long its cleaning was measured to take.
+    #[serde(default)]
+    pub cleaning_s: u32,
 }
 record!(Node, NodeId, "node", |node| Some(&node.name));
 

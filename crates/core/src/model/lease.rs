@@ -104,6 +104,9 @@ pub struct Alarms {
     /// When the next of its places is leaving.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leave: Option<Timestamp>,
+    /// When its nodes are to be started into the boot stage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warm: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +192,9 @@ pub struct Link {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaseBoot {
     pub image: Option<DiskId>,
+    /// The image or first volume, if that limits which nodes will do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chosen_for: Option<DiskId>,
     pub seed: Seed,
 }
 

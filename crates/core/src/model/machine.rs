@@ -1,4 +1,4 @@
-use super::{Bios, BootMode, Node, Port, PortBond, PortState, Survey};
+use super::{Bios, BootMode, Node, Port, PortBond, PortState, Survey, Upkeep};
 use crate::{ExportId, LeaseId, Name, NetworkId, NodeId, Vlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,9 @@ words! {
         CloseDisks = "close-disks",
         CutNetworks = "cut-networks",
         RestoreBios = "restore-bios",
+        /// For a berth in the boot stage.
+        Queue = "queue",
+        Stage = "stage",
         Wait = "wait",
         /// Clean, but under suspicion until an operator has seen to it.
         SetAside = "set-aside",
@@ -71,8 +74,11 @@ words! {
         Connecting = "connecting",
         PoweringOn = "powering-on",
         Firmware = "firmware",
+        /// In place of the last two, for a node that was warm.
+        Warm = "warm",
         Dhcp = "dhcp",
         Script = "script",
+        Installing = "installing",
         Disk = "disk",
         Ready = "ready",
     }
@@ -86,9 +92,11 @@ impl BootStep {
             Self::Connecting => "preparing its volume and boot network",
             Self::PoweringOn => "powering on",
             Self::Firmware => "powered on, no DHCP request yet",
-            Self::Dhcp => "asked for its address, has not fetched its boot script",
-            Self::Script => "fetched its boot script, has not logged in to its disk",
-            Self::Disk => "logged in to its disk, SSH does not answer yet",
+            Self::Warm => "warm, and being given its kernel",
+            Self::Dhcp => "asked for its address, has not fetched what it boots",
+            Self::Script => "fetched what it boots, has not reached its disk",
+            Self::Installing => "copying its volume to a local disk",
+            Self::Disk => "has its disk, SSH does not answer yet",
             Self::Ready => "SSH answers",
         }
     }
@@ -135,6 +143,8 @@ pub struct Machine {
     pub suspect: Option<String>,
     #[serde(default)]
     pub usage: MachineUsage,
+    #[serde(default, skip_serializing_if = "Upkeep::is_blank")]
+    pub upkeep: Upkeep,
 }
 record!(Machine, NodeId, "node");
 
@@ -200,6 +210,10 @@ pub struct Cleaning {
     /// Why cleaning has not succeeded. It is tried again until it does.
     pub quarantine: Option<String>,
     pub failed_rounds: u32,
+    pub began: Option<Timestamp>,
+    /// What it took until it could queue for the stage.
+    #[serde(default)]
+    pub teardown_s: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -262,6 +276,9 @@ pub struct Boot {
     pub step: BootStep,
     /// It stalled once, and was power-cycled.
     pub retried: bool,
+    /// It starts by a kexec from the boot stage.
+    #[serde(default)]
+    pub warm: bool,
 }
 
 impl Wiring {
@@ -313,6 +330,7 @@ impl Machine {
             maintenance: false,
             suspect: None,
             usage: MachineUsage::default(),
+            upkeep: Upkeep::default(),
         }
     }
 
@@ -336,12 +354,19 @@ impl Machine {
     /// Maintenance is on the calendar, so it does not count here.
     pub fn is_bookable(&self) -> bool {
         self.suspect.is_none()
+            && !self.upkeep.leaving
+            && !self.upkeep.uncabled
             && !matches!(self.phase, Phase::Unmanaged { .. } | Phase::Cleaning(Cleaning { quarantine: Some(_), .. }))
     }
 
     /// The lease whose project may use the node at this moment.
     pub fn holder(&self) -> Option<LeaseId> {
         self.lease.filter(|_| matches!(self.phase, Phase::Preparing | Phase::Leased))
+    }
+
+    /// Those that its ports should have, but for its home's.
+    pub(crate) fn vlans(&self) -> impl Iterator<Item = Vlan> {
+        self.attachments.iter().map(|link| link.vlan).chain(self.upkeep.mooring.as_ref().map(|mooring| mooring.vlan))
     }
 
     /// The NIC whose networks this one carries.
@@ -355,6 +380,9 @@ impl Machine {
         node.cabled().map(move |(nic, port)| {
             if let Some((_, at_home)) = home.and_then(|home| home.ports.iter().find(|(known, _)| known == port)) {
                 return (port, at_home.clone());
+            }
+            if let Some(mooring) = self.upkeep.mooring.as_ref().filter(|mooring| mooring.nics.contains(&nic.name)) {
+                return (port, PortState { enabled: true, native: Some(mooring.vlan), ..PortState::default() });
             }
             let (leader, mut wanted) = (self.leader_of(&nic.name), PortState::default());
             for link in self.attachments.iter().filter(|link| link.nic == *leader) {
@@ -374,7 +402,7 @@ impl Machine {
 
     /// The same, once any cleaning has come to its ports.
     pub fn coming_ports<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Port, PortState)> {
-        let is_cleaning = matches!(self.phase, Phase::Cleaning(_));
+        let is_cleaning = matches!(self.phase, Phase::Cleaning(_)) && self.upkeep.mooring.is_none();
         self.wanted_ports(node)
             .map(move |(port, wanted)| (port, if is_cleaning { PortState::default() } else { wanted }))
     }

@@ -17,6 +17,8 @@ words! {
         MaxNodeHours = "max_node_hours",
         /// Pending and active leases.
         MaxLeases = "max_leases",
+        /// Nodes in the boot stage at once, each with a VLAN. For the site only. The default is a quarter of the VLANs.
+        MaxStageVlans = "max_stage_vlans",
         /// A lease's length. With an extension window, an extension counts it from when it is made.
         MaxDuration = "max_duration",
         /// How far ahead a lease may start.

@@ -44,6 +44,9 @@ pub struct Provisioner {
     pub lost: bool,
     #[serde(default)]
     pub room: Room,
+    /// The SHA-256 of each boot stage that it serves.
+    #[serde(default)]
+    pub stages: std::collections::BTreeMap<rackshare_facts::Architecture, String>,
 }
 record!(Provisioner, ProvisionerId, "provisioner");
 

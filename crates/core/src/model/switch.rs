@@ -21,6 +21,9 @@ pub struct Switch {
     /// Trunks that must carry those of `vlans` that are in use. Nothing else about them is ever changed.
     #[serde(default)]
     pub uplinks: BTreeSet<PortName>,
+    /// Ports that nodes may be cabled to of which only the BMC is known.
+    #[serde(default)]
+    pub spare_ports: BTreeSet<PortName>,
     /// How many of `vlans` may be in use at once.
     pub most_vlans: Option<u16>,
     /// The first and last port-channel id that bonds may take.
@@ -48,6 +51,7 @@ impl Switch {
             secret: None,
             host_key: None,
             uplinks: BTreeSet::new(),
+            spare_ports: BTreeSet::new(),
             most_vlans: None,
             port_channels: None,
             peer: None,

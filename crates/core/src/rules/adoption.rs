@@ -1,6 +1,6 @@
 //! Taking nodes under management, and letting them go.
 
-use crate::model::{BmcAddress, ExportState, Machine, Node, Phase, Power, PowerState, Wiring};
+use crate::model::{BmcAddress, DiskContent, ExportState, Machine, Node, Phase, Power, PowerState, Wiring};
 use crate::refusal::{Result, refuse};
 use crate::request::NodeSelection;
 use crate::{Actor, Filter, NodeId, State, Txn};
@@ -23,7 +23,8 @@ impl State {
         if node.redfish_address().is_some_and(|address| address.lacks_pin()) {
             flags.push(format!("its BMC's certificate is not pinned (`rackshare node pin {}`)", node.name));
         }
-        if node.ports().next().is_none() {
+        if node.ports().next().is_none() && (node.is_simulated() || !self.has_stage() || self.spare_ports().is_empty())
+        {
             flags.push("it has no switch port".into());
         }
         for port in node.ports() {
@@ -65,6 +66,13 @@ impl Txn<'_> {
                 refuse!(Conflict, "{} cannot be enabled: {}", node.name, flags.join("; "));
             }
             self.log(None, "node.enable", &node.name, "");
+            if selection.erase_disks {
+                self.release_disks(&node)?;
+            }
+            self.edit_machine(node.id, |machine| {
+                machine.upkeep.user = (!node.is_simulated()).then_some(crate::ProjectId::SITE);
+                machine.upkeep.uncabled = node.ports().next().is_none();
+            });
             self.begin_cleaning(node.id);
             enabled.push(node);
         }
@@ -106,6 +114,19 @@ impl Txn<'_> {
         if let Some(lease) = machine.holder().map(|lease| &self.leases[lease]) {
             refuse!(Conflict, "{} is in the lease {}/{}; end that first", node.name, lease.project_name, lease.name);
         }
+        if self.erasure_is_due(node) && matches!(machine.upkeep.disks, DiskContent::Left { .. }) && !force {
+            refuse!(
+                Conflict,
+                "the disks of {} still hold a tenant's data; wait until it is clean, or use `node disable --force`",
+                node.name
+            );
+        }
+        if machine.upkeep.mooring.is_some() && !force {
+            self.log(None, "node.disable", &node.name, "once it has left the boot stage");
+            self.edit_machine(node.id, |machine| machine.upkeep.leaving = true);
+            self.leave_stage(node.id);
+            return Ok(());
+        }
         if !machine.wiring.carried.is_empty() && !force {
             refuse!(
                 Conflict,
@@ -140,7 +161,9 @@ impl Txn<'_> {
 
     pub(super) fn let_go(&mut self, id: NodeId, disabled: bool) {
         self.retire_exports_on(id, ExportState::Closing);
+        self.unmoor(id);
         self.rewire(id, Vec::clear);
+        self.end_probe(id);
         let before = self.machines[id].clone();
         self.put(Machine {
             phase: Phase::Unmanaged { disabled },
@@ -161,6 +184,9 @@ impl Txn<'_> {
     pub fn delete_node(&mut self, actor: &Actor, node: &str) -> Result<()> {
         actor.require_operator()?;
         let node = self.nodes.find(node)?;
+        if self.machines[node.id].upkeep.mooring.is_some() {
+            refuse!(Conflict, "{0} is in the boot stage; `rackshare node disable {0}` takes it out first", node.name);
+        }
         if self.machines[node.id].is_managed() {
             self.disable(&node, false)?;
             self.vacate(&node)?;

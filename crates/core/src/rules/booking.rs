@@ -146,6 +146,8 @@ impl Txn<'_> {
         };
         let mut parts = self.draft_parts(actor, &mut lease, request)?;
         parts.iter_mut().for_each(|part| (part.is_new, part.wish.right) = (true, right));
+        self.require_bootable(&lease)?;
+        lease.turnaround_s = self.turnaround(&lease);
         let plan = self.fit(&mut lease, &mut parts, request.earliest)?;
         self.adopt(&mut lease, plan);
         self.hand_out_volumes(actor, &mut lease, &request.volumes)?;
@@ -218,6 +220,9 @@ impl Txn<'_> {
             if !request.data.is_empty() {
                 refuse!(Invalid, "data volumes go to nodes that boot from the network; name an image or a volume");
             }
+            if request.install.is_some() {
+                refuse!(Invalid, "name the image or volume to install");
+            }
             if !request.ssh_keys.is_empty() || request.user_data.is_some() {
                 refuse!(Invalid, "SSH keys and user data go to an image; name one, or give them to `node boot` later");
             }
@@ -227,9 +232,20 @@ impl Txn<'_> {
             refuse!(Invalid, "an image or a volume needs a node to boot on; ask for one too");
         }
         let image = request.image.as_ref().map(|image| self.usable_image(actor, project, image)).transpose()?;
+        let install = request.install.is_some();
+        if install && request.snapshot {
+            refuse!(
+                Invalid,
+                "a system on a local disk no longer writes to its volume, so there is nothing to snapshot"
+            );
+        }
+        let first =
+            request.volumes.first().map(|volume| self.find_disk(actor, DiskKind::Volume, volume)).transpose()?;
+        let chosen_for = image.iter().chain(&first).next().filter(|disk| install || disk.system.is_some());
         Ok(Some(LeaseBoot {
+            chosen_for: chosen_for.map(|disk| disk.id),
             image: image.map(|image| image.id),
-            seed: self.seed(project, &request.ssh_keys, request.user_data.as_ref())?,
+            seed: crate::model::Seed { install, ..self.seed(project, &request.ssh_keys, request.user_data.as_ref())? },
         }))
     }
 

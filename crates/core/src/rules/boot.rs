@@ -1,13 +1,16 @@
 //! Booting a leased node from a volume, and following it until SSH answers.
 
 use crate::model::{
-    Boot, BootDevice, BootStep, Disk, DiskKind, DiskState, Export, ExportPlace, ExportState, Lease, Machine,
-    PowerAction, PowerOrder, Role, Seat, Seed,
+    Boot, BootDevice, BootStep, Disk, DiskContent, DiskKind, DiskState, Export, ExportPlace, ExportState, Launch,
+    Lease, Machine, PowerAction, PowerOrder, Role, Seat, Seed,
 };
 use crate::refusal::{Result, refuse};
 use crate::request::BootRequest;
 use crate::{Actor, DiskId, ExportId, NodeId, ProjectId, Secret, Txn};
+use jiff::SignedDuration;
 
+/// Without a self-test to wait for, a start that takes longer than this has failed.
+const KEXEC_PATIENCE: SignedDuration = SignedDuration::from_secs(120);
 const MOST_KEYS: usize = 64;
 const KEY_BYTES: usize = 8 << 10;
 const USER_DATA_BYTES: usize = 64 << 10;
@@ -38,7 +41,11 @@ impl Txn<'_> {
         if user_data.is_some_and(|data| data.0.len() > USER_DATA_BYTES) {
             refuse!(Invalid, "user data is at most {} KiB", USER_DATA_BYTES >> 10);
         }
-        Ok(Seed { ssh_keys: keys.to_vec(), user_data: user_data.map(|data| self.sealer.seal(project.0, data)) })
+        Ok(Seed {
+            ssh_keys: keys.to_vec(),
+            user_data: user_data.map(|data| self.sealer.seal(project.0, data)),
+            install: false,
+        })
     }
 
     /// Whatever the node runs is shut down first. The volume that it had is kept.
@@ -46,6 +53,7 @@ impl Txn<'_> {
         let node = self.nodes.find(node)?;
         let lease = self.tenancy(actor, &node, Role::Member)?;
         let seed = self.seed(lease.project, &request.ssh_keys, request.user_data.as_ref())?;
+        let seed = Seed { install: request.install.is_some(), ..seed };
         match (&request.image, &request.volume) {
             (Some(image), None) => {
                 let image = self.usable_image(actor, lease.project, image)?;
@@ -78,7 +86,7 @@ impl Txn<'_> {
             super::disks::require_ready(&volume)?;
         }
         self.require_unclaimed(&volume, Some(node))?;
-        let seat = self.seat(node, lease.project, seed)?;
+        let seat = self.seat(node, lease.project, &volume, seed)?;
         self.begin_boot(&volume, seat);
         Ok(())
     }
@@ -86,15 +94,19 @@ impl Txn<'_> {
     pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
         let image = self.booked_disk(image, lease.project)?;
         self.require_storage(lease.project, image.size)?;
-        let seat = self.seat(node, lease.project, seed)?;
+        let seat = self.seat(node, lease.project, &image, seed)?;
         let name = self.numbered_name::<Disk>(lease.project, &format!("{}-{}", lease.name, seat.node_name));
         let volume = self.derive_disk(name, lease.project, &image, image.size);
         self.begin_boot(&volume, seat);
         Ok(())
     }
 
-    fn seat(&mut self, id: NodeId, project: ProjectId, seed: Seed) -> Result<Seat> {
+    fn seat(&mut self, id: NodeId, project: ProjectId, disk: &Disk, seed: Seed) -> Result<Seat> {
         let node = self.nodes[id].clone();
+        let launch = node.require_launch(disk, seed.install)?;
+        if seed.install && node.owner != Some(project) && self.machines[id].upkeep.disks == DiskContent::Kept {
+            refuse!(Conflict, "the local disks of {} hold its owner's data, so nothing is installed there", node.name);
+        }
         let link = self.join_boot_network(id, project)?;
         let mac = node.nics.iter().find(|nic| nic.name == link.nic).and_then(|nic| nic.mac.clone());
         if mac.is_none() && !node.is_simulated() {
@@ -112,6 +124,7 @@ impl Txn<'_> {
             vlan: link.vlan,
             host: self.free_host()?,
             netboot: true,
+            launch,
             attempt: 0,
             seed,
             public: Vec::new(),
@@ -128,22 +141,30 @@ impl Txn<'_> {
     }
 
     fn begin_boot(&mut self, volume: &Disk, seat: Seat) {
-        let node = seat.node;
+        let (node, was_warm) = (seat.node, self.machines[seat.node].is_warm());
+        let warm = was_warm && seat.launch != Launch::Ibft;
         // Its data volumes stay.
         let before = self.exports_on(node).into_iter().filter(|id| self.exports[*id].seat().is_some());
         before.collect::<Vec<_>>().into_iter().for_each(|id| self.retire_export(id, ExportState::Draining));
         let export = self.reserve_export(volume, ExportPlace::Node(seat));
         self.edit_machine(node, |machine| {
-            machine.boot = Some(Boot { export, step: BootStep::Connecting, retried: false });
-            machine.boot_failure = None;
+            machine.boot = Some(Boot { export, step: BootStep::Connecting, retried: false, warm });
+            (machine.boot_failure, machine.upkeep.staged_in, machine.upkeep.cold_because) = (None, None, None);
             (machine.boot_device, machine.boot_once) = (BootDevice::Network, false);
-            if !machine.power.is_off() {
+            if !machine.power.is_off() && !was_warm {
                 machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
             }
         });
         self.publish_addresses(node);
         self.wake_in(node, self.settings.boot_stall);
-        self.log_for_holder(node, "node.boot", format!("from the volume {}", volume.name));
+        self.log_for_holder(
+            node,
+            "node.boot",
+            format!("from the volume {}{}", volume.name, if warm { ", warm" } else { "" }),
+        );
+        if was_warm && !warm {
+            self.note_cold(node, "its volume starts only by its own boot loader");
+        }
     }
 
     pub(super) fn advance_boot(&mut self, machine: &Machine) {
@@ -169,8 +190,10 @@ impl Txn<'_> {
             }
             BootStep::Connecting => {
                 let has_disks = self.exports_on(node).into_iter().all(|id| self.exports[id].state == ExportState::Open);
-                if has_disks && machine.wiring.is_confirmed() && machine.power.order.is_none() {
-                    self.power_up(node, PowerAction::Cycle);
+                match has_disks && machine.wiring.is_confirmed() && machine.power.order.is_none() {
+                    true if boot.warm => self.reach(node, BootStep::Warm),
+                    true => self.power_up(node, PowerAction::Cycle),
+                    false => {}
                 }
             }
             BootStep::PoweringOn if machine.power.order.is_none() => match machine.power.failure {
@@ -190,9 +213,11 @@ impl Txn<'_> {
     /// Starts a node that has its volume, and follows it afresh.
     pub(super) fn power_up(&mut self, node: NodeId, action: PowerAction) {
         self.edit_seat(node, |seat| seat.attempt += 1);
+        self.edit_boot(node, |boot| boot.warm = false);
         self.stop_following_boot(node);
         self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(action)));
-        if self.machines[node].boot_device == BootDevice::Network {
+        let is_installed = self.seat_of(node).is_some_and(|seat| seat.launch == Launch::Installed);
+        if self.machines[node].boot_device == if is_installed { BootDevice::Disk } else { BootDevice::Network } {
             self.reach(node, BootStep::PoweringOn);
         }
     }
@@ -201,8 +226,10 @@ impl Txn<'_> {
         self.reach(node, BootStep::Idle);
     }
 
-    fn reach(&mut self, node: NodeId, step: BootStep) {
-        let wake = step.is_under_way().then(|| self.now + self.settings.boot_stall);
+    pub(super) fn reach(&mut self, node: NodeId, step: BootStep) {
+        let is_kexec = self.machines[node].boot.is_some_and(|boot| boot.warm) && step < BootStep::Installing;
+        let patience = self.settings.boot_stall.min(if is_kexec { KEXEC_PATIENCE } else { SignedDuration::MAX });
+        let wake = step.is_under_way().then(|| self.now + patience);
         self.edit_boot(node, |boot| boot.step = step);
         self.edit_machine(node, |machine| (machine.wake, machine.boot_failure) = (wake, None));
         if step >= BootStep::Disk {
@@ -213,25 +240,13 @@ impl Txn<'_> {
         }
     }
 
-    /// From the provisioner. A boot that was given up on still counts if it arrives.
-    pub fn boot_progressed(&mut self, export: ExportId, attempt: u32, step: BootStep) {
-        let Some(seat) =
-            self.exports.get(export).and_then(|export| export.seat()).filter(|seat| seat.attempt == attempt)
-        else {
-            return;
-        };
-        let node = seat.node;
-        let boot = self.machines.get(node).and_then(|machine| machine.boot);
-        if boot.is_some_and(|boot| boot.export == export && boot.step.is_under_way() && boot.step < step) {
-            self.reach(node, step);
-        }
-    }
-
     pub(super) fn boot_stalled(&mut self, node: NodeId) {
         let Some(boot) = self.machines[node].boot else { return };
         let last = format!("the last step was \"{}\" ({})", boot.step, boot.step.describe(false));
         if boot.step == BootStep::Connecting {
             self.fail_boot(node, format!("the boot has not begun, and is still being tried; {last}"));
+        } else if boot.warm && boot.step < BootStep::Disk {
+            self.boot_cold(node, &format!("its warm start stalled; {last}"));
         } else if boot.retried {
             self.fail_boot(node, format!("the boot stalled, and again after a power cycle; {last}. `rackshare node console --log` shows what the node printed"));
             // Once it has its disk, a stall is as likely the image's fault.

@@ -1,4 +1,5 @@
-//! The one path from a tenant back to the pool: power off, close the disks, cut the networks, restore the BIOS.
+//! The one path from a tenant back to the pool: power off, close the disks, cut the networks, restore the BIOS,
+//! and have the boot stage erase what is left.
 //!
 //! The order matters: cutting the network under a running iSCSI root would damage the tenant's file system.
 
@@ -16,10 +17,14 @@ pub(super) fn retry_delay(failed_rounds: u32) -> SignedDuration {
 impl Txn<'_> {
     /// The holder's access, and with it consoles and tunnels, ends with this.
     pub(super) fn begin_cleaning(&mut self, node: NodeId) {
+        // The stage has nothing to lose, and firmware does not heed the button.
+        let stop = if self.unmoor(node) { PowerAction::Off } else { PowerAction::Shutdown };
+        let (step, began) = (CleaningStep::PowerOff, Some(self.now));
         self.edit_machine(node, |machine| {
             machine.phase =
-                Phase::Cleaning(Cleaning { step: CleaningStep::PowerOff, quarantine: None, failed_rounds: 0 });
-            machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
+                Phase::Cleaning(Cleaning { step, quarantine: None, failed_rounds: 0, began, teardown_s: 0 });
+            machine.power.command(PowerOrder::Switch(stop));
+            machine.upkeep.cold_because = None;
             (machine.boot_device, machine.boot_once, machine.boot_mode) = (BootDevice::default(), false, None);
             machine.bios.wanted.clear();
             machine.boot = None;
@@ -45,7 +50,7 @@ impl Txn<'_> {
             }
             CleaningStep::PowerOff if machine.power.order.is_none() => {
                 if let Some(failure) = &machine.power.failure {
-                    self.quarantine(node, cleaning, format!("it could not be powered off: {failure}"));
+                    self.quarantine(node, format!("it could not be powered off: {failure}"));
                 }
                 self.retire_exports_on(node, ExportState::Closing);
                 self.wake_in(node, PROVISIONER_PATIENCE);
@@ -61,10 +66,11 @@ impl Txn<'_> {
             // The switch's reconciler tries again by itself.
             CleaningStep::CutNetworks if !machine.wiring.is_confirmed() => {
                 if let Some(failure) = &machine.wiring.failure {
-                    self.quarantine(node, cleaning, format!("its ports could not be shut: {failure}"));
+                    self.quarantine(node, format!("its ports could not be shut: {failure}"));
                 }
                 return;
             }
+            CleaningStep::CutNetworks if machine.upkeep.probe.is_some() => return self.end_probe(node),
             // Only now, since the firmware must start to take them. Somebody may have their hands in a node that is in
             // maintenance, and it is cleaned again afterwards.
             CleaningStep::CutNetworks
@@ -77,23 +83,45 @@ impl Txn<'_> {
             CleaningStep::RestoreBios => {
                 match &machine.power.failure {
                     Some(failure) => {
-                        self.quarantine(node, cleaning, format!("its BIOS settings could not be restored: {failure}"))
+                        self.quarantine(node, format!("its BIOS settings could not be restored: {failure}"))
                     }
                     None => self.bios_restored(node),
                 }
                 CleaningStep::CutNetworks
             }
-            CleaningStep::CutNetworks if machine.power.is_off() => {
-                // At home it is its owner's concern. Nobody can book it until an operator has seen to it.
-                let Some(reason) = machine.suspect.as_ref().filter(|_| self.nodes[node].home.is_none()) else {
-                    return self.set_free(machine);
-                };
-                self.quarantine(node, cleaning, format!("it failed its last lease: {reason}"));
-                self.edit_machine(node, |machine| machine.lease = None);
-                self.retire_if_done(machine.lease);
-                CleaningStep::SetAside
+            CleaningStep::CutNetworks if machine.power.is_off() && machine.upkeep.leaving => {
+                return self.let_go(node, true);
             }
+            CleaningStep::CutNetworks if machine.power.is_off() && !machine.upkeep.failed => {
+                // At home it is its owner's concern. Nobody can book it until an operator has seen to it.
+                let suspicion = machine.suspect.as_ref().filter(|_| self.nodes[node].home.is_none());
+                let suspicion = suspicion.map(|reason| format!("it failed its last lease: {reason}"));
+                match suspicion.or(machine.upkeep.hold.clone()) {
+                    Some(reason) => {
+                        self.quarantine(node, reason);
+                        self.edit_machine(node, |machine| machine.lease = None);
+                        self.retire_if_done(machine.lease);
+                        CleaningStep::SetAside
+                    }
+                    None if self.needs_stage(node) && !machine.maintenance => {
+                        let taken = cleaning.began.map(|began| self.now.duration_since(began).as_secs());
+                        let taken = taken.and_then(|seconds| seconds.try_into().ok()).unwrap_or(cleaning.teardown_s);
+                        self.edit_cleaning(node, |cleaning| (cleaning.began, cleaning.teardown_s) = (None, taken));
+                        CleaningStep::Queue
+                    }
+                    None => return self.set_free(machine, "confirmed off, with its ports shut"),
+                }
+            }
+            CleaningStep::Queue if machine.maintenance => CleaningStep::CutNetworks,
+            CleaningStep::Stage if !machine.is_warm() => return self.advance_berth(machine),
+            CleaningStep::Stage
+                if machine.upkeep.hold.is_none() && !self.needs_stage(node) && self.may_stay_warm(node) =>
+            {
+                return self.set_free(machine, "warm, and alone on its VLAN");
+            }
+            CleaningStep::Stage => return self.leave_stage(node),
             CleaningStep::CutNetworks => {
+                self.edit_machine(node, |machine| machine.upkeep.failed = false);
                 self.edit_cleaning(node, |cleaning| cleaning.failed_rounds += 1);
                 self.wake_in(node, retry_delay(cleaning.failed_rounds));
                 CleaningStep::Wait
@@ -103,31 +131,36 @@ impl Txn<'_> {
                 self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
                 CleaningStep::PowerOff
             }
-            CleaningStep::PowerOff | CleaningStep::CloseDisks | CleaningStep::Wait | CleaningStep::SetAside => return,
+            CleaningStep::PowerOff
+            | CleaningStep::CloseDisks
+            | CleaningStep::Queue
+            | CleaningStep::Wait
+            | CleaningStep::SetAside => return,
         };
         self.edit_cleaning(node, |cleaning| cleaning.step = next);
     }
 
-    fn quarantine(&mut self, node: NodeId, cleaning: &Cleaning, reason: String) {
-        self.edit_cleaning(node, |cleaning| cleaning.quarantine = Some(reason.clone()));
-        if cleaning.quarantine.is_none() {
+    pub(super) fn quarantine(&mut self, node: NodeId, reason: String) {
+        let mut was_sound = false;
+        self.edit_cleaning(node, |cleaning| was_sound = cleaning.quarantine.replace(reason.clone()).is_none());
+        if was_sound {
             self.log_for_holder(node, "node.quarantine", reason);
             self.node_quarantined(node);
         }
     }
 
-    fn set_free(&mut self, machine: &Machine) {
+    fn set_free(&mut self, machine: &Machine, how: &str) {
         self.edit_machine(machine.id, |machine| {
             machine.phase = Phase::Free;
             machine.lease = None;
         });
-        self.log_for_holder(machine.id, "node.free", "confirmed off, with its ports shut");
+        self.log_for_holder(machine.id, "node.free", how);
         self.retire_if_done(machine.lease);
         self.heal_waiting();
     }
 
     /// For an operator who has mended what was wrong and does not want to wait for the next try.
-    pub fn retry_cleaning(&mut self, actor: &crate::Actor, node: &str) -> crate::Result<NodeId> {
+    pub fn retry_cleaning(&mut self, actor: &crate::Actor, node: &str, erase_disks: bool) -> crate::Result<NodeId> {
         actor.require_operator()?;
         let node = self.nodes.find(node)?;
         let machine = self.machines[node.id].clone();
@@ -140,6 +173,9 @@ impl Txn<'_> {
                 machine.state()
             );
         }
+        if erase_disks {
+            self.release_disks(&node)?;
+        }
         self.log(None, "node.clean", &node.name, "");
         self.clean_again(node.id);
         Ok(node.id)
@@ -147,8 +183,14 @@ impl Txn<'_> {
 
     /// An operator has seen to the node, so it is no longer under suspicion.
     pub(super) fn clean_again(&mut self, node: NodeId) {
-        self.edit_machine(node, |machine| machine.suspect = None);
+        let is_looked_into = self.machines[node].upkeep.visited && self.nodes[node].home.is_none();
+        self.edit_machine(node, |machine| {
+            (machine.suspect, machine.upkeep.hold) = (None, None);
+            machine.upkeep.user = machine.upkeep.user.or(is_looked_into.then_some(crate::ProjectId::SITE));
+        });
         match self.machines[node].phase {
+            // An erasure is not broken off.
+            Phase::Cleaning(Cleaning { step: CleaningStep::Queue | CleaningStep::Stage, .. }) => {}
             Phase::Cleaning(Cleaning { step: CleaningStep::Wait, .. }) => self.wake_machine(node),
             Phase::Cleaning(Cleaning { step: CleaningStep::CutNetworks, .. }) => self.rewire(node, |_| {}),
             Phase::Cleaning(Cleaning {

@@ -1,6 +1,8 @@
 //! Who may work a node, and its power and boot device.
 
-use crate::model::{BootDevice, BootMode, BootStep, Lease, Node, Phase, PowerAction, PowerOrder, PowerState, Role};
+use crate::model::{
+    BootDevice, BootMode, BootStep, DiskContent, Lease, Node, Phase, PowerAction, PowerOrder, PowerState, Role,
+};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, NodeId, State, Txn};
 use std::sync::Arc;
@@ -53,6 +55,9 @@ impl Txn<'_> {
             self.tenancy(actor, &node, Role::Member)?;
         }
         self.log_for_holder(node.id, "node.power", action);
+        if self.machines[node.id].holder().is_none() && !node.is_simulated() {
+            self.take_in_hand(&node);
+        }
         let machine = self.machines[node.id].clone();
         let step = machine.boot.map(|boot| boot.step);
         let restarts = matches!(action, PowerAction::Cycle | PowerAction::Reboot);
@@ -60,12 +65,13 @@ impl Txn<'_> {
         let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
         match step {
             // It is powered on as soon as it has a disk.
-            Some(BootStep::Connecting) if turns_on => {}
+            Some(BootStep::Connecting) if turns_on => self.edit_boot(node.id, |boot| boot.warm &= !restarts),
             Some(_) if restarts || (turns_on && !running) => {
                 self.edit_boot(node.id, |boot| boot.retried = false);
                 self.power_up(node.id, action);
             }
             _ => {
+                self.edit_boot(node.id, |boot| boot.warm &= turns_on);
                 if !turns_on && step.is_some_and(|step| step != BootStep::Connecting) {
                     self.stop_following_boot(node.id);
                 }
@@ -73,6 +79,17 @@ impl Txn<'_> {
             }
         }
         Ok(node.id)
+    }
+
+    /// Between leases, whoever works a node's power can run anything on it.
+    fn take_in_hand(&mut self, node: &Node) {
+        self.unmoor(node.id);
+        match node.owner {
+            Some(owner) if !matches!(self.machines[node.id].upkeep.disks, DiskContent::Left { .. }) => {
+                self.note_user(node.id, owner, true)
+            }
+            _ => self.edit_machine(node.id, |machine| _ = machine.upkeep.user.get_or_insert(crate::ProjectId::SITE)),
+        }
     }
 
     /// It holds for every start until the lease ends.
@@ -112,8 +129,13 @@ impl Txn<'_> {
 
     /// The BMC drops a one-time override by itself. Telling it so could beat the firmware to reading it.
     pub(super) fn spend_boot_override(&mut self, node: NodeId) {
+        let usual = match self.seat_of(node).map(|seat| &seat.launch) {
+            None => BootDevice::Normal,
+            Some(crate::model::Launch::Installed) => BootDevice::Disk,
+            Some(_) => BootDevice::Network,
+        };
         self.edit_machine(node, |machine| {
-            machine.boot_device = if machine.boot.is_some() { BootDevice::Network } else { BootDevice::Normal };
+            machine.boot_device = usual;
             machine.boot_once = false;
         });
         self.edit_seat(node, |seat| seat.netboot = true);

@@ -131,7 +131,7 @@ impl Txn<'_> {
         let user = Name::parse(request.user.as_deref().unwrap_or("root"))?;
         self.log(Some(project), "image.import", &name, if request.public { "public" } else { "" });
         let image = self.new_disk(name, project, DiskKind::Image, user);
-        Ok(self.put(Disk { state: DiskState::Uploading, public: request.public, ..image }))
+        Ok(self.put(Disk { state: DiskState::Uploading, public: request.public, boot: request.boot, ..image }))
     }
 
     pub fn update_image(&mut self, actor: &Actor, image: &str, update: &ImageUpdate) -> Result<Arc<Disk>> {
@@ -143,6 +143,7 @@ impl Txn<'_> {
         update.name.iter().try_for_each(|name| self.rename_disk(image.id, name))?;
         let mut image = Disk::clone(&self.disks[image.id]);
         image.public = update.public.unwrap_or(image.public);
+        image.boot = update.boot.unwrap_or(image.boot);
         image.user = update.user.as_deref().map_or(Ok(image.user), Name::parse)?;
         let detail = format!("{}, user {}", if image.public { "public" } else { "private" }, image.user);
         self.log(Some(image.project), "image.update", &image.name, detail);
@@ -189,7 +190,8 @@ impl Txn<'_> {
         };
         self.log(Some(project), action, &name, format!("from {}", source.name));
         let disk = self.new_disk(name, project, kind, source.user.clone());
-        self.put(Disk { source: Some(source.id), size, ..disk })
+        let system = source.system.as_deref().map(super::launch::once_written);
+        self.put(Disk { source: Some(source.id), size, boot: source.boot, system, ..disk })
     }
 
     /// The caller stores it.
@@ -211,6 +213,8 @@ impl Txn<'_> {
             shared_with: Default::default(),
             change: None,
             epoch: 0,
+            boot: Default::default(),
+            system: None,
         }
     }
 

@@ -217,7 +217,7 @@ impl Txn<'_> {
         let machine = self.machines[node].clone();
         if let Some(lease) = machine.holder().filter(|_| !machine.power.is_off()) {
             self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
-            self.edit_boot(node, |boot| (boot.step, boot.retried) = (BootStep::Connecting, false));
+            self.edit_boot(node, |boot| (boot.step, boot.retried, boot.warm) = (BootStep::Connecting, false, false));
             self.wake_in(node, self.settings.boot_stall);
             let detail = format!("{} is started afresh, because {why}", self.nodes[node].name);
             self.announce(&self.leases[lease].clone(), LeaseEvent::Degraded, &detail);

@@ -93,6 +93,7 @@ impl Txn<'_> {
             (machine.power.order, machine.power.seen, machine.power.failure) = (None, Some(home.power), None);
             (machine.boot_device, machine.boot_failure, machine.wake) = (home.boot_device, None, None);
         });
+        node.owner.into_iter().for_each(|owner| self.note_user(node.id, owner, true));
         let node = self.put(Node { home: Some(Arc::new(home)), ..node.clone() });
         self.advance(node.id);
         self.heal_waiting();
@@ -106,6 +107,7 @@ impl Txn<'_> {
     /// From the pool: its ports first, so that its system finds its networks.
     pub(super) fn go_home(&mut self, node: NodeId) {
         self.set_home_step(node, HomeStep::Returning, 0);
+        self.nodes[node].owner.into_iter().for_each(|owner| self.note_user(node, owner, true));
         self.edit_machine(node, |machine| machine.wiring.home = true);
         self.rewire(node, |_| {});
     }

@@ -202,6 +202,8 @@ impl Txn<'_> {
             properties: Default::default(),
             home: None,
             links: Default::default(),
+            found: None,
+            cleaning_s: 0,
         });
         self.fill(&mut node, spec)?;
         super::links::note_declared_links(&mut node);
@@ -279,7 +281,9 @@ impl Txn<'_> {
             refuse!(Conflict, "its owner, BMC address or NICs differ from its home's; disable it, and adopt it again");
         }
         if machine.is_managed() && (!is_same_bmc(old, new) || old.nics != new.nics) {
-            let settled = machine.state() == NodeState::Free && machine.wiring.is_confirmed();
+            let settled = machine.state() == NodeState::Free
+                && machine.wiring.is_confirmed()
+                && machine.wiring.carried.is_empty();
             if !settled || self.claims_after(old.id, self.now).next().is_some() {
                 refuse!(Conflict, "its BMC address or NICs differ, but it is in use or booked; disable it first");
             }

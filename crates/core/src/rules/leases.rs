@@ -87,6 +87,7 @@ impl Txn<'_> {
         let first_look = self.limit(self.leases[id].project, Limit::IdleWarning).map(|idle| self.now + seconds(idle));
         let lease =
             self.edit(id, |lease: &mut Lease| (lease.phase, lease.alarms.idle) = (LeasePhase::Active, first_look));
+        self.trim_turnaround(&lease);
         // Its whole time may have passed while the site was down.
         if lease.end <= self.now {
             return;
@@ -166,12 +167,23 @@ impl Txn<'_> {
         let usual = (lease.end.duration_since(lease.start) / 4).min(SignedDuration::from_hours(24));
         let notice = self.limit(lease.project, Limit::Reminder).map_or(usual, seconds);
         lease.alarms.remind = Some((lease.end - notice).max(lease.start));
+        self.arm_warming(lease);
     }
 
     pub(crate) fn remind(&mut self, id: LeaseId) {
         let lease = self.edit(id, |lease: &mut Lease| lease.alarms.remind = None);
         if self.now < lease.end {
-            self.announce(&lease, LeaseEvent::BeforeEnd, &format!("it ends at {}", lease.end));
+            self.announce(
+                &lease,
+                LeaseEvent::BeforeEnd,
+                &format!(
+                    "it ends at {}{}",
+                    lease.end,
+                    self.disks_to_erase(&lease)
+                        .map(|disks| format!("; these local disks are then erased: {disks}"))
+                        .unwrap_or_default()
+                ),
+            );
         }
     }
 

@@ -14,12 +14,19 @@ impl Txn<'_> {
                 Phase::Free | Phase::Home { .. } if before.maintenance => {}
                 Phase::Home { step, failures } => txn.advance_home(node, *step, *failures),
                 Phase::Free => match txn.waiting_lease(node) {
-                    Some(lease) if !txn.may_pass_to(&lease, node) => {}
-                    Some(lease) if before.power.is_off() && before.bios.original.is_empty() => {
-                        txn.prepare_for(node, &lease)
+                    Some(lease) if !txn.may_pass_to(&lease, node) => txn.advance_berth(&before),
+                    Some(lease) if before.upkeep.mooring.is_some() && !lease.wants_warm(node) => txn.leave_stage(node),
+                    // It is further on than a cold start would be.
+                    _ if before.upkeep.mooring.is_some() && !before.is_warm() => txn.advance_berth(&before),
+                    Some(lease) if (before.power.is_off() || before.is_warm()) && before.bios.original.is_empty() => {
+                        if txn.is_clean_for(node, &lease) {
+                            txn.prepare_for(node, &lease);
+                        }
                     }
                     // Whatever it was left running must not reach its next holder's network.
                     Some(_) => txn.begin_cleaning(node),
+                    None if before.upkeep.mooring.is_some() => {}
+                    None if txn.nodes[node].home.is_some() && txn.needs_stage(node) => txn.begin_cleaning(node),
                     None if txn.nodes[node].home.is_some() => txn.go_home(node),
                     None => {}
                 },
@@ -41,6 +48,8 @@ impl Txn<'_> {
 
     pub(super) fn begin_hand_over(&mut self, node: NodeId, lease: &Lease) {
         let now = self.now;
+        self.unmoor(node);
+        self.note_user(node, lease.project, self.disk_consent(lease, node) == Some(crate::model::DiskConsent::Expose));
         self.edit_machine(node, |machine| {
             machine.phase = Phase::Preparing;
             machine.lease = Some(lease.id);
@@ -87,7 +96,7 @@ impl Txn<'_> {
     pub(crate) fn wake_machine(&mut self, node: NodeId) {
         self.edit_machine(node, |machine| machine.wake = None);
         match self.machines[node].phase {
-            Phase::Cleaning(_) | Phase::Home { .. } => self.advance(node),
+            Phase::Free | Phase::Cleaning(_) | Phase::Home { .. } => self.advance(node),
             _ => self.boot_stalled(node),
         }
     }
@@ -96,12 +105,13 @@ impl Txn<'_> {
     pub fn clock_jumped(&mut self, by: SignedDuration) {
         self.log(None, "site.clock-jump", "clock", format!("it was set by {by:#.0}"));
         self.restart_waits();
+        self.spare_disks_after_jump();
     }
 
     /// Time during which the site was down is nobody's stall.
     pub(super) fn restart_waits(&mut self) {
         let waiting: Vec<_> =
-            self.machines.iter().filter(|m| m.wake.is_some() && m.holder().is_some()).map(|m| m.id).collect();
+            self.machines.iter().filter(|m| m.wake.is_some() && m.is_watched()).map(|m| m.id).collect();
         for node in waiting {
             self.wake_in(node, self.settings.boot_stall);
         }
@@ -121,7 +131,8 @@ impl Txn<'_> {
             machine.wiring.generation += 1;
             machine.wiring.unconfirmed = switches;
             machine.wiring.failure = None;
-            machine.wiring.carried.extend(machine.attachments.iter().map(|link| link.vlan));
+            let wanted: Vec<_> = machine.vlans().collect();
+            machine.wiring.carried.extend(wanted);
         });
         for link in before {
             let is_boot = self.networks.get(link.network).is_some_and(|network| network.kind == NetworkKind::Boot);

@@ -34,22 +34,30 @@ pub(super) fn note_declared_links(node: &mut Node) {
 impl Txn<'_> {
     /// From the BMC of a node that is on, since one that is off has no link up.
     pub fn links_seen(&mut self, id: NodeId, up: &[String]) {
-        let Some(mut node) = self.nodes.get(id).map(|node| Node::clone(node)) else { return };
+        if self.note_links(id, up) {
+            self.nodes_changed(&[id].into());
+        }
+    }
+
+    /// Whether they are other than was known.
+    pub(super) fn note_links(&mut self, id: NodeId, up: &[String]) -> bool {
+        let Some(mut node) = self.nodes.get(id).map(|node| Node::clone(node)) else { return false };
         let is_ours = |mac: &Mac| node.cabled().any(|(nic, _)| nic.mac.as_ref() == Some(mac));
         // Without all of their addresses, any of these could be a cable that we know.
         if node.cabled().any(|(nic, _)| nic.mac.is_none()) {
-            return;
+            return false;
         }
         let foreign = up.iter().take(64).filter_map(|mac| Mac::parse(mac).ok()).filter(|mac| !is_ours(mac));
         let links = foreign.map(|mac| format!("{SEEN}{mac}")).collect();
         // Its holder can take a link down for the time of a check.
         let may_forget = self.machines[id].holder().is_none();
         note(&mut node, |link| may_forget && link.starts_with(SEEN), links);
-        if node != *self.nodes[id] {
+        let is_news = node != *self.nodes[id];
+        if is_news {
             self.log(None, "node.links", &node.name, super::some_of(node.links.keys()));
             self.put(node);
-            self.nodes_changed(&[id].into());
         }
+        is_news
     }
 
     /// For its owner's admins, and for a node of the pool the operators. A link that is found later needs it again.

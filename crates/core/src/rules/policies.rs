@@ -55,6 +55,9 @@ impl Txn<'_> {
     ) -> Result<Option<ProjectId>> {
         actor.require_operator()?;
         let project = project.map(|project| self.projects.find(project)).transpose()?.map(|project| project.id);
+        if project.is_some() && update.set.contains_key(&Limit::MaxStageVlans) {
+            refuse!(Invalid, "max_stage_vlans is the whole site's; set it without a project");
+        }
         let id = project.map_or(PolicyId::SITE, |project| PolicyId(project.0));
         let mut limits = self.policies.get(id).map(|policy| policy.limits.clone()).unwrap_or_default();
         limits.retain(|limit, _| !update.unset.contains(limit));

@@ -1,6 +1,6 @@
 //! Which provisioner serves what. All of a project's exports are at one, because its boot network has one leg.
 
-use crate::model::{Disk, Export, ExportState, LeaseEvent, LeasePhase, Provisioner, Room};
+use crate::model::{Disk, Export, ExportState, LeaseEvent, LeasePhase, Phase, Provisioner, Room};
 use crate::refusal::{Result, quoted, refuse};
 use crate::table::under;
 use crate::{Actor, ExportId, ProjectId, ProvisionerId, State, Txn};
@@ -69,7 +69,17 @@ impl Txn<'_> {
             ),
             None => {}
         }
+        let is_hash = |hash: &String| hash.len() == 64 && hash.chars().all(|c| c.is_ascii_hexdigit());
+        if !new.stages.values().all(is_hash) {
+            refuse!(Invalid, "a boot stage is named by its SHA-256, in hexadecimal");
+        }
+        let had_stage = self.has_stage();
         self.put(new);
+        if self.has_stage() && !had_stage {
+            let free = self.machines.iter().filter(|machine| machine.phase == Phase::Free && !machine.maintenance);
+            let unseen: Vec<_> = free.map(|machine| machine.id).filter(|node| self.needs_stage(*node)).collect();
+            unseen.into_iter().for_each(|node| self.begin_cleaning(node));
+        }
         self.post_strays();
         self.restart_waits();
         Ok(())
@@ -90,6 +100,7 @@ impl Txn<'_> {
 
     /// Those of lost provisioners, and those that were opened before there was any.
     fn post_strays(&mut self) {
+        self.abandon_berths();
         let is_stray = |export: &Export| {
             export.state != ExportState::Reserved && export.provisioner.is_none_or(|id| self.provisioners[id].lost)
         };

@@ -1,6 +1,6 @@
 //! What the reconcilers saw on the hardware. A sighting about an older generation is dropped.
 
-use crate::model::{BiosSettings, BootStep, Port, PortState, PowerState};
+use crate::model::{BerthStep, BiosSettings, BootStep, Port, PortState, PowerState};
 use crate::{Name, NodeId, Txn};
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ impl Txn<'_> {
                         machine.wiring.unconfirmed.remove(&switch);
                         if machine.wiring.is_confirmed() {
                             machine.wiring.failure = None;
-                            machine.wiring.carried = machine.attachments.iter().map(|link| link.vlan).collect();
+                            machine.wiring.carried = machine.vlans().collect();
                             machine.wiring.channels = machine.bond.iter().map(|bond| bond.id).collect();
                         }
                     }
@@ -71,6 +71,11 @@ impl Txn<'_> {
                 if power.generation == generation && power.order.is_none() && power.failure.is_none() =>
             {
                 self.edit_machine(node, |machine| machine.power.seen = Some(state));
+                if state == PowerState::Off && self.berth_of(node).is_some_and(|berth| berth.step != BerthStep::Opening)
+                {
+                    self.log(None, "node.cold", name, "it lost its power in the boot stage");
+                    self.leave_stage(node);
+                }
                 // Its tenant powered it off from inside.
                 if state == PowerState::Off && machine.boot.is_some_and(|boot| boot.step == BootStep::Ready) {
                     self.stop_following_boot(node);

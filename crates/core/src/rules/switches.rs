@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 const LONGEST_SECRET: usize = 16 << 10;
 const MOST_UPLINKS: usize = 128;
+const MOST_SPARE_PORTS: usize = 1024;
 
 fn port_channels(range: &str) -> Result<Option<(u16, u16)>> {
     let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -93,6 +94,7 @@ impl Txn<'_> {
             most_vlans,
             port_channels,
             peer,
+            spare_ports,
             ..
         } = request.clone();
         let mut switch = Switch::new(self.fresh(), name, url);
@@ -111,6 +113,7 @@ impl Txn<'_> {
             most_vlans,
             port_channels,
             peer,
+            spare_ports,
         };
         self.configure(&mut switch, &settings)?;
         self.save_switch("switch.add", switch)
@@ -179,9 +182,24 @@ impl Txn<'_> {
         Ok(())
     }
 
+    fn set_spare_ports(switch: &mut Switch, names: Option<&[String]>) -> Result<()> {
+        if let Some(names) = names {
+            if names.len() > MOST_SPARE_PORTS {
+                refuse!(Invalid, "a switch has at most {MOST_SPARE_PORTS} spare ports");
+            }
+            let own_name = |name: &String| switch.own_name(&PortName::parse(name)?);
+            switch.spare_ports = names.iter().map(own_name).collect::<Result<_>>()?;
+        }
+        match switch.spare_ports.intersection(&switch.uplinks).next() {
+            Some(port) => refuse!(Conflict, "{port} is an uplink, so it cannot be a spare port"),
+            None => Ok(()),
+        }
+    }
+
     fn configure(&self, switch: &mut Switch, update: &SwitchUpdate) -> Result<()> {
         self.set_login(switch, update)?;
         self.set_uplinks(switch, update.uplinks.as_deref())?;
+        Self::set_spare_ports(switch, update.spare_ports.as_deref())?;
         if let Some(most) = update.most_vlans {
             switch.most_vlans = Some(most).filter(|most| *most > 0);
         }

@@ -33,7 +33,8 @@ impl Txn<'_> {
     pub fn begin_upload(&mut self, actor: &Actor, request: &NewImage) -> Result<Arc<Disk>> {
         let project = self.home(actor, request.project.as_deref(), Role::Member)?.id;
         let is_same = |disk: &&Arc<Disk>| {
-            (disk.project, disk.state, disk.public) == (project, DiskState::Uploading, request.public)
+            (disk.project, disk.state, disk.public, disk.boot)
+                == (project, DiskState::Uploading, request.public, request.boot)
                 && disk.user.as_str() == request.user.as_deref().unwrap_or("root")
         };
         let unfinished = self.disks.named(&Name::parse(&request.name)?).find(is_same).cloned();
@@ -73,13 +74,21 @@ impl Txn<'_> {
     }
 
     /// From the provisioner: the upload has become a disk of `size` bytes. The error is why the image was deleted instead.
-    pub fn upload_stored(&mut self, id: DiskId, size: u64, sha256: Option<String>) -> std::result::Result<(), String> {
+    pub fn upload_stored(
+        &mut self,
+        id: DiskId,
+        size: u64,
+        sha256: Option<String>,
+        system: rackshare_facts::System,
+    ) -> std::result::Result<(), String> {
         if !self.is_uploading(id) {
             return Ok(());
         }
         // Other disks may have taken the room since the upload began.
         let room = self.require_storage(self.disks[id].project, size).map_err(|refusal| refusal.message);
-        self.edit(id, |disk: &mut Disk| (disk.sha256, disk.upload_touched) = (sha256, None));
+        self.edit(id, |disk: &mut Disk| {
+            (disk.sha256, disk.upload_touched, disk.system) = (sha256, None, super::launch::worth_keeping(system))
+        });
         self.disk_made(id, room.clone().map(|()| size));
         room
     }

@@ -50,6 +50,7 @@ impl Txn<'_> {
             self.begin_change(&volume, size, None)?;
             self.log(Some(volume.project), "volume.resize", &volume.name, format!("to {size} bytes"));
         }
+        self.edit(volume.id, |volume: &mut Disk| volume.boot = update.boot.unwrap_or(volume.boot));
         update.name.iter().try_for_each(|name| self.rename_disk(volume.id, name))?;
         Ok(self.disks[volume.id].clone())
     }

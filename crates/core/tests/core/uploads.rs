@@ -36,7 +36,7 @@ fn an_upload_expires_a_day_after_it_was_last_worked_on() {
     let images = at_hour(&mut state, 0, |txn, actor| ["left", "resumed", "done"].map(|name| begin(txn, actor, name)));
     at_hour(&mut state, 23, |txn, actor| {
         assert_eq!(begin(txn, actor, "resumed"), images[1]);
-        txn.upload_stored(images[2], 512, None).unwrap();
+        txn.upload_stored(images[2], 512, None, Default::default()).unwrap();
     });
     let mut states_at = |hour| at_hour(&mut state, hour, |txn, _| images.map(|image| txn.disks[image].state));
     assert_eq!(states_at(24), [DiskState::Deleting, DiskState::Uploading, DiskState::Ready]);

@@ -59,7 +59,9 @@ impl Rack {
         let spec = LabSpec { dir: site.home.join("lab"), firmware: vec![Firmware::Bios], ..LabSpec::default() };
         let lab = Lab::start(&spec).unwrap();
         let (bridge, socket) = (&lab.switch().bridge, lab.switch().socket.display());
-        let leg = format!("[provisioner]\nleg = {{ kind = 'ovs', bridge = '{bridge}', socket = '{socket}' }}\nwithout_stage = true\n");
+        let leg = format!(
+            "[provisioner]\nleg = {{ kind = 'ovs', bridge = '{bridge}', socket = '{socket}' }}\nwithout_stage = true\n"
+        );
         site.ok(&format!("switch add lab ovs://{bridge}?socket={socket} --vlans 100-199"));
         Self { site, lab, leg }
     }

@@ -13,7 +13,7 @@ fn check(finish: impl FnOnce(&mut Session)) {
     let (_turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
     let mut demo =
         Session::start(Command::new(RACKSHARE).args(["demo", "--exit"]).env("TMPDIR", folder.path()).process_group(0));
-    demo.await_text("logged in to its disk");
+    demo.await_text("has its disk");
     assert_leaves_nothing(demo.pid(), || finish(&mut demo));
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
 }

@@ -62,7 +62,7 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
         let sighting = match machine.power.order {
             Some(PowerOrder::SetBios) if machine.bios.original.is_empty() => errand.record_bios().await,
             Some(order) => errand.carry_out(order).await.map(Sighting::Powered),
-            None if machine.holder().is_some() && sweep_at <= Instant::now() => {
+            None if machine.is_watched() && sweep_at <= Instant::now() => {
                 let changed = |state: &PowerState| machine.power.seen != Some(*state);
                 let power = errand.power().await.ok();
                 gauge.show(Reading { power, generation, at: Instant::now() });
@@ -71,7 +71,7 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
             None => {
                 tokio::select! {
                     biased;
-                    () = desk.rest_until(if machine.holder().is_some() { sweep_at } else { desk.next_sweep() }) => {}
+                    () = desk.rest_until(if machine.is_watched() { sweep_at } else { desk.next_sweep() }) => {}
                     () = gauge.asked() => sweep_at = Instant::now(),
                 }
                 driver = Some((node, bmc));

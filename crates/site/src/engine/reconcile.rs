@@ -84,7 +84,7 @@ impl Workers {
             }
             let unfinished = machine.power.order.is_some() || machine.power.failure.is_some();
             if (unfinished && old.is_none_or(|old| old.power.generation != machine.power.generation))
-                || (inherited && machine.holder().is_some())
+                || (inherited && machine.is_watched())
             {
                 let nudge = self.bmcs.entry(id).or_insert_with(|| {
                     let nudge = Arc::default();

@@ -14,7 +14,7 @@ use rackshare_api::content::{IMAGE_SIZE, SPARSE, Upload, UploadOptions};
 use rackshare_api::provisioning::{StreamJob, StreamReply, UploadJob};
 use rackshare_api::request::NewImage;
 use rackshare_api::view::Disk;
-use rackshare_core::model::DiskKind;
+use rackshare_core::model::{BootMethod, DiskKind};
 use rackshare_core::{DiskId, Txn};
 use std::convert::Infallible;
 use std::time::Duration;
@@ -101,7 +101,7 @@ async fn receive(caller: Caller, job: UploadJob, mut body: BodyDataStream) -> An
     let outcome = reply.clone();
     let settle = move |txn: &mut Txn| {
         match outcome {
-            Ok(StreamReply::Stored { size, sha256, .. }) => return Ok(txn.upload_stored(id, size, sha256)),
+            Ok(StreamReply::Stored { size, sha256, system }) => return Ok(txn.upload_stored(id, size, sha256, system)),
             Ok(StreamReply::Failed { reason }) => txn.disk_made(id, Err(reason)),
             _ => txn.touch_upload(id),
         }
@@ -146,11 +146,11 @@ async fn upload_image(
     let credentials = caller.credentials.clone();
     let accepted = caller.site.engine.write(move |txn| {
         let image = credentials.sign_in(txn).and_then(|actor| txn.accept_content(&actor, &image))?;
-        Ok((image.id, txn.storage_room(image.project)))
+        Ok((image.id, txn.storage_room(image.project), image.boot == BootMethod::Ibft))
     });
-    let (image, max_size): (DiskId, Option<u64>) = accepted.await?;
+    let (image, max_size, uninspected): (DiskId, Option<u64>, bool) = accepted.await?;
     // A task of its own, so that the outcome is noted also when the client hangs up.
-    let job = UploadJob { image: image.0, bytes, max_size, options, uninspected: false };
+    let job = UploadJob { image: image.0, bytes, max_size, options, uninspected };
     let upload = async move { (receive(caller, job, body.into_data_stream()).await, transfer).0 };
     tokio::spawn(upload).await.map_err(|_| Failure::Bug)?
 }

@@ -109,7 +109,7 @@ fn compare(field: &str, old: &Value, new: &Value, found: &mut Vec<Difference>) {
     }
 }
 
-fn adoption(dry_run: bool, nodes: &[std::sync::Arc<Node>], actions: fn(&Node) -> Vec<String>) -> AdoptionReport {
+fn adoption(dry_run: bool, nodes: &[std::sync::Arc<Node>], actions: impl Fn(&Node) -> Vec<String>) -> AdoptionReport {
     let nodes = nodes.iter().map(|node| AdoptedNode { name: node.name.to_string(), actions: actions(node) });
     AdoptionReport { dry_run, nodes: nodes.collect() }
 }
@@ -118,9 +118,19 @@ fn adoption(dry_run: bool, nodes: &[std::sync::Arc<Node>], actions: fn(&Node) ->
 #[utoipa::path(post, path = "/v1/inventory/enable", request_body = NodeSelection, responses((status = OK, body = AdoptionReport)))]
 async fn enable_nodes(call: Call<NodeSelection>) -> Answer {
     let dry_run = call.body.dry_run;
-    let actions = |node: &Node| {
+    let (erases, has_stage) = (call.body.erase_disks, call.caller.state.has_stage());
+    let actions = move |node: &Node| {
         let power = node.bmc.iter().map(|bmc| format!("shut down and power off, through {bmc}"));
-        power.chain(node.ports().map(|port| format!("shut {port}, taking away the VLANs that it has"))).collect()
+        let ports = node.ports().map(|port| format!("shut {port}, taking away the VLANs that it has"));
+        let stage = [
+            (node.ports().next().is_none(), "find its ports among the spare ones, which are shut afterwards"),
+            (has_stage && !node.is_simulated(), "boot it into the stage, to see what is in it"),
+            (erases, "erase its local disks"),
+        ];
+        power
+            .chain(ports)
+            .chain(stage.iter().filter(|(applies, _)| *applies).map(|(_, action)| action.to_string()))
+            .collect()
     };
     call.write_or_preview(dry_run, move |txn, actor, body| {
         Ok(adoption(dry_run, &txn.enable_nodes(actor, &body)?, actions))

@@ -20,6 +20,7 @@ mod problem;
 mod provisioner;
 mod redfish;
 mod resources;
+mod stage;
 mod status;
 mod storage;
 mod streams;
@@ -55,6 +56,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         networks::routes,
         nodes::routes,
         provisioner::routes,
+        stage::routes,
         status::routes,
         storage::routes,
         subscriptions::routes,

@@ -85,10 +85,18 @@ async fn boot_node(Path(node): Path<String>, call: Call<BootRequest>) -> Answer 
     order(call, move |txn, actor, body| txn.boot_node(actor, &node, &body)).await
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct CleaningOptions {
+    /// For a node of the pool: what its local disks hold now may be erased.
+    #[serde(default)]
+    erase_disks: bool,
+}
+
 /// Tries a quarantined node's cleaning again at once, or cleans a free one. For operators.
-#[utoipa::path(post, path = "/v1/nodes/{node}/clean", responses((status = ACCEPTED, body = Node)))]
-async fn clean_node(Path(node): Path<String>, call: Call) -> Answer {
-    order(call, move |txn, actor, ()| txn.retry_cleaning(actor, &node)).await
+#[utoipa::path(post, path = "/v1/nodes/{node}/clean", params(CleaningOptions), responses((status = ACCEPTED, body = Node)))]
+async fn clean_node(Path(node): Path<String>, Query(options): Query<CleaningOptions>, call: Call) -> Answer {
+    order(call, move |txn, actor, ()| txn.retry_cleaning(actor, &node, options.erase_disks)).await
 }
 
 /// Joins a held node's NICs in an LACP bond, whose first link also works alone.

@@ -30,9 +30,13 @@ async fn open_feed(call: Call<Hello>) -> Answer {
     call.caller.actor.require_provisioner()?;
     site.link.expect(id);
     call.write(StatusCode::OK, move |txn, actor, hello| {
-        let Hello { pool, name, legs, portal, gateway, uplink_vlan, .. } = hello;
+        let Hello { pool, name, legs, portal, gateway, uplink_vlan, stages, .. } = hello;
         let (uplink, room) = (uplink_vlan.map(Vlan), Room::default());
-        txn.admit_provisioner(actor, Provisioner { id, name, pool, portal, legs, gateway, uplink, lost: false, room })
+        let stages = stages.into_iter().map(|build| (build.architecture, build.sha256)).collect();
+        txn.admit_provisioner(
+            actor,
+            Provisioner { id, name, pool, portal, legs, gateway, uplink, lost: false, room, stages },
+        )
     })
     .await?;
     let (sender, mut lines) = tokio::sync::mpsc::channel(4);

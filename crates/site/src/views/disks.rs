@@ -34,6 +34,8 @@ pub(crate) fn disk(state: &State, actor: &Actor, disk: &Disk) -> view::Disk {
         user: disk.user.to_string(),
         source: disk.source.and_then(|source| disk_name(state, actor, source)),
         sha256: disk.sha256.clone(),
+        boot: disk.boot,
+        system: disk.system.as_ref().map(|system| super::stage::system(state, system)),
         node: export.and_then(|export| export.seat()).map(|seat| seat.node_name.to_string()),
         shared_with: borrowers.map(|project| state.project_name(*project).into()).collect(),
         attachments: state.exports_of(disk.id).filter_map(|export| attachment(export)).collect(),

@@ -13,6 +13,7 @@ fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view:
     let booting = step.is_some_and(|step| !matches!(step, BootStep::Idle | BootStep::Ready));
     progress.problem = status.networks_problem.or(status.boot_problem);
     progress.done = machine.phase == Phase::Leased && !booting && progress.problem.is_none();
+    let cold = status.boot.as_ref().and_then(|boot| boot.cold_because.clone());
     progress.volume = status.boot.map(|boot| boot.volume);
     progress.step = match step {
         _ if machine.phase == Phase::Preparing => "setting its switch ports",
@@ -20,6 +21,7 @@ fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view:
         None => "handed over",
     }
     .into();
+    progress.step.extend(cold.map(|why| format!(" (a cold boot, since {why})")));
 }
 
 fn unfinished(name: &Name, step: &str, problem: Option<String>) -> view::Progress {
@@ -55,12 +57,23 @@ fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::P
             CleaningStep::CloseDisks => "closing its disks",
             CleaningStep::CutNetworks => "cutting its networks",
             CleaningStep::RestoreBios => "restoring its BIOS settings",
-            CleaningStep::Wait | CleaningStep::SetAside => "waiting to be cleaned again",
+            CleaningStep::Queue | CleaningStep::Stage if problem.is_none() => {
+                let step = if cleaning.step == CleaningStep::Queue {
+                    "waiting for the boot stage"
+                } else {
+                    "being wiped in the boot stage"
+                };
+                return unfinished(&node.name, step, super::stage_problem(state, machine));
+            }
+            CleaningStep::Queue | CleaningStep::Stage | CleaningStep::Wait | CleaningStep::SetAside => {
+                "waiting to be cleaned again"
+            }
         },
         Phase::SettingBios if machine.lease == Some(lease.id) => {
             return unfinished(&node.name, "setting its BIOS", problem.or(machine.boot_failure.clone()));
         }
         _ if problem.is_some() => "waiting for it, or for another that matches",
+        Phase::Free if machine.upkeep.mooring.is_some() => "starting into the boot stage",
         _ => "being cleaned after its last lease",
     };
     unfinished(&node.name, step, problem)

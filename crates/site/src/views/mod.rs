@@ -5,6 +5,7 @@ mod calendar;
 mod disks;
 mod leases;
 mod nodes;
+mod stage;
 mod subscriptions;
 mod switches;
 
@@ -13,5 +14,6 @@ pub(crate) use calendar::*;
 pub(crate) use disks::*;
 pub(crate) use leases::*;
 pub(crate) use nodes::*;
+pub(crate) use stage::{stage, stage_problem, warm_pool};
 pub(crate) use subscriptions::*;
 pub(crate) use switches::*;

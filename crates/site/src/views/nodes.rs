@@ -23,6 +23,9 @@ pub(super) fn status(state: &State, actor: &Actor, machine: &Machine) -> view::N
             step,
             address,
             user: volume.user.to_string(),
+            warm: machine.boot?.warm,
+            cold_because: machine.upkeep.cold_because.clone(),
+            installed: export.seat()?.launch == rackshare_core::model::Launch::Installed,
         })
     });
     let power_problem = device_problem(actor, machine.power.failure.as_ref(), "BMC");
@@ -71,6 +74,7 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
             port: port.map(|port| port.name.to_string()),
         }
     });
+    let owns = operator || node.owner.is_some_and(|owner| actor.role_in(owner).is_some());
     let survey = machine.survey.as_deref();
     view::Node {
         id: node.id.0,
@@ -91,6 +95,9 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         maintenance: state.maintenance_of(node.id).find(|window| window.begun).map(|window| window.reason.clone()),
         home: node.home.iter().filter(|_| operator).flat_map(|home| home.describe()).collect(),
         uncontrolled_links: node.links.iter().filter(|_| inside).map(|(link, ok)| (link.clone(), *ok)).collect(),
+        warm: machine.phase == Phase::Free && machine.is_warm(),
+        cleaning_s: node.cleaning_s,
+        stage: (owns && machine.is_managed() && !node.is_simulated()).then(|| super::stage::of_node(state, node)),
         status: inside.then(|| status(state, actor, machine)),
     }
 }

@@ -38,6 +38,7 @@ pub(crate) fn switch(state: &State, switch: &Switch, read: Option<&Ports>) -> vi
         user: switch.user.as_ref().map(Name::to_string),
         host_key: switch.host_key.clone(),
         uplinks: switch.uplinks.iter().map(ToString::to_string).collect(),
+        spare_ports: switch.spare_ports.iter().map(ToString::to_string).collect(),
         most_vlans: switch.most_vlans,
         port_channels: switch.port_channels.map(|(first, last)| format!("{first}-{last}")),
         peer: switch.peer.as_ref().map(Name::to_string),

@@ -162,7 +162,7 @@ pub(crate) async fn random(world: &mut World) -> bool {
         }
         60 => command!(|txn, actor| txn.roll_back_volume(actor, &disk, &Rollback { image: "base".into() })),
         61 => command!(|txn, actor| txn.share_image(actor, &disk, &other, coin)),
-        _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node)),
+        _ if coin => command!(|txn, actor| txn.retry_cleaning(actor, &node, false)),
         _ => command!(|txn, actor| txn
             .delete_project(actor, &other, true)
             .and_then(|()| txn.create_project(actor, &NewProject { name: other, description: None }))),

@@ -166,7 +166,7 @@ impl World {
         for node in
             state.machines.iter().filter(|machine| machine.suspect.is_some()).map(|machine| machine.id.to_string())
         {
-            assert!(self.command(None, move |txn, actor| txn.retry_cleaning(actor, &node).map(drop)).await);
+            assert!(self.command(None, move |txn, actor| txn.retry_cleaning(actor, &node, false).map(drop)).await);
         }
         self.watch_for(Duration::from_secs(20)).await;
 

@@ -1,0 +1,180 @@
+//! What the stage finds in a node becomes its properties, and what it finds otherwise later sets the node aside.
+
+use super::some_of;
+use crate::model::{BootMode, Node, Properties};
+use crate::refusal::Result;
+use crate::request::NodeSelection;
+use crate::{Actor, Mac, NodeId, Txn};
+use rackshare_facts::{Firmware, Hardware, Nic};
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+const REPORT_BYTES: usize = 128 << 10;
+/// Of the endorsement key, whose modulus ends it.
+const KEY_DIGITS: usize = 16;
+
+fn plain(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
+fn properties(found: &Hardware) -> Properties {
+    let text = |text: &str| Some(plain(text)).filter(|text| !text.is_empty());
+    let key = found.tpm_key.as_ref().and_then(|key| text(key.get(key.len().checked_sub(KEY_DIGITS)?..)?));
+    let all = [
+        ("architecture", json!(found.architecture)),
+        ("firmware", json!(boot_mode(found))),
+        ("secure_boot", json!(found.firmware == Firmware::SecureBoot)),
+        ("firmware_version", json!(text(&found.firmware_version))),
+        ("vendor", json!(text(&found.vendor))),
+        ("model", json!(text(&found.model))),
+        ("cpu_model", json!(text(&found.cpu_model))),
+        ("sockets", json!(found.sockets)),
+        ("cores", json!(found.cores)),
+        ("cpus", json!(found.threads)),
+        ("memory_gb", json!(found.memory_mb.saturating_add(512) / 1024)),
+        ("disks", json!(found.disks.len())),
+        ("disk_gb", json!(found.disks.iter().map(|disk| disk.bytes / 1_000_000_000).sum::<u64>())),
+        ("gpus", json!(found.gpus.len())),
+        ("gpu", json!(found.gpus.first().and_then(|gpu| text(gpu)))),
+        ("nic_count", json!(found.nics.len())),
+        ("nic_mbps", json!(found.nics.iter().filter_map(|nic| nic.speed_mbps).max())),
+        ("tpm", json!(key.is_some())),
+        ("tpm_key", json!(key)),
+    ];
+    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)).collect()
+}
+
+fn boot_mode(found: &Hardware) -> BootMode {
+    if found.firmware == Firmware::Bios { BootMode::Bios } else { BootMode::Uefi }
+}
+
+/// Each part in words, so that two findings can be compared as sets.
+fn parts(found: &Hardware) -> BTreeSet<String> {
+    let whole = [
+        format!("the {} server with the serial number {:?}", found.architecture, found.serial),
+        format!("the firmware {:?} ({})", found.firmware_version, json!(found.firmware).as_str().unwrap_or_default()),
+        format!("{} threads of {:?}", found.threads, found.cpu_model),
+        format!("{} MiB of memory", found.memory_mb),
+    ];
+    let dimms = found.dimms.iter().map(|dimm| format!("the DIMM of {} MiB in {:?}", dimm.size_mb, dimm.slot));
+    let disks = found.disks.iter().map(|disk| format!("the disk {:?} of {} bytes", disk.id, disk.bytes));
+    let gpus = (1..).zip(&found.gpus).map(|(number, gpu)| format!("GPU {number}, {gpu:?}"));
+    let nics = found.nics.iter().map(|nic| format!("the NIC {}", nic.mac));
+    let tpm = properties(found).remove("tpm_key").map(|key| format!("the TPM with the key {key}"));
+    whole.into_iter().chain(dimms).chain(disks).chain(gpus).chain(nics).chain(tpm).map(|part| plain(&part)).collect()
+}
+
+/// In words. A port that was not heard this time has not moved.
+pub fn differences(was: &Hardware, is: &Hardware) -> Vec<String> {
+    let (before, now) = (parts(was), parts(is));
+    let moved = is.nics.iter().filter_map(|nic| {
+        let (from, to) = (was.nics.iter().find(|old| old.mac == nic.mac)?.neighbour.as_ref()?, nic.neighbour.as_ref()?);
+        ((&from.system_name, &from.port_id) != (&to.system_name, &to.port_id)).then(|| {
+            plain(&format!(
+                "the cable of {} has moved from {} {} to {} {}",
+                nic.mac, from.system_name, from.port_id, to.system_name, to.port_id
+            ))
+        })
+    });
+    let missing = before.difference(&now).map(|part| format!("{part} is missing"));
+    missing.chain(now.difference(&before).map(|part| format!("{part} is new"))).chain(moved).collect()
+}
+
+impl Txn<'_> {
+    /// The error says why the finding cannot be this node's.
+    pub(super) fn discovered(&mut self, id: NodeId, is: &Arc<Hardware>) -> std::result::Result<(), String> {
+        if serde_json::to_vec(is).is_ok_and(|json| json.len() > REPORT_BYTES) {
+            return Err(format!("its report is over {} KiB", REPORT_BYTES >> 10));
+        }
+        let node = self.nodes[id].clone();
+        let stranger = is.nics.iter().filter_map(|nic| self.node_with_mac(&nic.mac)).find(|other| other.id != id);
+        if let Some(other) = stranger {
+            return Err(format!("the server that answered has a NIC of {}; check the BMCs and cables", other.name));
+        }
+        if self.machines[id].upkeep.probe.is_some() {
+            self.probe_answered(id, is)?;
+        } else {
+            self.learn_macs(id, is)?;
+        }
+        match node.found.as_ref().map(|was| (was, differences(was, is))) {
+            None => {
+                self.log(None, "node.discovered", &node.name, some_of(parts(is)));
+                self.record_hardware(id, is.clone());
+            }
+            Some((was, found)) if found.is_empty() => {
+                // What a tenant may change is in force again, and a blank disk stays so only while nobody has it.
+                let nics = is.nics.iter().map(|nic| {
+                    let known = was.nics.iter().find(|old| old.mac == nic.mac).and_then(|old| old.neighbour.clone());
+                    Nic { neighbour: known.or(nic.neighbour.clone()), ..nic.clone() }
+                });
+                let found = Some(Arc::new(Hardware { nics: nics.collect(), ..Hardware::clone(is) }));
+                self.edit(id, |node: &mut Node| node.found = found);
+                self.edit_machine(id, |machine| machine.upkeep.changed = None);
+            }
+            Some((_, found)) => {
+                let (found, name) = (found.join("; "), &node.name);
+                self.log(node.owner, "node.hardware-changed", name, &found);
+                let why =
+                    format!("its hardware has changed: {found}; `rackshare node accept-hardware {name}` takes it so");
+                self.edit_machine(id, |machine| {
+                    (machine.upkeep.changed, machine.upkeep.hold) = (Some(is.clone()), Some(why))
+                });
+            }
+        }
+        if self.machines[id].upkeep.probe.is_none() {
+            self.links_seen(
+                id,
+                &is.nics.iter().filter(|nic| nic.has_link).map(|nic| nic.mac.clone()).collect::<Vec<_>>(),
+            );
+        }
+        Ok(())
+    }
+
+    /// For cables whose MAC address the inventory lacks.
+    fn learn_macs(&mut self, id: NodeId, found: &Hardware) -> std::result::Result<(), String> {
+        let mut node = Node::clone(&self.nodes[id]);
+        let is_present = |mac: &Mac| found.nics.iter().any(|nic| nic.mac == mac.to_string());
+        let stated = node.cabled().filter_map(|(nic, _)| nic.mac.as_ref());
+        if let Some(mac) = stated.filter(|_| node.found.is_none()).find(|mac| !is_present(mac)) {
+            return Err(format!("the inventory has the NIC {mac}, which the server that answered lacks"));
+        }
+        let ports: Vec<_> = node.ports().cloned().collect();
+        for heard in &found.nics {
+            let only = ports.first().filter(|_| heard.boots && ports.len() == 1);
+            let (port, mac) = (self.port_heard(heard, &ports).or(only), Mac::parse(&heard.mac).ok());
+            let is_known = node.nics.iter().any(|nic| nic.mac == mac);
+            if let Some(nic) = node.nics.iter_mut().find(|nic| port.is_some() && nic.port.as_ref() == port && !is_known)
+            {
+                nic.mac = nic.mac.take().or(mac);
+            }
+        }
+        self.put(node);
+        Ok(())
+    }
+
+    /// A property that the inventory states otherwise stays as it is stated.
+    fn record_hardware(&mut self, id: NodeId, found: Arc<Hardware>) {
+        self.edit(id, |node: &mut Node| {
+            let before = node.found.as_deref().map(properties).unwrap_or_default();
+            node.properties.retain(|key, value| before.get(key) != Some(value));
+            properties(&found).into_iter().for_each(|(key, value)| _ = node.properties.entry(key).or_insert(value));
+            (node.boot_mode, node.found) = (boot_mode(&found), Some(found));
+        });
+    }
+
+    /// Returns the nodes whose hardware had changed. Each is cleaned again.
+    pub fn accept_hardware(&mut self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
+        let mut nodes = self.selected(actor, &selection.nodes, selection.filter.as_deref())?;
+        nodes.retain(|node| {
+            let Some(found) = self.machines[node.id].upkeep.changed.clone() else { return false };
+            self.log(node.owner, "node.accept-hardware", &node.name, "");
+            self.record_hardware(node.id, found);
+            self.edit_machine(node.id, |machine| machine.upkeep.changed = None);
+            self.clean_again(node.id);
+            true
+        });
+        self.nodes_changed(&nodes.iter().map(|node| node.id).collect());
+        Ok(nodes)
+    }
+}

@@ -1,0 +1,121 @@
+use crate::rack::{Rack, on};
+use jiff::SignedDuration;
+use rackshare_core::model::NodeState;
+
+#[test]
+fn a_tenants_data_is_erased_after_a_notice_that_names_the_disks() {
+    let mut rack = Rack::with_nodes(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    rack.wait(SignedDuration::from_mins(50));
+    assert!(rack.logged("lease.before-end")[0].ends_with("then erased: n1 (d1 of 100 GB)"));
+    assert_eq!(rack.server("n1").disk.as_deref(), Some("a"));
+    rack.wait(SignedDuration::from_mins(11));
+    assert_eq!((rack.server("n1").disk.clone(), rack.machine("n1").state()), (None, NodeState::Free));
+}
+
+#[test]
+fn they_stay_for_the_same_projects_next_lease_but_not_if_that_is_cancelled() {
+    let mut rack = Rack::with_nodes(1);
+    let later = rack.now + SignedDuration::from_hours(5);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.lease("y", "a", |request| request.start = Some(later)).unwrap();
+    rack.settle();
+    rack.wait(SignedDuration::from_hours(2));
+    assert_eq!(rack.server("n1").disk.as_deref(), Some("a"));
+    assert!(!rack.logged("lease.before-end")[0].contains("erased"));
+    rack.end("y");
+    rack.lease("z", "b", |_| {}).unwrap();
+    rack.settle();
+    assert_eq!(rack.server("n1").disk.as_deref(), Some("b"));
+}
+
+#[test]
+fn an_owners_disk_is_never_erased_for_its_own_leases() {
+    let mut rack = Rack::new();
+    rack.enrol(|spec, server| (spec.owner, server.disk) = (Some("a".into()), Some("a".into())));
+    rack.keep_warm(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    rack.end("x");
+    assert_eq!((rack.server("n1").disk.clone(), rack.server("n1").memory.clone()), (Some("a".into()), None));
+    assert_eq!(rack.logged("node.erased"), [""; 0]);
+    assert!(rack.run(|txn, actor| txn.retry_cleaning(actor, "n1", true)).unwrap_err().message.contains("owner"));
+}
+
+#[test]
+fn data_that_a_node_of_the_pool_comes_with_waits_for_an_operators_word() {
+    let mut rack = Rack::new();
+    rack.enrol(|_, server| server.disk = Some("somebody".into()));
+    for _ in 0..2 {
+        assert!(rack.quarantine("n1").contains("--erase-disks"), "{}", rack.quarantine("n1"));
+        assert!(rack.lease("x", "a", on("n1")).is_err() && rack.server("n1").disk.is_some());
+        rack.ok(|txn, actor| txn.retry_cleaning(actor, "n1", false));
+        rack.settle();
+    }
+    rack.ok(|txn, actor| txn.retry_cleaning(actor, "n1", true));
+    rack.settle();
+    assert_eq!((rack.server("n1").disk.clone(), rack.machine("n1").state()), (None, NodeState::Free));
+}
+
+#[test]
+fn a_node_that_fails_its_erasure_is_quarantined_and_in_the_end_set_aside() {
+    let mut rack = Rack::with_nodes(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    rack.server("n1").erase_fails = true;
+    rack.end("x");
+    assert!(rack.quarantine("n1").contains("a disk cannot be written"));
+    assert!(rack.lease("y", "b", |_| {}).is_err());
+    rack.wait(SignedDuration::from_hours(1));
+    let tries = rack.server("n1").power_ons;
+    rack.wait(SignedDuration::from_hours(10));
+    assert_eq!((rack.server("n1").power_ons, rack.state.leases.iter().count()), (tries, 0));
+
+    rack.server("n1").erase_fails = false;
+    rack.ok(|txn, actor| txn.retry_cleaning(actor, "n1", false));
+    rack.settle();
+    assert_eq!((rack.server("n1").disk.clone(), rack.machine("n1").state()), (None, NodeState::Free));
+}
+
+#[test]
+fn one_that_never_reaches_the_stage_is_quarantined() {
+    let mut rack = Rack::new();
+    rack.enrol(|_, server| server.is_dead = true);
+    rack.wait(SignedDuration::from_mins(11));
+    assert!(rack.quarantine("n1").contains("did not boot from the network within 10m"), "{}", rack.quarantine("n1"));
+}
+
+#[test]
+fn a_jump_of_the_clock_erases_nothing() {
+    let mut rack = Rack::with_nodes(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    rack.now += SignedDuration::from_hours(48);
+    rack.report(|txn| {
+        txn.clock_jumped(SignedDuration::from_hours(48));
+        txn.tick();
+    });
+    rack.settle();
+    assert!(rack.quarantine("n1").contains("clock jumped") && rack.server("n1").disk.is_some());
+}
+
+#[test]
+fn the_calendar_books_the_measured_time() {
+    let mut rack = Rack::with_nodes(2);
+    rack.lease("x", "a", on("n1")).unwrap();
+    rack.settle();
+    rack.chores = SignedDuration::from_secs(500);
+    rack.end("x");
+    assert_eq!((rack.node("n1").cleaning_s, rack.node("n2").cleaning_s), (540, 60));
+
+    let start = rack.now + SignedDuration::from_hours(1);
+    let mut book = |name, node, minutes| {
+        rack.lease(name, "a", |request| {
+            on(node)(request);
+            request.start = Some(start + SignedDuration::from_mins(minutes));
+        })
+    };
+    assert!(book("slow", "n1", 0).is_ok() && book("quick", "n2", 0).is_ok());
+    assert!(book("early", "n1", 68).is_err() && book("late", "n1", 69).is_ok() && book("next", "n2", 61).is_ok());
+}
