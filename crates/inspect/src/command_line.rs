@@ -1,5 +1,7 @@
 //! The kernel's command line: words, with spaces only between double quotes. What follows `--` is for init.
 
+use crate::text::matches_glob;
+
 /// Both architectures take 2,047 bytes, and the rest is kept for what is added.
 const MAX_BYTES: usize = 1800;
 
@@ -18,13 +20,15 @@ pub(crate) fn value<'l>(line: &'l str, key: &str) -> Option<&'l str> {
     own.filter_map(|word| word.trim_matches('"').strip_prefix(key)?.strip_prefix('=')).last()
 }
 
-/// Adds arguments for the kernel, in place of any with the same key but `console`, of which there can be several.
-pub(crate) fn with(line: &str, added: &[&str]) -> String {
+/// Drops the kernel's arguments whose keys match a pattern. An added one replaces any with its key but `console`, of
+/// which there can be several.
+pub(crate) fn edited(line: &str, dropped: &[&str], added: &[&str]) -> String {
     fn key(word: &str) -> &str {
         word.trim_start_matches('"').split('=').next().unwrap_or_default()
     }
-    let stays = |word: &&str| key(word) == "console" || added.iter().all(|added| key(added) != key(word));
-    let own = words(line).take_while(|word| *word != "--").filter(stays);
+    let is_dropped = |word| dropped.iter().any(|pattern| matches_glob(pattern, key(word)));
+    let is_replaced = |word| key(word) != "console" && added.iter().any(|added| key(added) == key(word));
+    let own = words(line).take_while(|word| *word != "--").filter(|&word| !is_dropped(word) && !is_replaced(word));
     let for_init = words(line).skip_while(|word| *word != "--");
     own.chain(added.iter().copied()).chain(for_init).collect::<Vec<_>>().join(" ")
 }

@@ -8,7 +8,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 /// What every command line gets, beside `rdinit=`. Each replaces the image's own argument of that name.
-const ADDED_ARGUMENTS: &[&str] = &[];
+const ADDED_ARGUMENTS: &[&str] = &[
+    // cloud-init would take down the NIC that carries the root.
+    "network-config=disabled",
+];
+/// These would have the image's initramfs set up the network and log in a second time.
+const DROPPED_ARGUMENTS: &[&str] = &["ip", "BOOTIF", "netroot", "rd.neednet", "rd.iscsi.*", "iscsi_*"];
+/// Not below `/lib`, which in most initramfs is a link that a directory of that name would replace.
+const FIRMWARE: &str = "/rackshare/firmware";
 
 const DIRECTORY: u32 = 0o040_755;
 const FILE: u32 = 0o100_644;
@@ -25,15 +32,17 @@ impl BootFiles {
     /// `guest_kit` is a cpio archive with the agent in it.
     pub fn into_diskless(mut self, guest_kit: &[u8], login: &Login) -> Diskless {
         let mut initrd = std::mem::take(&mut self.initrd);
-        // The kernel looks for each archive at a multiple of four bytes.
-        initrd.resize(initrd.len().next_multiple_of(4), 0);
+        initrd.extend_from_slice(gap_after(initrd.len()));
         initrd.extend_from_slice(guest_kit);
-        initrd.resize(initrd.len().next_multiple_of(4), 0);
+        initrd.extend_from_slice(gap_after(initrd.len()));
         self.append_archive(&mut initrd, login).expect("memory takes any write, and the files are under 4 GiB");
 
-        let rdinit = format!("rdinit={}", guest::AGENT);
-        let added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS, &[&rdinit]].concat();
-        Diskless { kernel: self.kernel, initrd, command_line: command_line::with(&self.command_line, &added) }
+        let (rdinit, firmware) = (format!("rdinit={}", guest::AGENT), format!("firmware_class.path={FIRMWARE}"));
+        let mut added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS].concat();
+        added.extend((!self.firmware.is_empty()).then_some(firmware.as_str()));
+        added.push(&rdinit);
+        let command_line = command_line::edited(&self.command_line, DROPPED_ARGUMENTS, &added);
+        Diskless { kernel: self.kernel, initrd, command_line }
     }
 
     fn append_archive(&self, initrd: &mut Vec<u8>, login: &Login) -> io::Result<()> {
@@ -41,13 +50,11 @@ impl BootFiles {
         let modules = self.modules.iter().enumerate();
         let files: Vec<_> = modules
             .map(|(order, (name, bytes))| (format!("{}/{order:04}-{name}.ko", guest::MODULES), FILE, bytes))
-            .chain(self.firmware.iter().map(|(path, bytes)| (format!("/lib/firmware/{path}"), FILE, bytes)))
+            .chain(self.firmware.iter().map(|(path, bytes)| (format!("{FIRMWARE}/{path}"), FILE, bytes)))
             .chain([(guest::LOGIN.to_owned(), SECRET_FILE, &login)])
             .collect();
         let parents = files.iter().flat_map(|(path, ..)| path.match_indices('/').map(|(end, _)| &path[..end]));
-        // `/lib` is usually a link, which a directory of that name would replace.
-        let directories: BTreeSet<_> =
-            parents.chain([guest::MODULES]).filter(|path| !matches!(*path, "" | "/lib")).collect();
+        let directories: BTreeSet<_> = parents.chain([guest::MODULES]).filter(|path| !path.is_empty()).collect();
 
         let directories = directories.into_iter().map(|path| (path, DIRECTORY, &[][..]));
         for (path, mode, bytes) in
@@ -60,6 +67,12 @@ impl BootFiles {
         }
         cpio::newc::trailer(initrd).map(drop)
     }
+}
+
+/// What goes between two archives. The kernel looks for the next at a multiple of four bytes, and sees the end of an
+/// LZ4 one only by four zeros.
+pub(crate) fn gap_after(bytes: usize) -> &'static [u8] {
+    &[0; 7][..4 + bytes.next_multiple_of(4) - bytes]
 }
 
 /// A tenant has no screen. The last console is the one that init writes to.

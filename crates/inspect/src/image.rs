@@ -43,7 +43,8 @@ impl Image {
         if let Some(boot) = &mut boot
             && command_line::value(&boot.command_line, "root").and_then(Place::number_in).is_some()
         {
-            boot.command_line = command_line::with(&boot.command_line, &[&format!("root=UUID={}", root.root().0.uuid)]);
+            boot.command_line =
+                command_line::edited(&boot.command_line, &[], &[&format!("root=UUID={}", root.root().0.uuid)]);
         }
         Ok(Some(Self { root, boot }))
     }

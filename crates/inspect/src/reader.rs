@@ -1,5 +1,6 @@
 //! The two questions that the child answers.
 
+use crate::diskless::gap_after;
 use crate::image::Image;
 use crate::kernel::KernelFile;
 use crate::modules::Modules;
@@ -97,13 +98,12 @@ pub(crate) fn lacking(lacks: &[String]) -> String {
     format!("the image cannot run from a network disk, since it lacks {}", lacks.join(", and "))
 }
 
-/// The kernel looks for each archive at a multiple of four bytes.
 fn send_joined(initrds: &[Spot], outbox: &mut Outbox) -> Result<(), Fault> {
     let mut files = initrds.iter().map(|initrd| initrd.open(MAX_INITRD_BYTES)).collect::<Result<Vec<_>, _>>()?;
-    outbox.begin(files.iter().map(|file| file.size.next_multiple_of(4)).sum());
+    outbox.begin(files.iter().map(|file| file.size + gap_after(file.size).len()).sum());
     for file in &mut files {
         outbox.copy(file)?;
-        outbox.write(&[0; 3][..file.size.next_multiple_of(4) - file.size]);
+        outbox.write(gap_after(file.size));
     }
     Ok(())
 }

@@ -33,20 +33,22 @@ fn diskless(architecture: Architecture, command_line: &str) -> Diskless {
 }
 
 #[test]
-fn the_archives_follow_the_initramfs_and_keep_its_lib_link() {
+fn the_archives_follow_the_initramfs_and_replace_nothing_of_it() {
     let (shop, initrd) = (Shop::new(), diskless(Architecture::X86_64, "").initrd);
-    shop.write("archive", initrd.strip_prefix(b"image\0\0\0kit\0").unwrap());
-    assert!(!shop.run("cpio -t < archive").lines().any(|name| name == "lib"));
-    shop.run("cd tree; mkdir -p usr/lib; ln -s usr/lib lib; cpio -i < ../archive");
-    assert_eq!(shop.run("cd tree; cat rackshare/modules/* usr/lib/firmware/maker/card.bin"), "firstsecondblob");
+    shop.write("archive", initrd.strip_prefix(b"image\0\0\0\0\0\0\0kit\0\0\0\0\0").unwrap());
+    assert_eq!(shop.run("cd tree; cpio -i < ../archive; ls"), "rackshare");
+    assert_eq!(shop.run("cd tree/rackshare; cat modules/* firmware/maker/card.bin"), "firstsecondblob");
     assert_eq!(shop.run("stat -c %a tree/rackshare/login.json"), "600");
     assert!(serde_json::from_str::<Login>(&shop.run("cat tree/rackshare/login.json")).unwrap() == login());
 }
 
 #[test]
-fn the_kernel_gets_one_rdinit_and_a_serial_console() {
-    let line = diskless(Architecture::X86_64, "rdinit=/own ro \"a=b  c\" -- rdinit=kept").command_line;
+fn the_kernel_gets_one_rdinit_a_serial_console_and_no_second_login() {
+    let line =
+        diskless(Architecture::X86_64, "rdinit=/own ip=dhcp iscsi_auto rd.iscsi.ibft=1 ro \"a=b  c\" -- rdinit=kept")
+            .command_line;
     assert!(line.starts_with("ro \"a=b  c\" console=tty0 console=ttyS0,115200 "), "{line}");
+    assert!(line.contains(" network-config=disabled firmware_class.path=/rackshare/firmware "), "{line}");
     assert!(line.ends_with(" rdinit=/rackshare/agent -- rdinit=kept"), "{line}");
     assert!(diskless(Architecture::Aarch64, "ro").command_line.contains(" console=ttyAMA0,115200 "));
     assert_eq!(diskless(Architecture::X86_64, "console=ttyS1,9600").command_line.matches("console=").count(), 1);

@@ -115,11 +115,11 @@ fn without_a_loader_the_newest_kernel_starts() {
 }
 
 #[test]
-fn several_initrds_are_joined_at_multiples_of_four() {
+fn several_initrds_are_joined_with_the_gaps_that_the_kernel_needs() {
     let shop = Shop::linux(&["6.1"]);
     shop.write("tree/boot/microcode", "early");
     shop.write("tree/boot/grub/grub.cfg", "linux /boot/vmlinuz-6.1\ninitrd /boot/microcode /boot/initrd.img-6.1\nboot");
-    assert_eq!(shop.bare().boot_files(&[]).unwrap().initrd, b"early\x00\x00\x006.1\0");
+    assert_eq!(shop.bare().boot_files(&[]).unwrap().initrd, [&b"early"[..], &[0; 7], b"6.1", &[0; 5]].concat());
 }
 
 #[test]
