@@ -1,7 +1,7 @@
 //! Replies about the calendar: leases, maintenance, resources, policies and use. They are part of `view`.
 
 use crate::view::views;
-use crate::{LeaseState, Limit, NodeState, ResourceStep};
+use crate::{Credits, LeaseState, Limit, NodeState, ResourceStep};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -22,8 +22,13 @@ views! {
         pub end: Timestamp,
         /// Those of a pending lease may still change.
         pub nodes: Vec<String>,
-        /// In credits. A project's own nodes and the site's pool are free.
-        pub cost: String,
+        /// What it has paid, and is still to pay if it runs as booked.
+        pub cost: Credits,
+        pub max_price: Option<Credits>,
+        /// It accepts nodes that their lender can recall.
+        pub recallable: bool,
+        /// The terms of its borrowed nodes, until those are settled.
+        pub contracts: Vec<crate::view::Contract>,
         pub groups: Vec<LeaseGroup>,
         pub vlans: Vec<LeaseVlan>,
         pub resources: Vec<LeaseResources>,
@@ -44,7 +49,7 @@ views! {
         pub settled: bool,
         /// One for each node and then each other unit. Empty for a lease that has not started, or is history.
         pub progress: Vec<Progress>,
-        /// Maintenance that is going to take one of its nodes.
+        /// Maintenance and recalls that take one of its nodes, and local disks that are not erased.
         pub warnings: Vec<String>,
     }
 
@@ -136,10 +141,23 @@ views! {
     pub struct CalendarRow {
         pub node: String,
         pub state: NodeState,
-        /// False if it is another project's, or out of service.
+        /// False if it is out of service, or is another project's and so to be had only under `offers`.
         pub bookable: bool,
         /// In order of start. Maintenance can overlap a lease.
         pub claims: Vec<CalendarClaim>,
+        /// When it is on offer to the caller, or by the caller, whether or not it is busy then. In order of start.
+        pub offers: Vec<CalendarOffer>,
+    }
+
+    pub struct CalendarOffer {
+        #[schema(value_type = String, format = DateTime)]
+        pub start: Timestamp,
+        #[schema(value_type = String, format = DateTime)]
+        pub end: Timestamp,
+        pub market: String,
+        /// The least.
+        pub price: Credits,
+        pub recall_notice_s: Option<u32>,
     }
 
     pub struct CalendarClaim {

@@ -5,6 +5,8 @@ mod adoption;
 mod calendar;
 mod client;
 pub mod content;
+mod credits;
+mod exchange;
 pub mod provisioning;
 mod routes;
 pub mod special;
@@ -20,6 +22,7 @@ pub use rackshare_core::model::{
     Limit, NetworkKind, NodeState, PowerAction, PowerState, Properties, RedfishAddress, ResourceStep, Role, Room,
 };
 pub use rackshare_core::model::{BerthStep, BootMethod, InstallTarget};
+pub use rackshare_core::model::{DiskConsent, EntryKind, Interval, MarketRule};
 pub use rackshare_core::{Credits, Secret, facts, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, pinned, presented_fingerprint};
 

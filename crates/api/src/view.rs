@@ -9,6 +9,8 @@ use uuid::Uuid;
 
 pub use crate::adoption::*;
 pub use crate::calendar::*;
+pub use crate::credits::*;
+pub use crate::exchange::*;
 pub use crate::stage::*;
 pub use crate::subscriptions::*;
 pub use crate::switches::*;

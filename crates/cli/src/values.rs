@@ -41,6 +41,14 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, BadValue> {
     format!("{text}{binary}").parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| BadValue::Size)
 }
 
+pub(crate) fn parse_percent(text: &str) -> Result<u8, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| *percent <= 100)
+        .ok_or("write a whole percentage, like 25 or 25%")
+}
+
 pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
@@ -94,9 +102,33 @@ impl When {
         }
     }
 
+    /// With a local time in another zone than the user's.
+    pub(crate) fn resolve_in(self, now: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
+        if let Self::Local(time) = self { in_zone(time, zone) } else { self.resolve(now) }
+    }
+
     /// For a start. The site's own clock says when now is.
     pub(crate) fn unless_now(self, now: Timestamp) -> Result<Option<Timestamp>> {
         (self != Self::Now).then(|| self.resolve(now)).transpose()
+    }
+}
+
+// The time that a report is about.
+#[derive(clap::Args, Debug)]
+pub(crate) struct Period {
+    /// The period's start; -7d is a week ago
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, visible_alias = "start")]
+    from: Option<When>,
+    /// Its end
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, visible_alias = "end")]
+    to: Option<When>,
+}
+
+impl Period {
+    pub(crate) fn resolve(&self) -> Result<[Option<Timestamp>; 2]> {
+        let now = Timestamp::now();
+        let [from, to] = [self.from, self.to].map(|when| when.map(|when| when.resolve(now)).transpose());
+        Ok([from?, to?])
     }
 }
 

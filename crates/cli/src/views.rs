@@ -1,6 +1,7 @@
 //! How each of the API's answers looks in a table.
 
 mod calendar;
+mod exchange;
 mod stage;
 mod switches;
 

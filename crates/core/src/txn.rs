@@ -144,6 +144,10 @@ impl<'a> Txn<'a> {
         self.ids.fresh()
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
     /// Now, as leases count time.
     pub(crate) fn this_second(&self) -> Timestamp {
         whole_second(self.now)

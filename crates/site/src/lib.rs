@@ -18,6 +18,7 @@ mod keys;
 mod link;
 mod listen;
 mod notices;
+mod prices;
 mod provisioning;
 mod site;
 mod survey;

@@ -4,6 +4,7 @@ mod audit;
 mod booking;
 mod calendar;
 mod console;
+mod credit;
 mod enrolment;
 mod faults;
 mod fill;
@@ -15,8 +16,10 @@ mod lease;
 mod lease_export;
 mod login;
 mod maintenance;
+mod market;
 mod network;
 mod node;
+mod offer;
 mod pin;
 mod policy;
 mod project;
@@ -51,6 +54,21 @@ pub enum Command {
     Lease(lease::Command),
     /// Show when nodes are free, as a timeline
     Calendar(calendar::Calendar),
+    /// Lend your project's nodes, and take them back
+    #[command(subcommand)]
+    Offer(offer::Command),
+    /// Show and manage the markets that nodes are lent in
+    #[command(subcommand)]
+    Market(market::Command),
+    /// Show what was bought and sold, with its terms and payments
+    #[command(subcommand)]
+    Contract(market::ContractCommand),
+    /// Show, grant and transfer credits, and print statements
+    #[command(subcommand)]
+    Credit(credit::Command),
+    /// Grant another project the right to take your nodes at short notice
+    #[command(subcommand)]
+    Emergency(offer::EmergencyCommand),
     /// List, boot, power and enrol physical servers
     #[command(subcommand)]
     Node(node::Command),
@@ -119,6 +137,11 @@ impl Command {
             Self::Whoami => out.show(&global.client()?.whoami().await?)?,
             Self::Lease(command) => command.run(&global.site()?, out).await?,
             Self::Calendar(calendar) => calendar.run(&global.client()?, out).await?,
+            Self::Offer(command) => command.run(&global.client()?, out).await?,
+            Self::Market(command) => command.run(&global.client()?, out).await?,
+            Self::Contract(command) => command.run(&global.client()?, out).await?,
+            Self::Credit(command) => command.run(&global.client()?, out).await?,
+            Self::Emergency(command) => command.run(&global.client()?, out).await?,
             Self::Address(command) => command.run(&global.client()?, out).await?,
             Self::Resource(command) => command.run(&global.client()?, out).await?,
             Self::Maintenance(command) => command.run(&global.client()?, out).await?,

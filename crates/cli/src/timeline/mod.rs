@@ -33,6 +33,7 @@ pub(crate) struct Layout {
 enum Mark {
     Free,
     Closed,
+    Offered,
     Turnaround,
     Busy,
     Lease,
@@ -44,6 +45,7 @@ impl Mark {
         match self {
             Self::Free => ('.', "free", Style::new().dim()),
             Self::Closed => ('-', "not open to you", Style::new().dim()),
+            Self::Offered => ('$', "on offer", Style::new().green()),
             Self::Turnaround => ('~', "turnaround", Style::new().cyan()),
             Self::Busy => ('#', "busy", Style::new().yellow()),
             Self::Lease => ('=', "lease", Style::new().green().bold()),
@@ -56,7 +58,8 @@ type Cells = Vec<(Mark, char)>;
 
 /// A little after the last start or end within `period`: from then on the picture stays the same.
 pub(crate) fn end_of_changes(rows: &[CalendarRow], period: Range<Timestamp>) -> Timestamp {
-    let last = rows.iter().flat_map(|row| &row.claims).map(|claim| claim.end.unwrap_or(claim.start)).max();
+    let claims = rows.iter().flat_map(|row| &row.claims).map(|claim| claim.end.unwrap_or(claim.start));
+    let last = claims.chain(rows.iter().flat_map(|row| &row.offers).map(|offer| offer.end)).max();
     let Some(last) = last else { return period.end };
     let length = (last.duration_since(period.start) * 11 / 10).max(SHORTEST_PERIOD);
     period.start + length.min(period.end.duration_since(period.start))
@@ -88,6 +91,9 @@ impl Picture<'_> {
     /// A lease's name is not written yet, and each of its columns has its place among the row's claims.
     fn marks(&self, row: &CalendarRow) -> Vec<(Mark, usize)> {
         let mut marks = vec![(if row.bookable { Mark::Free } else { Mark::Closed }, 0); self.axis.len()];
+        for offer in &row.offers {
+            marks[self.axis.columns(offer.start, Some(offer.end))].fill((Mark::Offered, 0));
+        }
         for (place, claim) in row.claims.iter().enumerate() {
             let mark = match claim.kind {
                 ClaimKind::Lease => (Mark::Lease, place),
@@ -162,13 +168,13 @@ impl Picture<'_> {
         folds
     }
 
-    /// Each number is the least that are free from its column to the next number.
+    /// Each number is the least that are free or on offer from its column to the next number.
     fn free_line(&self, rows: &[&CalendarRow]) -> String {
         let mut free = vec![0_usize; self.axis.len()];
         for row in rows {
             free.iter_mut()
                 .zip(self.marks(row))
-                .for_each(|(count, (mark, _))| *count += usize::from(mark == Mark::Free));
+                .for_each(|(count, (mark, _))| *count += usize::from(matches!(mark, Mark::Free | Mark::Offered)));
         }
         let (mut line, mut column) = (String::new(), 0);
         while column < free.len() {

@@ -9,7 +9,7 @@ use serde::Serialize;
 /// A list has no room for more nodes than this.
 const NODES_IN_A_LIST: usize = 6;
 
-fn few(names: &[String]) -> String {
+pub(super) fn few(names: &[String]) -> String {
     match names.len().saturating_sub(NODES_IN_A_LIST) {
         0 | 1 => listed(names),
         more => format!("{} and {more} more", listed(&names[..NODES_IN_A_LIST])),
@@ -52,9 +52,10 @@ impl View for Lease {
             ("bios", listed(self.bios.iter().map(|(name, value)| format!("{name}={value}")))),
             ("snapshot", listed(self.snapshot.then_some("at the end"))),
             ("labels", listed(self.labels.iter().map(|(key, value)| format!("{key}={value}")))),
-            ("cost", self.cost.clone()),
-            ("id", self.id.to_string()),
+            ("max price", listed(self.max_price)),
         ]);
+        fields.extend(self.contracts.iter().map(|contract| ("borrowed", super::exchange::summary(contract))));
+        fields.extend([("cost", self.cost.to_string()), ("id", self.id.to_string())]);
         fields
     }
 

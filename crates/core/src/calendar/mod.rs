@@ -17,8 +17,9 @@ mod verdicts;
 pub use capacity::Span;
 pub(crate) use capacity::{overfull, peak};
 pub(crate) use fleet::{FleetCache, is_set};
+pub(crate) use fullness::Fullness;
 pub(crate) use plan::{Misfit, Part, Plan, Planner};
-pub(crate) use shop::{Bar, Quote, Shop, Wish};
+pub(crate) use shop::{Bar, LONGEST_DYNAMIC_S, Quote, Shop, Wish};
 
 use crate::model::{Bound, Choice, Group, Lease, LeasePhase, Maintenance};
 use crate::{LeaseId, NodeId, OfferId, ProjectId, State};

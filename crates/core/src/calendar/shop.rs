@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Each hour of it has a price of its own.
-const LONGEST_DYNAMIC_S: u32 = 366 * 86_400;
+pub(crate) const LONGEST_DYNAMIC_S: u32 = 366 * 86_400;
 
 /// What a lease accepts.
 #[derive(Clone, Debug, Default)]
@@ -86,6 +86,11 @@ impl State {
         let is_priced = |offer: &Arc<Offer>| offer.market().is_some() && offer.schedule.within(span).next().is_some();
         matches!(self.keeper(node.id, span), Some(Keeper::Owner))
             && (node.owner.is_some() || !self.offers_of(node.id).any(is_priced))
+    }
+
+    /// Whether the project could have the node at this second without paying, were it not busy.
+    pub fn is_free_to(&self, project: ProjectId, node: &Node, second: i64) -> bool {
+        Shop::new(self, project, Wish::default()).source(node, Span { start: second, end: second + 1 }).is_some()
     }
 
     /// Whether a node that the offer lists is the seller's to give for that time.

@@ -83,7 +83,7 @@ impl Terms {
             _ if !node.links.values().all(|accepted| *accepted) => Some(
                 "has a link that the site does not control; `rackshare node accept-links` accepts that for borrowers",
             ),
-            None if node.owner.is_some() && !node.is_simulated() => Some(
+            None if node.owner.is_some() && node.may_have_local_disks() => Some(
                 "has local disks, or may have; choose --erase-disks, which destroys what is on them, or \
                  --expose-disks, which lets borrowers read and change it",
             ),

@@ -144,8 +144,8 @@ impl Txn<'_> {
         Ok(project.id)
     }
 
-    pub fn transfer_credits(&mut self, actor: &Actor, from: Option<&str>, request: &Transfer) -> Result<ProjectId> {
-        let from = self.home(actor, from, Role::Admin)?;
+    pub fn transfer_credits(&mut self, actor: &Actor, request: &Transfer) -> Result<ProjectId> {
+        let from = self.home(actor, None, Role::Admin)?;
         let (to, amount) = (self.other_project(&request.to)?, request.amount.checked_amount()?);
         let note = checked_note(request.note.as_deref())?;
         if to.id == from.id {

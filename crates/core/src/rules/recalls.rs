@@ -66,8 +66,8 @@ impl Txn<'_> {
         nodes
     }
 
-    /// Gives the nodes that it took. They leave all of the seller's offers until the time that it says.
-    pub fn recall(&mut self, actor: &Actor, reference: &str, request: &Recall) -> Result<(Arc<Offer>, Vec<NodeId>)> {
+    /// The nodes leave all of the seller's offers until the time that it says.
+    pub fn recall(&mut self, actor: &Actor, reference: &str, request: &Recall) -> Result<Arc<Offer>> {
         let offer = self.own_offer(actor, reference)?;
         if offer.terms.recall_notice_s.is_none() {
             refuse!(
@@ -118,7 +118,7 @@ impl Txn<'_> {
         cut.into_iter().for_each(|lease| self.vacate_places(lease));
         sublessors.into_iter().for_each(|lease| self.settle_sublessor(lease));
         // One that was closed goes with its last contract.
-        Ok((self.offers.get(offer.id).cloned().unwrap_or(offer), nodes))
+        Ok(self.offers.get(offer.id).cloned().unwrap_or(offer))
     }
 
     /// Ends sublet time with the notice that its sublessor has. Gives their leases.

@@ -1,9 +1,10 @@
 //! For a market that chooses its own buyers and prices: what it has to sell, and selling it.
 
 use super::placement::parts_keeping;
-use crate::model::{Bound, Choice, Group, Lease, Offer, Tariff};
+use crate::calendar::{Fullness, LONGEST_DYNAMIC_S};
+use crate::model::{Bound, Choice, Group, Lease, Market, MarketRule, Offer, Tariff};
 use crate::refusal::{Result, refuse};
-use crate::{Credits, MarketId, NodeId, OfferId, ProjectId, Span, State, Txn};
+use crate::{Actor, Credits, MarketId, NodeId, OfferId, ProjectId, Span, State, Txn};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -74,6 +75,26 @@ impl State {
                 Stock { node, offer: offer.clone(), free: free.map(|time| time.start..time.end).collect() }
             });
         stock.filter(|stock| !stock.free.is_empty()).collect()
+    }
+
+    /// How many of those the caller sees free for all of a time: by their price, and whether they can be recalled.
+    pub fn depth(&self, actor: &Actor, market: &Market, time: Span) -> Result<BTreeMap<(Credits, bool), usize>> {
+        if !(1..=LONGEST_DYNAMIC_S.into()).contains(&time.length()) {
+            refuse!(Invalid, "a market's depth is for a time of at least a second and at most a year");
+        }
+        let fullness = (market.rule == MarketRule::Dynamic).then(|| Fullness::of(self, market.id, time));
+        let mut offers = BTreeMap::<_, usize>::new();
+        for stock in self.stock(market.id, time.starts()..time.ends()) {
+            if stock.free[0] == (time.start..time.end) && self.sees_offer(actor, &stock.offer) {
+                *offers.entry((stock.offer.price, stock.offer.terms.recall_notice_s.is_some())).or_default() += 1;
+            }
+        }
+        let mut levels = BTreeMap::new();
+        for ((least, recallable), nodes) in offers {
+            let price = fullness.as_ref().map_or(least, |fullness| fullness.tariff(market, least).highest());
+            *levels.entry((price, recallable)).or_default() += nodes;
+        }
+        Ok(levels)
     }
 }
 

@@ -47,9 +47,13 @@ impl Site {
     pub(crate) fn everything(&self) -> Vec<Vec<Value>> {
         let lists =
             ["projects", "users", "tokens", "switches", "nodes", "leases", "networks", "images", "volumes", "events"];
+        let lists = [&lists[..], &["markets", "offers", "contracts", "accounts", "ledger"]].concat();
         // The provisioner tells of its space in its own time.
         let is_steady = |item: &Value| !item["action"].as_str().is_some_and(|action| action.starts_with("storage."));
-        lists.map(|list| self.items(&format!("/v1/{list}?all=true")).into_iter().filter(is_steady).collect()).into()
+        lists
+            .iter()
+            .map(|list| self.items(&format!("/v1/{list}?all=true")).into_iter().filter(is_steady).collect())
+            .collect()
     }
 
     /// `[enabled, native, tagged]` of a node's port on sw1.

@@ -63,6 +63,13 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/policy", AnyToken, "", 200),
     ("GET /v1/resources", AnyToken, "", 200),
     ("GET /v1/resources/{address}", AnyToken, "", 200),
+    ("GET /v1/markets", AnyToken, "", 200),
+    ("GET /v1/offers", AnyToken, "", 200),
+    ("GET /v1/contracts?all=true", AnyToken, "", 200),
+    ("GET /v1/pool", AnyToken, "", 200),
+    ("GET /v1/accounts", AnyToken, "", 200),
+    ("GET /v1/ledger", AnyToken, "", 200),
+    ("GET /v1/chargeback", AnyToken, "", 200),
     ("GET /blazar/v1/leases", AnyToken, "", 200),
     ("GET /blazar/v1/os-hosts", AnyToken, "", 200),
     ("GET /blazar/v1/os-hosts/{node}", AnyToken, "", 200),
@@ -84,6 +91,12 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/images/{image}", Viewer, "", 200),
     ("GET /v1/volumes/{volume}", Viewer, "", 200),
     ("GET /v1/subscriptions/{subscription}", Viewer, "", 200),
+    ("GET /v1/markets/{market}", Viewer, "", 200),
+    ("GET /v1/markets/{market}/depth", Viewer, "", 200),
+    ("GET /v1/markets/{market}/prices", Viewer, "", 200),
+    ("GET /v1/offers/{offer}", Viewer, "", 200),
+    ("GET /v1/contracts/{contract}", Viewer, "", 200),
+    ("GET /v1/credits?project={project}", Viewer, "", 200),
     ("GET /v1/nodes/{node}/console", Holder, "", 101),
     ("GET /v1/nodes/{node}/console/log", Holder, "", 200),
     // Nothing runs on a simulated node.
@@ -136,9 +149,24 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/tokens", Admin, r#"{"project": "{project}"}"#, 201),
     ("POST /v1/subscriptions", Admin, r#"{"name": "x", "project": "{project}", "email": "x@example.org", "events": ["idle"]}"#, 201),
     ("DELETE /v1/subscriptions/{subscription}", Admin, "", 204),
+    // It owns no node any more.
+    ("POST /v1/offers?project={project}", Admin, r#"{"name": "x", "market": "{market}", "end": "2090-01-01T00:00:00Z", "price": "1"}"#, 409),
+    ("POST /v1/withdrawals?project={project}", Admin, r#"{"nodes": ["{node}"]}"#, 409),
+    ("PATCH /v1/offers/{offer}", Admin, r#"{"price": "2"}"#, 200),
+    ("POST /v1/offers/{offer}/recall", Admin, "{}", 200),
+    ("DELETE /v1/offers/{offer}", Admin, "", 200),
+    ("POST /v1/transfers?project={project}", Admin, r#"{"to": "{other}", "amount": "1"}"#, 200),
     ("GET /v1/tokens/{token}", AdminUnseen, "", 200),
     ("DELETE /v1/tokens/{token}", AdminUnseen, "", 204),
     ("GET /v1/doctor", Operator, "", 200),
+    ("POST /v1/markets", Operator, r#"{"name": "x", "rule": "posted"}"#, 201),
+    ("PATCH /v1/markets/{market}", Operator, r#"{"max_share": 50}"#, 200),
+    // The lender's offer is in it.
+    ("DELETE /v1/markets/{market}", Operator, "", 409),
+    ("PUT /v1/pool", Operator, r#"{"price": "0"}"#, 200),
+    ("POST /v1/projects/{project}/grants", Operator, r#"{"amount": "1"}"#, 200),
+    ("PUT /v1/projects/{project}/allowance", Operator, r#"{"amount": "1", "every": "day"}"#, 200),
+    ("DELETE /v1/projects/{project}/allowance", Operator, "", 200),
     ("GET /v1/storage", Operator, "", 200),
     ("DELETE /v1/storage/provisioners/{stream}", Operator, "", 404),
     ("GET /v1/users", Operator, "", 200),
@@ -208,7 +236,7 @@ struct Cast {
 fn cast() -> Cast {
     // No lease goes idle here, so nothing is mailed; and nothing can listen on port 0.
     let site = Site::configured("[smtp]\nhost = '127.0.0.1'\nport = 0\nfrom = 'site@example.org'");
-    site.add_nodes(4);
+    site.add_nodes(5);
     site.add_image();
     site.ok("address add 203.0.113.9");
     let (admin, rival) = (site.project("alpha"), site.project("beta"));
@@ -227,6 +255,19 @@ fn cast() -> Cast {
     ] {
         admin.ok(line);
     }
+    for line in [
+        "project create lender",
+        "market create alpha-market --rule posted --members alpha lender",
+        "credit grant alpha 100",
+        "node update n5 --owner alpha",
+        "offer create alpha-offer --market alpha-market --node n5 --end +9d --price 1 --recall-notice 1h",
+        "node update n5 --owner lender",
+        "offer create lent --market alpha-market --node n5 --end +9d --price 1",
+    ] {
+        site.ok(line);
+    }
+    let contract =
+        text(&admin.json("lease create alpha-loan --node n5 --start +2d --for 1h --max-price 1")["contracts"][0]["id"]);
     admin.send("POST /v1/images", json!({"name": "alpha-draft"})).expect(201);
     admin.send("POST /v1/tokens", json!({"name": "alpha-token"})).expect(201);
     rival.ok("lease create own --node n2 --for 1h --wait");
@@ -246,6 +287,8 @@ fn cast() -> Cast {
         ("{volume}", "volumes", "alpha-volume"),
         ("{data}", "volumes", "alpha-data"),
         ("{subscription}", "subscriptions", "alpha-mail"),
+        ("{market}", "markets", "alpha-market"),
+        ("{offer}", "offers", "alpha-offer"),
         ("{other}", "projects", "beta"),
         ("{switch}", "switches", "sw2"),
         ("{address}", "resources", "203.0.113.9"),
@@ -258,6 +301,8 @@ fn cast() -> Cast {
         ids.push((slot, id));
     }
     [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{stream}", uuid::Uuid::max().to_string())));
+    [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{contract}", contract.clone())));
+    private.push(contract);
     let feed = text(&rival.get("/v1/calendar/feed")["path"]).replace("/v1/calendar/feeds/", "");
     [&mut names, &mut ids].into_iter().for_each(|words| words.push(("{feed}", feed.clone())));
     let [member, viewer] = ["member", "viewer"].map(|role| admin.issue(&format!("--role {role}")));

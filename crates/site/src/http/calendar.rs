@@ -20,7 +20,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
-const DAY: SignedDuration = SignedDuration::from_hours(24);
+pub(super) const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -33,14 +33,14 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Period {
+pub(super) struct Period {
     #[param(value_type = Option<String>, format = DateTime)]
-    from: Option<Timestamp>,
+    pub from: Option<Timestamp>,
     #[param(value_type = Option<String>, format = DateTime)]
-    to: Option<Timestamp>,
+    pub to: Option<Timestamp>,
 }
 
-fn ordered(from: Timestamp, to: Timestamp) -> Result<Range<Timestamp>, Failure> {
+pub(super) fn ordered(from: Timestamp, to: Timestamp) -> Result<Range<Timestamp>, Failure> {
     if from < to {
         Ok(from..to)
     } else {
@@ -62,7 +62,10 @@ async fn show_calendar(
     paging.by_name(
         &state.nodes,
         |node| filter.matches(node, &state),
-        |node| views::calendar_row(&state, &actor, node, &shown),
+        |node| CalendarRow {
+            offers: views::offers_on(&state, &actor, node, rackshare_core::Span::between(shown.start, shown.end)),
+            ..views::calendar_row(&state, &actor, node, &shown)
+        },
     )
 }
 

@@ -7,12 +7,15 @@ mod calendar;
 mod call;
 mod certificates;
 mod content;
+mod credits;
 mod disks;
 mod inventory;
 mod leases;
 mod maintenance;
+mod markets;
 mod networks;
 mod nodes;
+mod offers;
 mod openapi;
 mod paging;
 mod policies;
@@ -46,6 +49,9 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         blazar::routes,
         calendar::routes,
         maintenance::routes,
+        markets::routes,
+        offers::routes,
+        credits::routes,
         policies::routes,
         redfish::credential_routes,
         resources::routes,

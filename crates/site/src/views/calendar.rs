@@ -1,5 +1,5 @@
 use super::leases::hook_problem;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rackshare_api::view::{self, CalendarClaim, ClaimKind};
 use rackshare_core::model::{Limit, Maintenance, Node, Resource};
 use rackshare_core::{Actor, PolicyId, ProjectId, State};
@@ -46,15 +46,17 @@ pub(crate) fn resource(state: &State, actor: &Actor, resource: &Resource) -> vie
     }
 }
 
+/// Without its offers.
 pub(crate) fn calendar_row(state: &State, actor: &Actor, node: &Node, shown: &Range<Timestamp>) -> view::CalendarRow {
     let mut claims: Vec<CalendarClaim> = Vec::new();
     let bare = |kind, start, end| CalendarClaim { kind, start, end: Some(end), label: None, project: None };
     for lease in state.claims_after(node.id, Timestamp::MIN) {
-        let free_from = lease.end + SignedDuration::from_secs(lease.turnaround_s.into());
+        let Some(place) = state.place_of(lease, node.id) else { continue };
+        let (end, free_from) = (lease.time_of(place).ends(), lease.span_of(place).ends());
         if actor.acts_in(lease.project) {
             let (label, project) = (Some(lease.name.to_string()), Some(lease.project_name.to_string()));
-            claims.push(CalendarClaim { label, project, ..bare(ClaimKind::Lease, lease.start, lease.end) });
-            claims.extend((lease.end < free_from).then(|| bare(ClaimKind::Turnaround, lease.end, free_from)));
+            claims.push(CalendarClaim { label, project, ..bare(ClaimKind::Lease, lease.start, end) });
+            claims.extend((end < free_from).then(|| bare(ClaimKind::Turnaround, end, free_from)));
         } else if let Some(last) =
             claims.last_mut().filter(|last| last.kind == ClaimKind::Busy && last.end == Some(lease.start))
         {
@@ -62,6 +64,13 @@ pub(crate) fn calendar_row(state: &State, actor: &Actor, node: &Node, shown: &Ra
         } else {
             claims.push(bare(ClaimKind::Busy, lease.start, free_from));
         }
+    }
+    // Sublet time is taken, for those who cannot buy it.
+    let is_for_sale = |offer| state.offers.get(offer).is_some_and(|offer| offer.open && state.sees_offer(actor, offer));
+    for title in state.titles_on(node.id).filter(|title| !is_for_sale(title.offer)) {
+        let (start, end) = (title.time.starts(), title.time.ends());
+        claims.retain(|claim| claim.kind != ClaimKind::Busy || claim.start < start || Some(end) < claim.end);
+        claims.push(bare(ClaimKind::Busy, start, end));
     }
     claims.extend(state.maintenance_of(node.id).map(|window| CalendarClaim {
         end: window.end,
@@ -71,7 +80,13 @@ pub(crate) fn calendar_row(state: &State, actor: &Actor, node: &Node, shown: &Ra
     claims.retain(|claim| claim.start < shown.end && claim.end.is_none_or(|end| shown.start < end));
     claims.sort_by_key(|claim| claim.start);
     let bookable = is_bookable_by(state, actor, node);
-    view::CalendarRow { node: node.name.to_string(), state: state.machines[node.id].state(), bookable, claims }
+    view::CalendarRow {
+        node: node.name.to_string(),
+        state: state.machines[node.id].state(),
+        bookable,
+        claims,
+        offers: Vec::new(),
+    }
 }
 
 pub(crate) fn is_bookable_by(state: &State, actor: &Actor, node: &Node) -> bool {

@@ -46,6 +46,9 @@ fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::P
             }
         })
     });
+    let is_kept_back = !ended && machine.holder() != Some(lease.id) && !state.may_pass_to(lease, node.id);
+    let problem =
+        problem.or(is_kept_back.then(|| "its owner has yet to accept its links, or to choose for its disks".into()));
     let step = match &machine.phase {
         _ if machine.holder() == Some(lease.id) => {
             let mut progress = unfinished(&node.name, "", None);
@@ -131,7 +134,30 @@ fn warnings(state: &State, lease: &Lease) -> Vec<String> {
     // Only a lease that waits to be healed can have any, which spares the others their filters.
     let mismatched = lease.alarms.heal.iter().flat_map(|_| state.mismatched(lease));
     warnings.extend(mismatched.map(|node| format!("{} no longer matches", node.name)));
+    let recalled = lease.nodes().filter(|place| place.is_recalled() && lease.phase != LeasePhase::Ended);
+    warnings.extend(recalled.map(|place| format!("{} is recalled, from {}", place.name, lease.time_of(place).ends())));
+    warnings.extend(lease.recalled.iter().map(|name| format!("{name} was recalled, and no other node could stand in")));
     warnings
+}
+
+/// What its holder should know, although nothing is amiss.
+fn cautions(state: &State, lease: &Lease) -> impl Iterator<Item = String> {
+    let places = || lease.nodes().filter(|_| lease.phase != LeasePhase::Ended);
+    let is_exposed = |place: &&Bound| {
+        place
+            .deal
+            .as_ref()
+            .and_then(|deal| state.contracts.get(deal.contract))
+            .is_some_and(|it| it.terms.exposes_disks())
+    };
+    let exposed = places().filter(is_exposed).map(|place| {
+        format!(
+            "the local disks of {} are not erased: they hold what others left, and others get what you leave",
+            place.name
+        )
+    });
+    let sublet = places().filter(|place| place.is_sublet());
+    exposed.chain(sublet.map(|place| format!("{} is sublet, from {}", place.name, lease.time_of(place).ends())))
 }
 
 fn group(group: &Group) -> view::LeaseGroup {
@@ -174,7 +200,9 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         project: lease.project_name.to_string(),
         state: match lease.phase {
             LeasePhase::Pending if warnings.is_empty() => LeaseState::Pending,
-            LeasePhase::Active if progress.iter().all(|unit| unit.problem.is_none()) => LeaseState::Active,
+            LeasePhase::Active if lease.recalled.is_empty() && progress.iter().all(|unit| unit.problem.is_none()) => {
+                LeaseState::Active
+            }
             LeasePhase::Pending | LeasePhase::Active => LeaseState::Degraded,
             LeasePhase::Ended => LeaseState::Ended,
         },
@@ -182,7 +210,10 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         start: lease.start,
         end: lease.end,
         nodes: lease.nodes().map(|node| node.name.to_string()).collect(),
-        cost: state.cost(lease).to_string(),
+        cost: state.cost(lease),
+        max_price: lease.max_price,
+        recallable: lease.recallable,
+        contracts: super::exchange::contracts_of(state, actor, lease),
         groups: lease.groups.iter().map(group).collect(),
         vlans: lease.extras.iter().filter_map(|extra| vlan(state, extra)).collect(),
         resources: lease.extras.iter().filter_map(resources).collect(),
@@ -197,6 +228,6 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         created: lease.created,
         settled: lease.phase != LeasePhase::Pending && progress.iter().all(|unit| unit.done),
         progress,
-        warnings,
+        warnings: warnings.into_iter().chain(cautions(state, lease)).collect(),
     }
 }

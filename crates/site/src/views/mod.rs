@@ -3,6 +3,7 @@
 mod access;
 mod calendar;
 mod disks;
+mod exchange;
 mod leases;
 mod nodes;
 mod stage;
@@ -12,6 +13,7 @@ mod switches;
 pub(crate) use access::*;
 pub(crate) use calendar::*;
 pub(crate) use disks::*;
+pub(crate) use exchange::*;
 pub(crate) use leases::*;
 pub(crate) use nodes::*;
 pub(crate) use stage::{stage, stage_problem, warm_pool};

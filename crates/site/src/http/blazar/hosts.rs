@@ -59,7 +59,17 @@ fn properties(node: &Node) -> BTreeMap<String, String> {
     flat
 }
 
-fn host(Caller { state, actor, .. }: &Caller, node: &Node) -> Value {
+/// Blazar's requests name no price, so they get only nodes that cost nothing.
+fn is_reservable(Caller { site, state, actor, .. }: &Caller, node: &Node) -> bool {
+    match actor.scope.filter(|_| state.has_offers()) {
+        Some(project) => {
+            state.machines[node.id].is_bookable() && state.is_free_to(project, node, site.engine.now().as_second())
+        }
+        None => views::is_bookable_by(state, actor, node),
+    }
+}
+
+fn host(caller: &Caller, node: &Node) -> Value {
     let properties = properties(node);
     let number = |key: &str| properties.get(key)?.parse::<f64>().ok();
     let mut host = json!(properties);
@@ -69,7 +79,7 @@ fn host(Caller { state, actor, .. }: &Caller, node: &Node) -> Value {
     }
     host["id"] = host_id(node).into();
     host["hypervisor_type"] = "ironic".into();
-    host["reservable"] = views::is_bookable_by(state, actor, node).into();
+    host["reservable"] = is_reservable(caller, node).into();
     host
 }
 
@@ -134,7 +144,7 @@ fn own_claims(Caller { state, actor, .. }: &Caller) -> BTreeMap<NodeId, Vec<Clai
                     id: Some(reservation.id),
                     lease_id: Some(lease.id.0),
                     start_date: date(lease.start),
-                    end_date: date(lease.end),
+                    end_date: date(lease.time_of(node).ends()),
                 });
             }
         }
