@@ -3,7 +3,7 @@
 mod attendant;
 mod news;
 
-use crate::legs::{LegError, Legs, Services};
+use crate::legs::{Legs, Services};
 use crate::outbox::Outbox;
 use crate::retry::{LOCAL_DELAY, Retry};
 use crate::stages::Stages;
@@ -108,7 +108,7 @@ impl Berths {
         let Some(legs) = &self.legs else { return true };
         let mut retry = Retry::new(format!("close berth {id}"), LOCAL_DELAY);
         loop {
-            let result: Result<(), LegError> = match vlan {
+            let result = match vlan {
                 Some(vlan) => legs.leave(vlan, id).await,
                 None => legs.sweep().await,
             };

@@ -15,9 +15,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-/// One tenant may have half of each. Further ones wait.
-const MAX_BOOT_READS: u32 = 6;
+/// Further ones wait.
+const MAX_BOOT_READS: u32 = 8;
 const MAX_HELD_MIB: u32 = 4096;
+/// One tenant may have one such part of each, since a node can be as slow as it likes to take its files.
+const SHARES: u32 = 4;
 /// Counted apart, so that imports hold up no boot.
 const MAX_IMPORT_READS: usize = 2;
 
@@ -117,7 +119,7 @@ impl Inspections {
         .await?;
 
         let mebibytes = u32::try_from((files.kernel.len() + files.initrd.len()).div_ceil(1 << 20));
-        let mebibytes = mebibytes.unwrap_or(u32::MAX).min(MAX_HELD_MIB / 2);
+        let mebibytes = mebibytes.unwrap_or(u32::MAX).min(MAX_HELD_MIB / SHARES);
         let permits = [take(&share.mebibytes, mebibytes).await, take(&self.all.mebibytes, mebibytes).await];
         let count = Arc::new((share, permits));
         let held = |bytes| Bytes::from_owner(Held { bytes, _count: count.clone() });
@@ -129,7 +131,7 @@ impl Inspections {
         let mut tenants = self.tenants.locked();
         tenants.retain(|_, share| share.strong_count() > 0);
         tenants.get(&tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Allowance::new(MAX_BOOT_READS / 2, MAX_HELD_MIB / 2);
+            let share = Allowance::new(MAX_BOOT_READS / SHARES, MAX_HELD_MIB / SHARES);
             tenants.insert(tenant, Arc::downgrade(&share));
             share
         })

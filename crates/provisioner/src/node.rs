@@ -113,7 +113,7 @@ fn target(export: &Export, host: &Host, Launcher { volume, seed, progress, histo
     target.luns.insert(VOLUME_LUN + 1, Lun { id: export.id, device: seed.clone() });
     target.initiator = Some(host.initiator_iqn.clone());
     target.on_login = Some(Box::new(move |_| {
-        history.unwritten.cancel();
+        history.logged_in.cancel();
         progress.reach(Milestone::Disk);
     }));
     target

@@ -29,14 +29,10 @@ pub(super) struct Install {
 impl Install {
     pub(super) async fn attend(self: Arc<Self>, mut callers: Callers) -> Infallible {
         if !self.attempt.is_installed() {
-            // The layout is tried before the node has sat through its self-test.
-            match async {
-                self.layout().await.map(drop)?;
-                callers.see_through(&*self).await
-            }
-            .await
-            {
+            match self.see_through(&mut callers).await {
                 Ok(()) => self.attempt.installing(true),
+                // The provisioner that has the volume now begins again.
+                Err(_) if self.volume.is_fenced() => callers.dismiss(),
                 Err(error) => {
                     callers.dismiss();
                     self.attempt.launch_failed(&format!("cannot install to the disk {}: {error}", self.disk));
@@ -44,6 +40,12 @@ impl Install {
             }
         }
         callers.hold().await
+    }
+
+    async fn see_through(&self, callers: &mut Callers) -> Result<(), AgentError> {
+        // What cannot fit is refused before the node has sat through its self-test.
+        self.layout().await?;
+        callers.see_through(self).await
     }
 
     async fn layout(&self) -> Result<Layout, AgentError> {

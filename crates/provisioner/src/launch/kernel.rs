@@ -23,7 +23,7 @@ const KEXEC_PATIENCE: Duration = Duration::from_mins(5);
 #[derive(Default)]
 pub(crate) struct History {
     /// Cancelled by the first login, after which the volume can change at any time.
-    pub(crate) unwritten: CancellationToken,
+    pub(crate) logged_in: CancellationToken,
     /// The attempt and the boot id of the last kexec. An agent whose kexec failed is still there when the site begins
     /// the next attempt, and must not fail that one too.
     last_kexec: Mutex<Option<(u32, String)>>,
@@ -58,7 +58,7 @@ impl Kernel {
     }
 
     pub(super) fn read_ahead(&self) {
-        if !self.history.unwritten.is_cancelled() {
+        if !self.history.logged_in.is_cancelled() {
             *self.ahead.locked() = Some(self.read());
         }
     }
@@ -69,7 +69,7 @@ impl Kernel {
 
     /// For one start. A failure is reported only here: an export also opens under a running guest, which needs no kernel.
     async fn files(&self, node: Architecture) -> Result<Linux, BootError> {
-        let ahead = self.ahead.locked().take().filter(|_| !self.history.unwritten.is_cancelled());
+        let ahead = self.ahead.locked().take().filter(|_| !self.history.logged_in.is_cancelled());
         let files = joined(ahead.unwrap_or_else(|| self.read()).await).await.and_then(|(kernel, linux)| {
             if kernel == node { Ok(linux) } else { Err(BootError::Foreign { kernel, node }) }
         });
@@ -81,7 +81,7 @@ impl Kernel {
 
     pub(super) async fn attend(self: Arc<Self>, mut callers: Callers) -> Infallible {
         let forget = async {
-            _ = timeout(READ_AHEAD, self.history.unwritten.cancelled()).await;
+            _ = timeout(READ_AHEAD, self.history.logged_in.cancelled()).await;
             self.ahead.locked().take();
         };
         tokio::join!(forget, self.serve(&mut callers));
