@@ -1,7 +1,6 @@
 //! What the server is made of. Nothing here writes.
 
 mod smbios;
-mod tpm;
 
 use crate::init::{EFI_VARIABLES, say};
 use crate::network::lldp::Neighbours;
@@ -10,6 +9,7 @@ use anyhow::{Context, Result};
 use rackshare_facts::{Architecture, Firmware, Hardware, Nic};
 use rackshare_stage::initrd;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -51,12 +51,22 @@ pub(crate) fn hardware(nics: Vec<Nic>) -> Result<Hardware> {
         disks: disks::describe_all(),
         gpus: gpus(Path::new("/sys"), &fs::read_to_string(initrd::GPU_NAMES)?),
         nics,
-        tpm_key: tpm::endorsement_key().unwrap_or_else(|error| {
+        tpm_key: endorsement_key().unwrap_or_else(|error| {
             say(format_args!("cannot read the TPM's key: {error:#}"));
             None
         }),
         boot_menu: boot_menu::read(variables).context("cannot read the boot menu")?,
     })
+}
+
+/// None without a TPM 2.0. The key is derived from the TPM's seed, so nothing is stored.
+fn endorsement_key() -> Result<Option<String>> {
+    let device = match fs::File::options().read(true).write(true).open("/dev/tpmrm0") {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        device => device?,
+    };
+    let key = rackshare_tpm::Tpm::new(device).identity()?.endorsement_key.0;
+    Ok(Some(format!("{:04x}{}", key.len(), hex::encode(&key))))
 }
 
 fn proc_field(path: &str, name: &str) -> Option<String> {

@@ -6,6 +6,7 @@ use rackshare_facts::{Architecture, Firmware};
 use rackshare_stage::{Answer, Order, files};
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
 fn run(machine: &Machine, words: &str) {
     let output = machine.command(words).output().unwrap();
@@ -16,7 +17,7 @@ fn start_tpm(machine: &mut Machine, flags: &str) {
     let _ = fs::remove_file(machine.path("tpm.ctrl"));
     let mut swtpm =
         machine.command(&format!("swtpm socket --tpm2 --tpmstate dir=. --ctrl type=unixio,path=tpm.ctrl {flags}"));
-    machine.spawn(&mut swtpm);
+    machine.spawn(swtpm.stderr(Stdio::null()));
     wait_for("TPM", || machine.path("tpm.ctrl").exists().then_some(()));
 }
 
@@ -43,6 +44,7 @@ fn start_again(machine: &mut Machine, mut agent: Agent, stage: &Path) -> Agent {
 #[test]
 #[ignore = "emulates UEFI and two boots"]
 fn under_secure_boot_only_a_signed_kernel_is_started() {
+    let loaders = rackshare_lab::debian_loaders().unwrap();
     isolated(Architecture::X86_64, |stage| {
         let mut machine = Machine::new();
         start_tpm(&mut machine, "--server type=unixio,path=tpm --flags not-need-init,startup-clear");
@@ -51,20 +53,28 @@ fn under_secure_boot_only_a_signed_kernel_is_started() {
         machine.stop();
         start_tpm(&mut machine, "");
 
-        // With no shim before it, the kernel needs a second signature: by the test key that this firmware trusts.
-        for name in [files::KERNEL, files::INITRD, files::COMMAND_LINE] {
-            fs::copy(stage.join(name), machine.path(name)).unwrap();
+        // Through shim, from which the kernel learns Debian's key.
+        fs::create_dir_all(machine.path("disk/efi/boot")).unwrap();
+        fs::create_dir(machine.path("disk/grub")).unwrap();
+        let script = format!("linux /vmlinuz {}\ninitrd /initrd\nboot\n", machine::command_line(stage));
+        fs::write(machine.path("disk/grub/grub.cfg"), script).unwrap();
+        for (file, place) in [
+            (loaders.join("shimx64.efi"), "disk/efi/boot/bootx64.efi"),
+            (loaders.join("grubx64.efi"), "disk/efi/boot/grubx64.efi"),
+            (stage.join(files::KERNEL), "disk/vmlinuz"),
+            (stage.join(files::INITRD), "disk/initrd"),
+            ("/usr/share/OVMF/OVMF_VARS_4M.ms.fd".into(), "variables"),
+        ] {
+            fs::copy(file, machine.path(place)).unwrap();
         }
-        run(&machine, "openssl rsa -in /usr/share/ovmf/PkKek-1-snakeoil.key -passin pass:snakeoil -out key");
-        run(&machine, "sbsign --key key --cert /usr/share/ovmf/PkKek-1-snakeoil.pem --output vmlinuz vmlinuz");
-        run(&machine, "cp /usr/share/OVMF/OVMF_VARS_4M.snakeoil.fd variables");
-        machine.power_on(
-            &machine.path(""),
+        let mut qemu = machine.qemu(
             "qemu-system-x86_64 -M q35,smm=on -m 512 -global driver=cfi.pflash01,property=secure,value=on
              -drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.secboot.fd
              -drive if=pflash,format=raw,file=variables
+             -drive if=none,id=disk,format=raw,readonly=on,file=fat:disk -device virtio-blk-pci,drive=disk,bootindex=0
              -chardev socket,id=tpm,path=tpm.ctrl -tpmdev emulator,id=tpm,chardev=tpm -device tpm-tis,tpmdev=tpm",
         );
+        machine.spawn(&mut qemu);
         let mut agent = machine.accept();
         let hardware = discover(&mut agent);
         assert_eq!(hardware.firmware, Firmware::SecureBoot);

@@ -78,11 +78,17 @@ impl Machine {
         self.processes.push(command.spawn().unwrap());
     }
 
-    pub(crate) fn power_on(&mut self, stage: &Path, qemu: &str) {
-        let mut command = self.command(&format!(
-            "{qemu} -accel tcg -nodefaults -display none -no-reboot -serial file:console -monitor unix:monitor,server,nowait
+    /// QEMU's words, to which are added a console, a monitor and the boot NIC.
+    pub(crate) fn qemu(&self, words: &str) -> Command {
+        self.command(&format!(
+            "{words} -accel tcg -nodefaults -display none -no-reboot -serial file:console
+             -monitor unix:monitor,server,nowait
              -netdev user,id=boot,ipv6=off -device virtio-net-pci,netdev=boot,mac={MAC},romfile="
-        ));
+        ))
+    }
+
+    pub(crate) fn power_on(&mut self, stage: &Path, qemu: &str) {
+        let mut command = self.qemu(qemu);
         command.arg("-kernel").arg(stage.join(files::KERNEL)).arg("-initrd").arg(stage.join(files::INITRD));
         self.spawn(command.arg("-append").arg(command_line(stage)));
     }

@@ -1,5 +1,8 @@
 //! Starting another kernel. `kexec_file_load` is the one way that Secure Boot allows.
 
+mod arm;
+mod device_tree;
+
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::system::{RebootCommand, reboot};
@@ -17,6 +20,10 @@ pub(crate) fn load(payload: &mut impl Read, kernel_bytes: u64, initrd_bytes: u64
     let kernel = kernel.context("cannot receive the kernel")?;
     let initrd = initrd.context("cannot receive the initramfs")?;
     let command_line = CString::new(command_line).context("the command line holds a zero byte")?;
+    // Debian builds its kernel for ARM without `kexec_file_load`.
+    if cfg!(target_arch = "aarch64") {
+        return arm::load(kernel, initrd, &command_line);
+    }
     let line = command_line.as_bytes_with_nul();
     let flags = if initrd_bytes == 0 { KEXEC_FILE_NO_INITRAMFS } else { 0 };
     // SAFETY: the files are open, and the command line is given with its size.
@@ -38,7 +45,7 @@ pub(crate) fn load(payload: &mut impl Read, kernel_bytes: u64, initrd_bytes: u64
         Some(libc::EPERM | libc::EKEYREJECTED | libc::ENOKEY | libc::ENODATA) => {
             bail!("Secure Boot is on, and the kernel is not signed by a key that the stage trusts: {error}")
         }
-        Some(libc::ENOEXEC) => bail!("kexec cannot start a kernel of this format on {}", std::env::consts::ARCH),
+        Some(libc::ENOEXEC) => bail!("kexec cannot start a kernel of this format on x86_64"),
         _ => bail!("kexec refused the kernel: {error}"),
     }
 }
