@@ -1,4 +1,4 @@
-//! Building the lab's Debian disk once, and finding it in the cache afterwards.
+//! Building the lab's disks once, and finding them in the cache afterwards.
 
 use std::env;
 use std::fs::{self, File, TryLockError};
@@ -14,14 +14,44 @@ use crate::requirements::search_path;
 /// File names and contents. `build OUTPUT` is the entry point, and makes OUTPUT whole or not at all.
 type Recipe<'a> = [(&'a str, &'a str)];
 
-const DEBIAN: &Recipe = &[
+const COMMON: &Recipe = &[
     ("build", include_str!("../image/build")),
-    ("assemble", include_str!("../image/assemble")),
-    ("init", include_str!("../image/init")),
-    ("apply-seed", include_str!("../image/apply-seed")),
+    ("common.sh", include_str!("../image/common.sh")),
     ("sources.list", include_str!("../image/sources.list")),
     ("debian-12-keys.asc", include_str!("../image/debian-12-keys.asc")),
 ];
+
+const DEBIAN: &Recipe = &[
+    ("packages", include_str!("../image/debian/packages")),
+    ("fetch", include_str!("../image/debian/fetch")),
+    ("assemble", include_str!("../image/debian/assemble")),
+    ("init", include_str!("../image/debian/init")),
+    ("apply-seed", include_str!("../image/debian/apply-seed")),
+    ("apply-lease", include_str!("../image/debian/apply-lease")),
+];
+
+const CLOUD: &Recipe = &[
+    ("packages", include_str!("../image/stock/cloud.packages")),
+    ("series", "6.1"),
+    ("fetch", include_str!("../image/stock/fetch")),
+    ("assemble", include_str!("../image/stock/cloud")),
+];
+
+const LVM_XFS: &Recipe = &[
+    ("packages", include_str!("../image/stock/lvm-xfs.packages")),
+    ("series", "6.12"),
+    ("fetch", include_str!("../image/stock/fetch")),
+    ("assemble", include_str!("../image/stock/lvm-xfs")),
+];
+
+/// A disk that knows nothing of iSCSI. It has cloud-init, the user `debian`, and a newer kernel in `/opt/upgrade.deb`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stock {
+    /// Like Debian's generic cloud image: initramfs-tools, shim and GRUB, ext4, netplan.
+    Cloud,
+    /// Like a RHEL-family image: dracut, BLS entries, XFS, LVM, NetworkManager. It has no boot loader.
+    LvmXfs,
+}
 
 /// An exit status of `build`.
 const NO_SUBORDINATE_IDS: i32 = 77;
@@ -30,7 +60,16 @@ const NO_SUBORDINATE_IDS: i32 = 77;
 ///
 /// The first call downloads packages and reports progress on stderr, so it comes before [`crate::isolate`].
 pub fn debian_image() -> Result<PathBuf, LabError> {
-    cached(&cache_directory()?, DEBIAN)
+    cached(&cache_directory()?, &[COMMON, DEBIAN].concat())
+}
+
+/// As [`debian_image`].
+pub fn stock_image(stock: Stock) -> Result<PathBuf, LabError> {
+    let recipe = match stock {
+        Stock::Cloud => CLOUD,
+        Stock::LvmXfs => LVM_XFS,
+    };
+    cached(&cache_directory()?, &[COMMON, recipe].concat())
 }
 
 pub(crate) fn cache_directory() -> Result<PathBuf, LabError> {
@@ -58,7 +97,7 @@ fn cached(cache: &Path, recipe: &Recipe) -> Result<PathBuf, LabError> {
 }
 
 fn build(cache: &Path, recipe: &Recipe, image: &Path, lock: File) -> Result<(), LabError> {
-    eprintln!("Building the lab's Debian image, once; this takes a minute or two");
+    eprintln!("Building a Debian image for the lab, once; this takes a minute or two");
     let scripts = cache.join("recipe");
     fs::create_dir_all(&scripts).on_path("create", &scripts)?;
     for (name, text) in recipe {

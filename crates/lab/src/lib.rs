@@ -25,7 +25,7 @@ mod switch;
 mod tpm;
 
 pub use error::LabError;
-pub use image::debian_image;
+pub use image::{Stock, debian_image, stock_image};
 pub use isolate::isolate;
 pub use lab::{DiskBus, Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
 pub use loaders::debian_loaders;

@@ -21,6 +21,23 @@ pub(crate) fn clear_address(name: &str) -> io::Result<()> {
     set(name, libc::SIOCSIFADDR, &socket_address(Ipv4Addr::UNSPECIFIED))
 }
 
+pub(crate) fn add_default_route(router: Ipv4Addr) -> io::Result<()> {
+    // SAFETY: zeros are a valid `rtentry`, a `sockaddr` has room for each address, and the call only reads the entry.
+    unsafe {
+        let mut route: libc::rtentry = std::mem::zeroed();
+        for (field, address) in [(&raw mut route.rt_dst, Ipv4Addr::UNSPECIFIED), (&raw mut route.rt_gateway, router)] {
+            let bytes = socket_address(address);
+            field.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
+        }
+        route.rt_flags = libc::RTF_UP | libc::RTF_GATEWAY;
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+        match libc::ioctl(socket.as_raw_fd(), libc::SIOCADDRT, &raw const route) {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
 fn socket_address(address: Ipv4Addr) -> Vec<u8> {
     // On a little-endian machine these four bytes are the family and a port of zero.
     [libc::AF_INET.to_le_bytes(), address.octets()].concat()

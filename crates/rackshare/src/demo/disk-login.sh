@@ -3,17 +3,18 @@
 #   disk-login.sh          print all that identifies this machine to its disk
 #   disk-login.sh WORDS…   pose as the machine that printed WORDS, and log in to its disk
 set -eu
+cd /sys/class
+nic=eth0
 if [ $# = 0 ]; then
-    cd /sys/firmware/ibft
-    for fact in ethernet0/mac ethernet0/ip-addr initiator/initiator-name target0/ip-addr target0/target-name \
-        target0/chap-name target0/chap-secret; do
+    for fact in net/$nic/address iscsi_host/*/ipaddress iscsi_session/*/initiatorname \
+        iscsi_connection/*/persistent_address iscsi_session/*/targetname iscsi_session/*/username \
+        iscsi_session/*/password; do
         printf '%s ' "$(cat "$fact")"
     done
     exit
 fi
 mac=$1 address=$2 initiator=$3 portal=$4 target=$5 user=$6 secret=$7
-nic=$(basename /sys/firmware/ibft/ethernet0/device/virtio*/net/*)
-if [ "$mac" = "$(cat "/sys/class/net/$nic/address")" ]; then
+if [ "$mac" = "$(cat net/$nic/address)" ]; then
     exec timeout 20 iscsi-inq -i "$initiator" "iscsi://$user%$secret@$portal/$target/0"
 fi
 # On an interface of its own, since this machine's root disk needs the real one as it is.

@@ -1,0 +1,83 @@
+//! The process that stays. While the connection is down the root disk is too, so it must need nothing from there.
+
+use super::nic::Nic;
+use super::session::Session;
+use super::{disks, mount_kernel_file_systems, persist};
+use crate::init::say;
+use anyhow::{Context, Result};
+use rackshare_stage::Login;
+use rustix::mount::{MountFlags, mount, mount_move};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+use std::convert::Infallible;
+use std::io::{self, PipeWriter, Write};
+use std::{env, fs, thread};
+
+const HOME: &str = "/rackshare/home";
+const PR_SET_IO_FLUSHER: libc::c_int = 57;
+
+/// Writes a byte to `ready` once the kernel has found the disks.
+pub(super) fn run(login: &Login, nic: &Nic, mut ready: PipeWriter) -> Result<Infallible> {
+    move_out().context("cannot leave the initramfs")?;
+    become_lasting().context("cannot protect the process that keeps the disks")?;
+    let mut session = Session::create(login).context("cannot make an iSCSI session with this kernel's iscsi_tcp")?;
+    let log_in = |session: &mut Session| {
+        persist(|| {
+            nic.configure(login).context("cannot set up the NIC")?;
+            session.log_in().with_context(|| format!("cannot log in to {}", login.portal))
+        });
+    };
+    log_in(&mut session);
+
+    // A scan waits while the connection is down, so the thread that mends the connection never starts one.
+    let host = session.host;
+    thread::Builder::new().stack_size(128 << 10).spawn(move || {
+        persist(|| disks::scan(host));
+        _ = ready.write_all(&[1]);
+        persist(|| disks::watch(host))
+    })?;
+    loop {
+        say(format_args!("lost the disks' connection ({}), and I/O waits", session.await_failure()));
+        log_in(&mut session);
+        say("the disks are back");
+    }
+}
+
+/// Into an empty root of its own: the image's `/init` deletes the initramfs, and moves its mounts.
+fn move_out() -> Result<()> {
+    // SAFETY: only unsharing the file descriptor table is unsafe, and this flag does not.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    fs::create_dir_all(HOME)?;
+    mount("tmpfs", HOME, "tmpfs", MountFlags::empty(), c"mode=700")?;
+    env::set_current_dir(HOME)?;
+    mount_move(".", "/")?;
+    std::os::unix::fs::chroot(".")?;
+    mount_kernel_file_systems()
+}
+
+fn become_lasting() -> Result<()> {
+    unsafe extern "C" {
+        /// The C library's pointer to `argv[0]`.
+        static program_invocation_name: *mut u8;
+    }
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"rackshare-agent")?;
+    fs::write("/proc/self/oom_score_adj", "-1000")?;
+    let null = fs::File::options().read(true).write(true).open("/dev/null")?;
+    // SAFETY: `argv[0]` is writable and not empty, and no other thread exists. The calls take no pointers.
+    unsafe {
+        // systemd spares such a process when it switches root and when it shuts down.
+        program_invocation_name.write(b'@');
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+        for standard in 0..3 {
+            libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), standard);
+        }
+        // So that the kernel never finds memory for it by writing to a disk. Linux has this since 5.6.
+        libc::prctl(PR_SET_IO_FLUSHER, 1_usize, 0_usize, 0_usize, 0_usize);
+        if libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) != 0 {
+            return Err(io::Error::last_os_error().into());
+        }
+    }
+    Ok(())
+}
