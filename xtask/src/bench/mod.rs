@@ -1,5 +1,6 @@
 //! The benchmarks. Each is a module with one function that returns its rows.
 
+mod attest;
 mod boot;
 mod ceph;
 mod disks;
@@ -26,7 +27,7 @@ pub(crate) struct Flags {
     with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often `boot`, `site`, `switches` and `disks` repeat each measurement
+    /// How often `boot`, `site`, `switches`, `disks` and `attest` repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure this executable, such as an earlier release, and build none
@@ -61,6 +62,8 @@ enum Benchmark {
     Guest,
     /// The iSCSI target beside tgt, and the time of a clone and a snapshot
     Disks,
+    /// Quotes and IMA entries verified on one core, beside Keylime. It installs that from PyPI, and needs swtpm
+    Attest,
 }
 
 /// What every benchmark is given.
@@ -70,14 +73,18 @@ struct Setup {
     rounds: u32,
 }
 
-fn build(repository: &Path) -> anyhow::Result<PathBuf> {
+fn cargo(repository: &Path, subcommand: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--target-dir", "target"]).current_dir(repository);
+    cargo.args([subcommand, "--target-dir", "target"]).current_dir(repository);
     // Some build scripts watch these variables, which `cargo run` set for us, and would run again.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_this_package)) {
         cargo.env_remove(name);
     }
-    ensure!(cargo.status()?.success(), "the build failed");
+    cargo
+}
+
+fn build(repository: &Path) -> anyhow::Result<PathBuf> {
+    ensure!(cargo(repository, "build").arg("--release").status()?.success(), "the build failed");
     Ok(repository.join("target/release/rackshare"))
 }
 
@@ -108,6 +115,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Guest => guest::measure(&setup)?,
             Benchmark::Switches => switches::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,
+            Benchmark::Attest => attest::measure(&setup)?,
             Benchmark::Disks => disks::measure(&setup)?,
         });
     }

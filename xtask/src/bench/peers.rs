@@ -19,13 +19,13 @@ const IRONIC: &[Measure] = &[
     ("memory", "memory", Unit::Megabytes, 4.0),
 ];
 
-fn script(setup: &Setup, name: &str) -> Command {
+pub(super) fn script(setup: &Setup, name: &str) -> Command {
     let mut python = Command::new("python3");
     python.arg("-B").arg(setup.repository.join(format!("xtask/peers/{name}_bench.py")));
     python
 }
 
-fn samples(script: &mut Command) -> anyhow::Result<BTreeMap<String, Vec<f64>>> {
+pub(super) fn samples(script: &mut Command) -> anyhow::Result<BTreeMap<String, Vec<f64>>> {
     Ok(serde_json::from_slice(&output_of(script)?)?)
 }
 

@@ -8,6 +8,7 @@ pub(super) enum Unit {
     Milliseconds,
     Megabytes,
     Percent,
+    PerSecond,
     Times,
 }
 
@@ -18,6 +19,7 @@ impl Unit {
             Self::Milliseconds => ("ms", 1),
             Self::Megabytes => ("MB", 1),
             Self::Percent => ("%", 1),
+            Self::PerSecond => ("a second", 0),
             Self::Times => ("times", 1),
         }
     }

@@ -1,5 +1,6 @@
 //! The commands, a module for each noun.
 
+mod attest;
 mod audit;
 mod booking;
 mod calendar;
@@ -118,6 +119,9 @@ pub enum Command {
     /// Add switches and read their ports
     #[command(subcommand)]
     Switch(switch::Command),
+    /// Replay event logs, learn boot policies and check evidence, without a site
+    #[command(subcommand)]
+    Attest(attest::Command),
     /// Show who did what, newest first
     Audit(audit::Audit),
     /// Show what the site has yet to change on BMCs and switches (operators)
@@ -159,6 +163,7 @@ impl Command {
             Self::User(command) => command.run(&global.client()?, out).await?,
             Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,
             Self::Switch(command) => command.run(&global.client()?, out).await?,
+            Self::Attest(command) => command.run(out)?,
             Self::Audit(audit) => audit.run(&global.client()?, out).await?,
             Self::Plan => survey::plan(&global.client()?, out).await?,
             Self::Doctor => audit::doctor(&global.client()?, out).await?,

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod attest;
 mod conventions;
 mod disks;
 mod export;
