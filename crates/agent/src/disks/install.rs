@@ -10,6 +10,8 @@ use std::os::unix::fs::FileExt;
 pub(crate) fn install(disk: Result<Surface>, bytes: u64, stream: &mut impl BufRead) -> Result<()> {
     let mut target = disk.and_then(|disk| {
         ensure!(bytes <= disk.bytes, "the image has {bytes} bytes and the disk only {}", disk.bytes);
+        // Firmware may prefer an earlier system's backup partition table, at the disk's end, to the image's own.
+        disk.zero(disk.bytes.saturating_sub(END_BYTES).max(bytes)..disk.bytes)?;
         Ok(Target { disk, bytes, filled: 0 })
     });
     loop {
@@ -25,7 +27,7 @@ pub(crate) fn install(disk: Result<Surface>, bytes: u64, stream: &mut impl BufRe
 
 struct Target {
     disk: Surface,
-    /// Of the image.
+    /// Of the image. Extents may lie beyond it, but gaps there are left as they are.
     bytes: u64,
     /// All before this has been written or zeroed.
     filled: u64,
@@ -34,9 +36,9 @@ struct Target {
 impl Target {
     fn write(&mut self, Extent { mut offset, bytes }: Extent, data: &mut impl BufRead) -> Result<()> {
         let end = offset.saturating_add(bytes);
-        ensure!(end <= self.bytes, "an extent ends at {end}, past the image's {} bytes", self.bytes);
-        self.disk.zero(self.filled.min(offset)..offset)?;
-        self.filled = self.filled.max(end);
+        ensure!(end <= self.disk.bytes, "an extent ends at {end}, past the disk's {} bytes", self.disk.bytes);
+        self.disk.zero(self.filled..offset.clamp(self.filled, self.bytes))?;
+        self.filled = end.clamp(self.filled, self.bytes);
         // Whole pieces, since the kernel reads a page from the disk before it takes a part of one.
         let mut piece = Vec::with_capacity(1 << 20);
         while offset < end {
@@ -50,8 +52,6 @@ impl Target {
 
     fn finish(self) -> Result<()> {
         self.disk.zero(self.filled..self.bytes)?;
-        // Firmware may prefer an earlier system's backup partition table, at the disk's end, to the image's own.
-        self.disk.zero(self.disk.bytes.saturating_sub(END_BYTES).max(self.bytes)..self.disk.bytes)?;
         Ok(self.disk.file.sync_all()?)
     }
 }
@@ -73,7 +73,8 @@ mod tests {
     #[test]
     fn writes_extents_in_any_order_and_zeroes_the_rest() {
         let disk = used_disk(4 << 20);
-        let extents = [(100, 50), (500_000, 1_200_000), (20_000, 4096), (1_700_010, 1)];
+        let extents =
+            [(100, 50), (500_000, 1_200_000), (20_000, 4096), (1_700_010, 1), (2_500_000, 9), (4_000_000, 512)];
         install(Ok(Surface::writable(disk.path()).unwrap()), 2 << 20, &mut &stream(&extents)[..]).unwrap();
         let mut expected = vec![0; 4 << 20];
         expected[2 << 20..3 << 20].fill(1);
@@ -84,8 +85,8 @@ mod tests {
     #[test]
     fn what_does_not_fit_is_read_and_not_written() {
         let disk = used_disk(8192);
-        for (bytes, reason) in [(9000, "the disk only 8192"), (4096, "past the image")] {
-            let stream = stream(&[(4000, 200), (0, 10)]);
+        for (bytes, reason) in [(9000, "the disk only 8192"), (8192, "past the disk")] {
+            let stream = stream(&[(8000, 200), (0, 10)]);
             let mut rest = &stream[..];
             let error = install(Ok(Surface::writable(disk.path()).unwrap()), bytes, &mut rest).unwrap_err();
             assert!(error.to_string().contains(reason) && rest.is_empty(), "{error}");

@@ -10,7 +10,7 @@ pub(crate) use erase::erase_all;
 pub(crate) use install::install;
 
 use crate::sysfs;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rackshare_facts::LocalDisk;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -33,9 +33,16 @@ pub(crate) fn describe_all() -> Vec<LocalDisk> {
     list(Path::new("/sys")).into_iter().map(describe).collect()
 }
 
+/// To install on it.
 pub(crate) fn open(id: &str) -> Result<Surface> {
     let disk = list(Path::new("/sys")).into_iter().find(|disk| disk.facts.id == id);
-    Ok(Surface::writable(&disk.context("this node has no such disk; discover it again")?.node)?)
+    let surface = Surface::writable(&disk.context("this node has no such disk; discover it again")?.node)?;
+    let sector = rustix::fs::ioctl_blksszget(&surface.file)?;
+    ensure!(
+        sector == 512,
+        "its sectors have {sector} bytes, and images are made for 512; boot from the volume instead"
+    );
+    Ok(surface)
 }
 
 /// In order of id.

@@ -184,8 +184,10 @@ mod tests {
         states: Vec<u8>,
     }
 
+    type Command = (u8, u32, u32);
+
     /// The result, and every command that changes something.
-    fn erase(mut drive: Drive) -> (Result<Option<&'static str>>, Vec<(u8, u32, u32)>) {
+    fn erase(mut drive: Drive) -> (Result<Option<&'static str>>, Vec<Command>) {
         let mut sent = Vec::new();
         let result = Controller(|opcode, namespace, dword_10, data: &mut [u8]| {
             match (opcode, dword_10) {

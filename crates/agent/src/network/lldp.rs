@@ -77,9 +77,9 @@ fn parse(mut frame: &[u8]) -> Option<Neighbour> {
         frame = rest;
     }
     // A NIC's own firmware announces the NIC by its address alone, and some hand that to the host too.
-    let is_bare_address = neighbour.system_name.is_empty() && neighbour.port_description.is_empty();
-    (!neighbour.port_id.is_empty() && !(is_bare_address && neighbour.port_id.matches(':').count() == 5))
-        .then_some(neighbour)
+    let is_nameless = neighbour.system_name.is_empty() && neighbour.port_description.is_empty();
+    let is_address = neighbour.port_id.matches(':').count() == 5;
+    if neighbour.port_id.is_empty() || is_nameless && is_address { None } else { Some(neighbour) }
 }
 
 #[cfg(test)]

@@ -126,6 +126,7 @@ fn a_used_server_is_discovered_cleaned_and_installed() {
         line::write(&mut extents, &Extent { offset: 0, bytes: 0 }).unwrap();
         let install = |disk: &str| Order::Install { disk: disk.into(), bytes: 4 << 20 };
         assert_fails(&agent.ask(&install("V2"), &extents), "no such disk");
+        assert_fails(&agent.ask(&install("N1-n2"), &extents), "sectors have 4096 bytes");
         agent.send(&install("V1"), &extents[..100_000]);
         drop(agent);
         let mut agent = machine.accept();

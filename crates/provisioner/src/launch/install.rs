@@ -58,7 +58,7 @@ impl Install {
 
     /// In rising order, with nothing sent twice.
     async fn send(&self, orders: &mut Orders, Layout { copied_bytes, patches }: Layout) -> Result<(), AgentError> {
-        orders.line(&Order::Install { disk: self.disk.clone(), bytes: self.disk_bytes }).await?;
+        orders.line(&Order::Install { disk: self.disk.clone(), bytes: copied_bytes }).await?;
         self.attempt.reach(Milestone::Script);
         let mut sent = 0;
         for Patch { offset, bytes } in patches {
