@@ -6,13 +6,14 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rackshare_lab::{Firmware, Lab, LabError, LabSpec, Machine, check_requirements, isolate};
+use rackshare_lab::{DiskBus, Firmware, Lab, LabError, LabSpec, Machine, check_requirements, isolate};
 use rustix::process::{Pid, Signal, kill_process};
 use secrecy::ExposeSecret;
 
@@ -22,6 +23,7 @@ const TESTS: &[(&str, Test)] = &[
     ("bios_power_console_and_boot_device", bios_power_console_and_boot_device),
     ("uefi_netboots_with_its_own_client", uefi_netboots_with_its_own_client),
     ("a_machine_in_self_test_is_on_and_silent", a_machine_in_self_test_is_on_and_silent),
+    ("a_machine_boots_its_disk_and_keeps_its_memory", a_machine_boots_its_disk_and_keeps_its_memory),
     ("a_restart_gives_the_same_hardware", a_restart_gives_the_same_hardware),
     ("isolation_leaves_only_loopback_and_reaps_orphans", isolation_leaves_only_loopback_and_reaps_orphans),
     ("signals_and_the_exit_status_pass_through", signals_and_the_exit_status_pass_through),
@@ -99,11 +101,20 @@ fn uefi_netboots_with_its_own_client(dir: &Path) {
     ipmi(uefi, "chassis power on");
     console.expect("Start PXE over IPv4");
     assert!(!is_on(bios));
+    let sent = |port: &str| {
+        let table = lossy(Path::new("/proc/self/net/dev"));
+        let counters = table.lines().find_map(|line| line.trim().strip_prefix(port)).unwrap();
+        counters.split_whitespace().nth(9).unwrap() != "0"
+    };
+    wait_until("LLDP, which is all that a shut port sends", || sent("port2:"));
 
     // QEMU exits when its guest powers off.
     let qemu = processes().find(|process| lossy(&process.join("comm")).starts_with("qemu")).unwrap();
     signal(qemu.file_name().unwrap().to_str().unwrap().parse().unwrap(), Signal::TERM);
     wait_until("the BMC to notice", || !is_on(uefi));
+    let variables = fs::read(dir.join("node2/OVMF_VARS_4M.fd")).unwrap();
+    let entry: Vec<_> = "PXEv4".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(variables.windows(entry.len()).any(|text| text == entry), "the boot menu is kept");
 }
 
 fn a_machine_in_self_test_is_on_and_silent(dir: &Path) {
@@ -122,6 +133,35 @@ fn a_machine_in_self_test_is_on_and_silent(dir: &Path) {
     let lab = start(dir, &[Firmware::Bios], Duration::from_millis(200)).unwrap();
     ipmi(&lab.machines()[0], "chassis power on");
     wait_until("the firmware", || lossy(&dir.join("node1/console.log")).contains("SeaBIOS"));
+}
+
+fn a_machine_boots_its_disk_and_keeps_its_memory(dir: &Path) {
+    // mov dx, 0x3f8; mov al, '~'; out dx, al; mov al, 0xfe; out 0x64, al; hlt: prints a sign and resets the machine.
+    let mut sector = b"\xba\xf8\x03\xb0~\xee\xb0\xfe\xe6\x64\xf4".to_vec();
+    sector.resize(510, 0);
+    sector.extend([0x55, 0xaa]);
+    fs::create_dir_all(dir.join("node1")).unwrap();
+    fs::write(dir.join("node1/disk.img"), &sector).unwrap();
+    let memory = File::options().read(true).write(true).create_new(true).open(dir.join("node1/memory.img")).unwrap();
+    memory.set_len(1 << 30).unwrap();
+    memory.write_all_at(b"marker", 1 << 29).unwrap();
+
+    isolate().unwrap();
+    let self_test = Duration::from_secs(1);
+    let spec = LabSpec { dir: dir.to_owned(), firmware: vec![Firmware::Bios], self_test, ..LabSpec::default() };
+    let lab = Lab::start(&LabSpec { disk_gb: 1, disk_bus: DiskBus::Nvme, lasting_memory: true, ..spec }).unwrap();
+    let (machine, since) = (&lab.machines()[0], Instant::now());
+    ipmi(machine, "chassis bootdev disk");
+    ipmi(machine, "chassis power on");
+    wait_until("three starts", || lossy(&dir.join("node1/console.log")).matches('~').count() >= 3);
+    assert!(since.elapsed() >= 3 * self_test && is_on(machine), "each reset costs a self-test");
+    ipmi(machine, "chassis power off");
+
+    let holds = |offset, expected: &[u8]| {
+        let mut found = vec![0; expected.len()];
+        memory.read_exact_at(&mut found, offset).is_ok() && found == expected
+    };
+    assert!(holds(0x7c00, &sector) && holds(1 << 29, b"marker"));
 }
 
 fn a_restart_gives_the_same_hardware(dir: &Path) {

@@ -2,10 +2,12 @@
 
 mod cache;
 mod executable;
+mod kernel;
 mod modules;
 mod packages;
 
 pub use cache::cached;
+pub use kernel::kernel;
 
 use anyhow::{Context, Result, ensure};
 use packages::Packages;

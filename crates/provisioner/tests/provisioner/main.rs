@@ -12,6 +12,7 @@ mod orders;
 mod site;
 mod stage;
 mod talk;
+mod trunk;
 
 use std::time::Duration;
 
