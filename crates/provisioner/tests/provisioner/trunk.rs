@@ -4,7 +4,7 @@ use crate::eventually;
 use crate::legs::{log_in, open_node};
 use crate::network::{BRIDGE, Guest, add_bridge, in_namespaces, run, start_switch};
 use crate::site::{FILL, Site, host, serve};
-use rackshare_api::provisioning::Report;
+use rackshare_api::provisioning::{HEARTBEAT, Report, Work};
 use rackshare_provisioner::{Config, LegConfig};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -32,35 +32,53 @@ fn two_tagged_vlans_are_served_and_stay_apart() {
         let (first, second) = (host(1, 100), host(2, 200));
         let (ours, theirs) = (open_node(&mut site, &first).await, open_node(&mut site, &second).await);
         assert_eq!(run("ip -brief link show type vlan").await, "", "the host itself is in neither VLAN");
-        let (g1, g2) = (Guest::plug("g1", 100, &first).await, Guest::plug("g2", 200, &second).await);
-        for (guest, export, lease) in [(&g1, &ours, "198.18.1.1/16 n1"), (&g2, &theirs, "198.18.1.2/16 n2")] {
-            eventually(lease, async || guest.lease().await.is_some_and(|got| got.starts_with(lease))).await;
-            assert!(guest.script().await.unwrap().contains(&export.chap_secret));
-            assert!(log_in(guest, export).await.unwrap().reads(FILL).await);
-        }
-        assert!(g1.attempt("busybox ping -c 1 -W 2 198.18.1.2").await.is_none());
+        let (g2, _session) = with_heartbeats(&site, async {
+            let (g1, g2) = (Guest::plug("g1", 100, &first).await, Guest::plug("g2", 200, &second).await);
+            for (guest, export, lease) in [(&g1, &ours, "198.18.1.1/16 n1"), (&g2, &theirs, "198.18.1.2/16 n2")] {
+                eventually(lease, async || guest.lease().await.is_some_and(|got| got.starts_with(lease))).await;
+                assert!(guest.script().await.unwrap().contains(&export.chap_secret));
+                assert!(log_in(guest, export).await.unwrap().reads(FILL).await);
+            }
+            assert!(g1.attempt("busybox ping -c 1 -W 2 198.18.1.2").await.is_none());
 
-        // With the first node's MAC, address and secret, only the tag is in the way.
-        run("ovs-vsctl -t 30 set port g1 tag=200").await;
-        g1.run("ip neighbour flush dev eth0").await;
-        assert!(g1.attempt("busybox nc -w 20 198.18.0.1 3260 -e true").await.is_some(), "it reaches the other leg");
-        assert_eq!((g1.lease().await, g1.script().await), (None, None));
-        assert!(log_in(&g1, &ours).await.is_none());
+            // With the first node's MAC, address and secret, only the tag is in the way.
+            run("ovs-vsctl -t 30 set port g1 tag=200").await;
+            g1.run("ip neighbour flush dev eth0").await;
+            assert!(g1.attempt("busybox nc -w 20 198.18.0.1 3260 -e true").await.is_some(), "it reaches the other leg");
+            assert_eq!((g1.lease().await, g1.script().await), (None, None));
+            assert!(log_in(&g1, &ours).await.is_none());
+            let session = log_in(&g2, &theirs).await.unwrap();
+            (g2, session)
+        })
+        .await;
 
         // A VLAN has one interface on a trunk, so the old leg must be gone although a silent guest holds a session.
-        let _session = log_in(&g2, &theirs).await.unwrap();
         run("ip link set g2 down").await;
         site.stop_provisioner().await;
         site.start_provisioner();
         site.reconnect(vec![serve(&theirs)]).await;
         site.expect(Report::ExportOpen { export: theirs.id, epoch: 1 }).await;
-        run("ip link set g2 up").await;
-        eventually("the new leg", async || g2.lease().await.is_some()).await;
-        assert!(log_in(&g2, &theirs).await.unwrap().reads(FILL).await);
+        with_heartbeats(&site, async {
+            run("ip link set g2 up").await;
+            eventually("the new leg", async || g2.lease().await.is_some()).await;
+            assert!(log_in(&g2, &theirs).await.unwrap().reads(FILL).await);
+        })
+        .await;
 
         site.close(theirs.id).await;
         run("ip link add link trunk0 name free type vlan id 200").await;
     });
+}
+
+/// Emulated, these steps can take longer than a provisioner waits for a silent site.
+async fn with_heartbeats<T>(site: &Site, steps: impl Future<Output = T>) -> T {
+    let (mut steps, mut beat) = (Box::pin(steps), tokio::time::interval(HEARTBEAT));
+    loop {
+        tokio::select! {
+            outcome = &mut steps => return outcome,
+            _ = beat.tick() => site.send(Work::default()),
+        }
+    }
 }
 
 /// The machine has no NIC. Its root is this host's, read-only, so it has the same tools.
