@@ -6,6 +6,7 @@ use crate::{Bmc, Console, DeviceError, Patience, Result};
 use async_trait::async_trait;
 use rackshare_core::Secret;
 use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, BootMode, HardwareHealth, PowerState};
+use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -96,6 +97,14 @@ fn boot_flags(answer: &str) -> Option<(Option<BootDevice>, Option<BootMode>)> {
     Some((device, valid.then_some(if efi { BootMode::Uefi } else { BootMode::Bios })))
 }
 
+/// From `number,name,callback,link,IPMI,privilege`, where the name can have commas. None for an empty slot.
+fn account(line: &str) -> Option<String> {
+    let (number, rest) = line.split_once(',')?;
+    let [privilege, messaging, _, _, name] = rest.rsplitn(5, ',').collect::<Vec<_>>()[..] else { return None };
+    (!name.is_empty() || messaging == "true")
+        .then(|| format!("{name:?} (number {number}, {})", privilege.trim().to_lowercase()))
+}
+
 #[async_trait]
 impl Bmc for Ipmi {
     fn patience(&self) -> Patience {
@@ -170,6 +179,13 @@ impl Bmc for Ipmi {
 
     async fn set_bios(&self, _changes: &BiosSettings) -> Result<()> {
         Err(DeviceError::Unsupported("IPMI cannot change BIOS settings; give the node a redfish:// address"))
+    }
+
+    async fn accounts(&self) -> Result<BTreeSet<String>> {
+        let answer = self.run(&["-c", "user", "list"]).await?;
+        Some(answer.lines().filter_map(account).collect::<BTreeSet<_>>())
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| IPMITOOL.garbled(&answer))
     }
 
     async fn console(&self) -> Result<Box<dyn Console>> {

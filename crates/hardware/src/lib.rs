@@ -19,6 +19,7 @@ pub use switch::{Applied, Switch, switch};
 
 use async_trait::async_trait;
 use rackshare_core::model::{BiosSettings, BmcReport, BootDevice, PowerState};
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -95,6 +96,9 @@ pub trait Bmc: Send + Sync {
     /// Sees to it that the firmware has these values after its next start, whatever was waiting for it. Those that
     /// the BMC calls read-only are left out.
     async fn set_bios(&self, settings: &BiosSettings) -> Result<()>;
+
+    /// Each with its privilege, in words that change when it does. It takes an administrator's login to see them all.
+    async fn accounts(&self) -> Result<BTreeSet<String>>;
 
     /// Takes the serial console from whoever has it.
     async fn console(&self) -> Result<Box<dyn Console>>;

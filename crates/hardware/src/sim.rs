@@ -314,6 +314,10 @@ impl Bmc for Simulated<NodeId> {
     }
 
     /// It tells of the power, and echoes what is typed.
+    async fn accounts(&self) -> Result<std::collections::BTreeSet<String>> {
+        Err(DeviceError::Unsupported("a simulated BMC has no accounts"))
+    }
+
     async fn console(&self) -> Result<Box<dyn Console>> {
         self.simulator.call(Device::Bmc(self.id), Vec::new()).await?;
         let mut power = self.simulator.world().power(self.id).subscribe();

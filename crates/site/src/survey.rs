@@ -174,6 +174,7 @@ pub(crate) async fn plan(site: &Services, state: &State) -> Vec<PlannedChange> {
                     plan(format!("BIOS setting {name}"), "not read".into(), value.clone());
                 }
             }
+            Some(PowerOrder::Inspect) => {}
             None if state.is_wanted_from_home(node.id) => plan("power".into(), power, "shutdown, for a lease".into()),
             None => {}
         }

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Instant;
 
-const FIRMWARES: [&str; 2] = ["bios", "uefi"];
+pub(super) const FIRMWARES: [&str; 2] = ["bios", "uefi"];
 /// What `--wait` says once the ports are read back, the disk is served and the BMC reads "on".
 const POWERED_ON: &str = "powered on";
 
@@ -58,12 +58,12 @@ fn ours(setup: &Setup, firmware: &str, samples: &mut Samples) -> anyhow::Result<
     Ok(())
 }
 
-fn reference(setup: &Setup, image: &Path, firmware: &str, samples: &mut Samples) -> anyhow::Result<()> {
+pub(super) fn reference(setup: &Setup, image: &Path, firmware: &str, self_test_s: u32) -> anyhow::Result<f64> {
     let mut script = Command::new(setup.repository.join("xtask/reference/boot"));
-    let printed = output_of(script.arg(image).arg(setup.repository.join("target")).arg(firmware))?;
+    let printed =
+        output_of(script.arg(image).arg(setup.repository.join("target")).arg(firmware).arg(self_test_s.to_string()))?;
     let result: serde_json::Value = serde_json::from_slice(&printed)?;
-    samples.reference.push(result["login_s"].as_f64().context("the reference gave no time")?);
-    Ok(())
+    result["login_s"].as_f64().context("the reference gave no time")
 }
 
 pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
@@ -75,10 +75,10 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
             // They take turns at going first.
             for is_reference in [round % 2 == 0, round % 2 == 1] {
                 if is_reference {
-                    reference(setup, &image, firmware, samples)
+                    samples.reference.push(reference(setup, &image, firmware, 0)?);
                 } else {
-                    ours(setup, firmware, samples)
-                }?;
+                    ours(setup, firmware, samples)?;
+                }
             }
             let [ours, reference] = [&samples.login, &samples.reference].map(|times| times[times.len() - 1]);
             eprintln!(

@@ -14,6 +14,7 @@ mod scale;
 mod site;
 mod switches;
 mod tgt;
+mod warm;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
@@ -27,7 +28,7 @@ pub(crate) struct Flags {
     with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often `boot`, `site`, `switches`, `disks` and `attest` repeat each measurement
+    /// How often `boot`, `warm`, `site`, `switches`, `disks` and `attest` repeat each measurement
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure this executable, such as an earlier release, and build none
@@ -48,6 +49,8 @@ enum WithInput {
 enum Benchmark {
     /// From a request to a login prompt on the lab, beside the reference stack. It needs root
     Boot,
+    /// From a request to `ssh` on a warm machine, beside the same stack. It needs root
+    Warm,
     /// The time of a command, and an idle site's memory
     Site,
     /// Leases beside Blazar, and inventory beside Ironic. It installs both from PyPI
@@ -109,6 +112,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
     for benchmark in chosen {
         rows.extend(match benchmark {
             Benchmark::Boot => boot::measure(&setup)?,
+            Benchmark::Warm => warm::measure(&setup)?,
             Benchmark::Site => site::measure(&setup)?,
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,

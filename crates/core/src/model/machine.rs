@@ -268,6 +268,8 @@ pub enum PowerOrder {
     SetBootDevice,
     /// Leaves the node off, with the wanted settings read back. The firmware is started if it must take any.
     SetBios,
+    /// Reads its BIOS settings and BMC accounts, and changes nothing.
+    Inspect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

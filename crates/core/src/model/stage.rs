@@ -80,6 +80,21 @@ pub enum DiskContent {
     },
 }
 
+/// What root on a node can change that outlasts its power.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BmcSetup {
+    pub bios: super::BiosSettings,
+    /// Each with its privilege, in words.
+    pub accounts: std::collections::BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Inspection {
+    BeforeStage,
+    InStage,
+}
+
 /// What stands between a node and its next holder, as the boot stage sees to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -90,6 +105,13 @@ pub struct Upkeep {
     pub disks: DiskContent,
     /// The power generation in which it came to wait in the stage. Any later order ends that.
     pub staged_in: Option<u64>,
+    /// A project that does not own it has had it, and it has not been found to match its baseline since.
+    pub lent: bool,
+    pub baseline: Option<Arc<BmcSetup>>,
+    /// The reading that is due.
+    pub inspection: Option<Inspection>,
+    /// How the last one differed from the baseline.
+    pub drift: Vec<String>,
     /// It has been in the stage, so it can be warmed.
     pub visited: bool,
     /// Its last stay failed, so a pause comes before the next.

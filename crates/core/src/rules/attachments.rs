@@ -73,6 +73,13 @@ impl Txn<'_> {
 
     pub(super) fn attach_disk(&mut self, node: NodeId, lease: &Lease, disk: DataDisk) -> Result<()> {
         self.require_boot_service(node)?;
+        if self.seat_of(node).is_some_and(|seat| seat.seed.install) {
+            refuse!(
+                Conflict,
+                "{} runs from a local disk, so it has no session for data volumes",
+                self.nodes[node].name
+            );
+        }
         let volume = self.booked_disk(disk.volume, lease.project)?;
         match disk.read_only {
             true => self.require_unwritten(&volume)?,

@@ -1,8 +1,8 @@
 //! A node's stay in the boot stage: it gets a VLAN of its own, is powered on, and has its chores done.
 
 use crate::model::{
-    Berth, BerthStep, BootDevice, Cleaning, CleaningStep, DiskContent, Limit, Machine, Mooring, Node, Phase,
-    PowerAction, PowerOrder, Provisioner,
+    Berth, BerthStep, BootDevice, Cleaning, CleaningStep, DiskContent, Inspection, Limit, Machine, Mooring, Node,
+    Phase, PowerAction, PowerOrder, Provisioner,
 };
 use crate::{BerthId, NodeId, ProjectId, State, Txn};
 use rackshare_facts::{Erasure, Hardware};
@@ -102,10 +102,9 @@ impl Txn<'_> {
         if is_uncabled {
             self.begin_probe(id, spare);
         }
-        let (node, user) = (self.nodes[id].clone(), self.machines[id].upkeep.user);
+        let (node, was_lent) = (self.nodes[id].clone(), self.machines[id].upkeep.lent);
         let reached = node.cabled().filter(|(_, port)| self.pool_of(&port.switch).is_some_and(|it| it.contains(vlan)));
         let nics = reached.map(|(nic, _)| nic.name.clone()).collect();
-        let was_lent = user.is_some_and(|user| user != ProjectId::SITE && Some(user) != node.owner);
         let berth = Berth {
             id: self.fresh(),
             node: id,
@@ -156,6 +155,7 @@ impl Txn<'_> {
                 return self.wake_in(node, patience);
             }
             (BerthStep::Starting, _, Some(failure)) => format!("it could not be powered on: {failure}"),
+            (BerthStep::Warm, _, Some(failure)) => format!("its settings and accounts could not be read: {failure}"),
             (BerthStep::Starting, ..) if machine.wake.is_none() => {
                 format!("it did not boot from the network within {patience:#}")
             }
@@ -259,6 +259,7 @@ impl Txn<'_> {
                 upkeep.disks = DiskContent::Erased;
             }
             (upkeep.user, upkeep.visited, upkeep.staged_in) = (None, true, Some(machine.power.generation));
+            upkeep.inspection = (machine.phase != Phase::Free).then_some(Inspection::InStage);
             machine.wake = None;
         });
         self.hold_unclaimed_data(node);

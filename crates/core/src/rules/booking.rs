@@ -233,6 +233,9 @@ impl Txn<'_> {
         }
         let image = request.image.as_ref().map(|image| self.usable_image(actor, project, image)).transpose()?;
         let install = request.install.is_some();
+        if install && !request.data.is_empty() {
+            refuse!(Invalid, "a system on a local disk has no session for data volumes; leave out one or the other");
+        }
         if install && request.snapshot {
             refuse!(
                 Invalid,

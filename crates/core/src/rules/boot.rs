@@ -104,6 +104,13 @@ impl Txn<'_> {
     fn seat(&mut self, id: NodeId, project: ProjectId, disk: &Disk, seed: Seed) -> Result<Seat> {
         let node = self.nodes[id].clone();
         let launch = node.require_launch(disk, seed.install)?;
+        if seed.install && !self.attachments_on(id).is_empty() {
+            refuse!(
+                Conflict,
+                "{} has data volumes, which a system on a local disk cannot have; detach them",
+                node.name
+            );
+        }
         if seed.install && node.owner != Some(project) && self.machines[id].upkeep.disks == DiskContent::Kept {
             refuse!(Conflict, "the local disks of {} hold its owner's data, so nothing is installed there", node.name);
         }

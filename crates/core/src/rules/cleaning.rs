@@ -3,7 +3,9 @@
 //!
 //! The order matters: cutting the network under a running iSCSI root would damage the tenant's file system.
 
-use crate::model::{BootDevice, Cleaning, CleaningStep, ExportState, Machine, Phase, PowerAction, PowerOrder};
+use crate::model::{
+    BootDevice, Cleaning, CleaningStep, ExportState, Inspection, Machine, Phase, PowerAction, PowerOrder,
+};
 use crate::{NodeId, Txn};
 use jiff::SignedDuration;
 
@@ -71,6 +73,7 @@ impl Txn<'_> {
                 return;
             }
             CleaningStep::CutNetworks if machine.upkeep.probe.is_some() => return self.end_probe(node),
+            CleaningStep::CutNetworks if machine.power.order == Some(PowerOrder::Inspect) => return,
             // Only now, since the firmware must start to take them. Somebody may have their hands in a node that is in
             // maintenance, and it is cleaned again afterwards.
             CleaningStep::CutNetworks
@@ -104,6 +107,11 @@ impl Txn<'_> {
                         CleaningStep::SetAside
                     }
                     None if self.needs_stage(node) && !machine.maintenance => {
+                        if machine.upkeep.inspection == Some(Inspection::BeforeStage)
+                            && machine.upkeep.baseline.is_some()
+                        {
+                            return self.edit_machine(node, |machine| machine.power.command(PowerOrder::Inspect));
+                        }
                         let taken = cleaning.began.map(|began| self.now.duration_since(began).as_secs());
                         let taken = taken.and_then(|seconds| seconds.try_into().ok()).unwrap_or(cleaning.teardown_s);
                         self.edit_cleaning(node, |cleaning| (cleaning.began, cleaning.teardown_s) = (None, taken));
@@ -113,7 +121,17 @@ impl Txn<'_> {
                 }
             }
             CleaningStep::Queue if machine.maintenance => CleaningStep::CutNetworks,
-            CleaningStep::Stage if !machine.is_warm() => return self.advance_berth(machine),
+            CleaningStep::Stage if !machine.is_warm() || machine.power.failure.is_some() => {
+                return self.advance_berth(machine);
+            }
+            CleaningStep::Stage if machine.upkeep.inspection.is_some() => {
+                return self.edit_machine(node, |machine| {
+                    if machine.power.order.is_none() {
+                        machine.power.command(PowerOrder::Inspect);
+                        machine.upkeep.staged_in = Some(machine.power.generation);
+                    }
+                });
+            }
             CleaningStep::Stage
                 if machine.upkeep.hold.is_none() && !self.needs_stage(node) && self.may_stay_warm(node) =>
             {
@@ -121,6 +139,9 @@ impl Txn<'_> {
             }
             CleaningStep::Stage => return self.leave_stage(node),
             CleaningStep::CutNetworks => {
+                if let Some(failure) = machine.power.failure.as_ref().filter(|_| cleaning.quarantine.is_none()) {
+                    self.quarantine(node, format!("its settings and accounts could not be read: {failure}"));
+                }
                 self.edit_machine(node, |machine| machine.upkeep.failed = false);
                 self.edit_cleaning(node, |cleaning| cleaning.failed_rounds += 1);
                 self.wake_in(node, retry_delay(cleaning.failed_rounds));

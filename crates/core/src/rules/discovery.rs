@@ -167,10 +167,18 @@ impl Txn<'_> {
     pub fn accept_hardware(&mut self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
         let mut nodes = self.selected(actor, &selection.nodes, selection.filter.as_deref())?;
         nodes.retain(|node| {
-            let Some(found) = self.machines[node.id].upkeep.changed.clone() else { return false };
-            self.log(node.owner, "node.accept-hardware", &node.name, "");
-            self.record_hardware(node.id, found);
-            self.edit_machine(node.id, |machine| machine.upkeep.changed = None);
+            let upkeep = self.machines[node.id].upkeep.clone();
+            if upkeep.changed.is_none() && upkeep.drift.is_empty() {
+                return false;
+            }
+            self.log(node.owner, "node.accept-hardware", &node.name, some_of(&upkeep.drift));
+            upkeep.changed.into_iter().for_each(|found| self.record_hardware(node.id, found));
+            self.edit_machine(node.id, |machine| {
+                machine.upkeep.changed = None;
+                if !std::mem::take(&mut machine.upkeep.drift).is_empty() {
+                    (machine.upkeep.baseline, machine.bios) = Default::default();
+                }
+            });
             self.clean_again(node.id);
             true
         });

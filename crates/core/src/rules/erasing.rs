@@ -1,7 +1,7 @@
 //! Local disks are erased before a node passes to another project, and never otherwise. The calendar books the time.
 
 use super::some_of;
-use crate::model::{Berth, Choice, DiskConsent, DiskContent, Lease, LeasePhase, Limit, Node, Phase};
+use crate::model::{Berth, Choice, DiskConsent, DiskContent, Inspection, Lease, LeasePhase, Limit, Node, Phase};
 use crate::refusal::{Result, refuse};
 use crate::{Filter, NodeId, ProjectId, State, Txn};
 use std::sync::Arc;
@@ -132,6 +132,8 @@ impl Txn<'_> {
             let is_kept = exposed || node.owner == Some(project);
             self.edit_machine(id, |machine| {
                 machine.upkeep.user = Some(project);
+                machine.upkeep.lent |= node.owner != Some(project);
+                machine.upkeep.inspection = machine.upkeep.lent.then_some(Inspection::BeforeStage);
                 machine.upkeep.disks = if is_kept { DiskContent::Kept } else { DiskContent::Left { by: project } };
             });
         }

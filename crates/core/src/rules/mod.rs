@@ -3,6 +3,7 @@
 mod accounts;
 mod adoption;
 mod attachments;
+mod baseline;
 mod berths;
 mod billing;
 mod bios;

@@ -6,15 +6,22 @@ use crate::{Name, NodeId, Txn};
 #[derive(Clone, Debug)]
 pub enum Sighting {
     /// The node's ports on this switch were read back as wanted, or why they were not.
-    Wired { switch: Name, result: Result<(), String> },
+    Wired {
+        switch: Name,
+        result: Result<(), String>,
+    },
     /// A confirmed port no longer looks as it should.
-    Drifted { port: Port, seen: PortState },
+    Drifted {
+        port: Port,
+        seen: PortState,
+    },
     /// The order was carried out and this was read back, or why it was not.
     Powered(Result<PowerState, String>),
     /// Read while there was no order.
     PowerIs(PowerState),
     /// Read before a lease's own are set.
     BiosWas(BiosSettings),
+    Inspected(crate::model::BmcSetup),
 }
 
 impl Txn<'_> {
@@ -83,6 +90,9 @@ impl Txn<'_> {
             }
             Sighting::BiosWas(original) if power.generation == generation && machine.bios.original.is_empty() => {
                 self.bios_recorded(node, original)
+            }
+            Sighting::Inspected(setup) if power.generation == generation && power.order.is_some() => {
+                self.inspected(node, setup)
             }
             _ => return,
         }

@@ -1,5 +1,6 @@
 //! The rules of the boot stage, with the test as hardware and provisioner.
 
+mod baseline;
 mod booting;
 mod discovery;
 mod disks;

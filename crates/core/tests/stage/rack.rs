@@ -25,6 +25,9 @@ pub(crate) struct Server {
     /// Whose data they hold.
     pub disk: Option<String>,
     pub memory: Option<String>,
+    pub setup: BmcSetup,
+    /// BIOS settings that the firmware takes at its next start.
+    pub waiting: BiosSettings,
     pub power_ons: usize,
     pub is_on: bool,
     /// It never reaches the stage.
@@ -120,7 +123,8 @@ impl Rack {
 
     pub(crate) fn enrol(&mut self, adjust: impl FnOnce(&mut NodeSpec, &mut Server)) {
         let number = self.servers.len() + 1;
-        let mut server = Server { hardware: hardware(number), ..Server::default() };
+        let setup = BmcSetup { bios: [("Turbo".into(), "On".into())].into(), accounts: ["admin".into()].into() };
+        let mut server = Server { hardware: hardware(number), setup, ..Server::default() };
         let (mac, port) = (Some(server.hardware.nics[0].mac.clone()), Some(format!("p{number}")));
         let mut spec = NodeSpec {
             name: format!("n{number}"),
@@ -313,11 +317,19 @@ impl Rack {
     fn switch_power(&mut self, machine: &Machine) {
         let name = self.state.nodes[machine.id].name.clone();
         let server = self.server(name.as_str());
-        if let Some(PowerOrder::Switch(action)) = machine.power.order {
-            server.is_on = !matches!(action, PowerAction::Off | PowerAction::Shutdown);
-            server.power_ons += usize::from(server.is_on);
+        match machine.power.order {
+            Some(PowerOrder::Switch(PowerAction::Off | PowerAction::Shutdown)) => server.is_on = false,
+            Some(PowerOrder::Switch(_)) => {
+                (server.is_on, server.power_ons) = (true, server.power_ons + 1);
+                server.setup.bios.append(&mut server.waiting);
+            }
+            Some(PowerOrder::SetBios) => server.setup.bios.extend(machine.bios.wanted.clone()),
+            _ => {}
         }
-        let seen = Sighting::Powered(Ok(if server.is_on { PowerState::On } else { PowerState::Off }));
+        let seen = match machine.power.order {
+            Some(PowerOrder::Inspect) => Sighting::Inspected(server.setup.clone()),
+            _ => Sighting::Powered(Ok(if server.is_on { PowerState::On } else { PowerState::Off })),
+        };
         self.report(|txn| txn.sighted(machine.id, machine.power.generation, seen));
     }
 

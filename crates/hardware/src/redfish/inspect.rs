@@ -9,6 +9,7 @@ use serde_json::Value;
 
 /// As many as a node can have. Each takes a request.
 const MOST_NICS: usize = 32;
+const MOST_ACCOUNTS: usize = 64;
 const MOST_FAULTS: usize = 32;
 
 fn health(word: &Value) -> Option<HardwareHealth> {
@@ -62,6 +63,23 @@ impl Redfish {
             }
         }
         Ok(nics)
+    }
+
+    /// A Dell lists its empty slots too.
+    pub(super) async fn read_accounts(&self) -> Result<std::collections::BTreeSet<String>> {
+        let service = self.optional(link(&self.get(ROOT).await?["AccountService"])).await?;
+        let list = self.optional(link(&service["Accounts"])).await?;
+        if members(&list).count() > MOST_ACCOUNTS {
+            return Err(super::failed(format_args!("it has over {MOST_ACCOUNTS} accounts")));
+        }
+        let mut accounts = std::collections::BTreeSet::new();
+        for path in members(&list) {
+            let account = self.get(path).await?;
+            let role = text(&account["RoleId"]).unwrap_or_else(|| "no role".into()).to_lowercase();
+            let state = if account["Enabled"] == false { ", disabled" } else { "" };
+            accounts.extend(text(&account["UserName"]).map(|name| format!("{name:?} ({role}{state})")));
+        }
+        Ok(accounts)
     }
 
     pub(super) async fn report(&self) -> Result<BmcReport> {

@@ -268,6 +268,10 @@ impl Bmc for Redfish {
         self.write_bios(settings).await
     }
 
+    async fn accounts(&self) -> Result<std::collections::BTreeSet<String>> {
+        self.read_accounts().await
+    }
+
     async fn console(&self) -> Result<Box<dyn Console>> {
         let manager = self.manager(&self.system().await?).await?;
         let port = self.console_port(&self.get(ROOT).await?, &manager).await?;

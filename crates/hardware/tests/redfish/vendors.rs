@@ -39,6 +39,7 @@ async fn check(vendor: &str, expected: Value, setting: Option<(&str, &str)>) {
         fields[list] = fields[list].as_array().unwrap().len().into();
     }
     fields["console"] = report.console_problem.is_none().into();
+    fields["accounts"] = driver.accounts().await.unwrap().len().into();
     fields.as_object_mut().unwrap().retain(|key, _| expected.get(key).is_some());
     assert_eq!(fields, expected);
     assert!(["PATCH", "POST", "DELETE"].iter().all(|method| bmc.world().got(method).is_empty()));
@@ -83,7 +84,7 @@ async fn dell_idrac() {
     let report = json!({
         "protocol": "Redfish 1.18.0", "maker": "Dell Inc.", "model": "PowerEdge R750", "bmc_version": "7.10.30.00",
         "cpus": 2, "memory_gb": 128, "macs": 4, "reset_types": 8, "health": "critical", "console": true,
-        "links_up": 0, "faults": ["Intrusion: critical", "SEL: critical", "SystemHealth: critical"],
+        "accounts": 2, "links_up": 0, "faults": ["Intrusion: critical", "SEL: critical", "SystemHealth: critical"],
     });
     check("dell-idrac", report, Some(("LogicalProc", "Disabled"))).await;
 }
@@ -92,7 +93,7 @@ async fn dell_idrac() {
 async fn hpe_ilo() {
     let report = json!({
         "maker": "HPE", "cpu_model": "AMD EPYC 7763 64-Core Processor", "bmc_version": "iLO 5 v2.72", "memory_gb": 1024,
-        "macs": 7, "reset_types": 7, "health": "critical", "faults": ["Storage: critical"], "console": false,
+        "accounts": 2, "macs": 7, "reset_types": 7, "health": "critical", "faults": ["Storage: critical"], "console": false,
     });
     check("hpe-ilo", report, Some(("ProcSMT", "Disabled"))).await;
 }
@@ -101,7 +102,7 @@ async fn hpe_ilo() {
 async fn supermicro() {
     let report = json!({
         "model": "SYS-821GE-TNHR", "bmc_version": "11.01.01", "bios_version": "1.4", "memory_gb": 2048, "macs": 11,
-        "reset_types": 8, "health": "ok", "faults": [], "console": true,
+        "accounts": 2, "reset_types": 8, "health": "ok", "faults": [], "console": true,
     });
     check("supermicro", report, Some(("QuietBoot_002D", "false"))).await;
 }
@@ -109,7 +110,7 @@ async fn supermicro() {
 #[tokio::test]
 async fn openbmc() {
     let report = json!({
-        "power": "off", "maker": null, "cpus": null, "memory_gb": null, "macs": 0, "reset_types": 8, "console": true,
+        "power": "off", "maker": null, "cpus": null, "memory_gb": null, "accounts": 1, "macs": 0, "reset_types": 8, "console": true,
     });
     check("openbmc", report, None).await;
 }

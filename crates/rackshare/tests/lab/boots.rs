@@ -7,6 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+/// For tests of a tenant's boot alone.
+const NO_STAGE: &str = "provisioner.without_stage = true";
 const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 
 fn lease_and_boot<'a>(tenant: &'a User, node: &'a str, flags: &str) -> Guest<'a> {
@@ -16,7 +18,7 @@ fn lease_and_boot<'a>(tenant: &'a User, node: &'a str, flags: &str) -> Guest<'a>
 
 #[test]
 fn a_stalled_boot_is_power_cycled_once_and_then_fails() {
-    let lab = Lab::with(&[], 12);
+    let lab = Lab::configured("--nodes 1", &format!("boot_timeout = \"12s\"\n{NO_STAGE}"));
     lab.add_image();
     let physics = lab.project("physics");
     let said =
@@ -42,7 +44,7 @@ PATH=${PATH#*:} exec ipmitool "$@"
     std::fs::set_permissions(folder.path().join("ipmitool"), PermissionsExt::from_mode(0o755)).unwrap();
     let path = format!("PATH={}:{}", folder.path().display(), std::env::var("PATH").unwrap());
     let launch = ["env", &path, RACKSHARE, "lab", "up", "--nodes", "1", "--firmware", "bios"];
-    let lab = Site::launch(&launch, "boot_timeout = \"10s\"");
+    let lab = Site::launch(&launch, &format!("boot_timeout = \"10s\"\n{NO_STAGE}"));
     lab.add_image();
     let physics = lab.project("physics");
     let said = physics.refused("lease create run --node node1 --for 1h --image base --wait", "after a power cycle");
@@ -158,7 +160,7 @@ fn a_lease_and_its_volume_outlast_the_lab() {
 #[test]
 #[ignore = "waits out a self-test"]
 fn a_long_self_test_is_no_stall() {
-    let lab = Lab::with(&["--self-test", "80s"], 70);
+    let lab = Lab::configured("--nodes 1 --self-test 80s", &format!("boot_timeout = \"70s\"\n{NO_STAGE}"));
     let physics = lab.project("physics");
     let began = Instant::now();
     physics.ok("lease create run --node node1 --for 2h --image debian --ssh-key key.pub");
@@ -166,5 +168,5 @@ fn a_long_self_test_is_no_stall() {
     assert!(began.elapsed() >= Duration::from_secs(80));
     physics.ok("lease wait run");
     assert_eq!(Guest { tenant: &physics, node: "node1" }.sh("hostname"), "node1");
-    lab.assert_untroubled();
+    assert_eq!(lab.count_events("node.boot-retry"), 0);
 }

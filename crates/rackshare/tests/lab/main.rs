@@ -10,3 +10,5 @@ mod demo;
 mod main_job;
 mod processes;
 mod rig;
+mod stage;
+mod stock;

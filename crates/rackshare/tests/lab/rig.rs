@@ -22,7 +22,6 @@ pub(crate) fn make_key(user: &User) {
     assert!(keygen.status().unwrap().success());
 }
 
-/// Its node1 has a BIOS, and its node2 UEFI.
 pub(crate) struct Lab {
     site: Site,
     _turn: MutexGuard<'static, ()>,
@@ -43,21 +42,31 @@ impl DerefMut for Lab {
 }
 
 impl Lab {
+    /// Its node1 has a BIOS, and its node2 UEFI.
     pub(crate) fn start() -> Self {
-        Self::with(&[], PATIENCE_S)
+        Self::of("--firmware bios,uefi")
     }
 
-    pub(crate) fn with(flags: &[&str], boot_timeout_s: u64) -> Self {
+    /// `flags` are split at spaces.
+    pub(crate) fn of(flags: &str) -> Self {
+        Self::configured(flags, &format!("boot_timeout = \"{PATIENCE_S}s\""))
+    }
+
+    pub(crate) fn configured(flags: &str, config: &str) -> Self {
         let turn = take_turn();
-        let launch = [&[RACKSHARE, "lab", "up", "--firmware", "bios,uefi"], flags].concat();
-        let site = Site::launch(&launch, &format!("boot_timeout = \"{boot_timeout_s}s\""));
+        let launch: Vec<_> = [RACKSHARE, "lab", "up"].into_iter().chain(flags.split(' ')).collect();
+        let site = Site::launch(&launch, config);
         make_key(&site);
         Self { site, _turn: turn }
     }
 
+    pub(crate) fn machine_file(&self, node: &str, name: &str) -> std::path::PathBuf {
+        self.data().join("lab").join(node).join(name)
+    }
+
     /// All that a machine wrote to its serial port, whoever held it.
     pub(crate) fn serial_output(&self, node: &str) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.data().join("lab").join(node).join("console.log")).unwrap()).into()
+        String::from_utf8_lossy(&std::fs::read(self.machine_file(node, "console.log")).unwrap()).into()
     }
 
     /// How many of these the audit trail has.

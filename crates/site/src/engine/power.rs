@@ -61,6 +61,7 @@ pub(super) async fn run(desk: Desk, id: NodeId, mut unfinished: bool) {
             Errand { desk: &desk, node: &node, bmc: &*bmc, machine: &machine, doubt_until: &mut doubt_until };
         let sighting = match machine.power.order {
             Some(PowerOrder::SetBios) if machine.bios.original.is_empty() => errand.record_bios().await,
+            Some(PowerOrder::Inspect) => errand.inspect().await,
             Some(order) => errand.carry_out(order).await.map(Sighting::Powered),
             None if machine.is_watched() && sweep_at <= Instant::now() => {
                 let changed = |state: &PowerState| machine.power.seen != Some(*state);

@@ -30,7 +30,11 @@ pub(super) fn of_node(state: &State, node: &Node) -> view::NodeStage {
         problem: stage_problem(state, machine),
         local_disks: (!node.local_disks().is_empty()).then(|| content.into()),
         found: node.found.as_deref().cloned(),
-        differences: findings.map(|(was, is)| hardware_differences(was, is)).unwrap_or_default(),
+        differences: findings
+            .into_iter()
+            .flat_map(|(was, is)| hardware_differences(was, is))
+            .chain(machine.upkeep.drift.clone())
+            .collect(),
     }
 }
 

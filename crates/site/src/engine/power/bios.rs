@@ -3,7 +3,7 @@
 use super::super::reconcile::{TRIES, backoff};
 use super::{Errand, Result, Setback};
 use rackshare_core::Sighting;
-use rackshare_core::model::{BiosSettings, BootDevice, PowerState};
+use rackshare_core::model::{BiosSettings, BmcSetup, BootDevice, PowerState};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -19,17 +19,36 @@ impl Errand<'_> {
         Ok(lacking)
     }
 
-    /// Every setting that leases may change, since one can change others. None if a newer order came first.
-    pub(super) async fn record_bios(&self) -> Option<Sighting> {
-        let (offered, wanted) = (&self.desk.engine.world.config.bios_settings, &self.machine.bios.wanted);
+    /// None if a newer order came first.
+    async fn read_patiently<T, F: Future<Output = Result<T>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Option<std::result::Result<T, String>> {
         let mut failures = 0;
-        let mut original = loop {
-            match self.bios().await {
-                Ok(in_force) => break in_force,
-                Err(Setback::Failed(reason)) if failures + 1 == TRIES => return Some(Sighting::Powered(Err(reason))),
+        loop {
+            match read().await {
+                Ok(answer) => return Some(Ok(answer)),
+                Err(Setback::Failed(reason)) if failures + 1 == TRIES => return Some(Err(reason)),
                 Err(_) => failures += 1,
             }
             self.pause(Instant::now() + backoff(failures)).await.ok()?;
+        }
+    }
+
+    pub(super) async fn inspect(&self) -> Option<Sighting> {
+        let read = || async {
+            let accounts = self.bmc.patience().limit(self.bmc.accounts()).await?;
+            Ok(BmcSetup { bios: self.bios().await?, accounts })
+        };
+        Some(self.read_patiently(read).await?.map_or_else(|reason| Sighting::Powered(Err(reason)), Sighting::Inspected))
+    }
+
+    /// Every setting that leases may change, since one can change others.
+    pub(super) async fn record_bios(&self) -> Option<Sighting> {
+        let (offered, wanted) = (&self.desk.engine.world.config.bios_settings, &self.machine.bios.wanted);
+        let mut original = match self.read_patiently(|| self.bios()).await? {
+            Ok(in_force) => in_force,
+            Err(reason) => return Some(Sighting::Powered(Err(reason))),
         };
         original.retain(|name, _| offered.contains_key(name) || wanted.contains_key(name));
         Some(match wanted.keys().find(|name| !original.contains_key(*name)) {
