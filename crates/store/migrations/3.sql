@@ -25,3 +25,5 @@ CREATE TABLE ledger (
     record TEXT NOT NULL
 );
 CREATE INDEX ledger_by_project ON ledger (project, id);
+CREATE TABLE berths (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE warm_pools (id TEXT PRIMARY KEY, record TEXT NOT NULL);

@@ -25,6 +25,8 @@ CREATE TABLE ledger (
     record TEXT NOT NULL
 );
 CREATE INDEX ledger_by_project ON ledger (project, id);
+CREATE TABLE berths (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE warm_pools (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 -- Rows.
 INSERT INTO accounts VALUES ('01900000-0000-7000-8000-000001000001', '{"id":"01900000-0000-7000-8000-000001000001","balance":"97.25","allowance":{"amount":"10","every":"month","up_to":"100","first":"2027-01-01T00:00:00Z","given":1}}');
 INSERT INTO accounts VALUES ('00000000-0000-0000-0000-000000000000', '{"id":"00000000-0000-0000-0000-000000000000","balance":"-97.25","allowance":null}');
@@ -38,3 +40,5 @@ INSERT INTO leases VALUES ('01900000-0000-7000-8000-000036000001', '{"id":"01900
 INSERT INTO past_contracts VALUES ('01900000-0000-7000-8000-000037000001', '01900000-0000-7000-8000-000001000001', '01900000-0000-7000-8000-000030000001', '01900000-0000-7000-8000-000031000001', 1798848000, '{"id":"01900000-0000-7000-8000-000037000001","lease":"01900000-0000-7000-8000-000036000001","offer":"01900000-0000-7000-8000-000032000001","market":"01900000-0000-7000-8000-000031000001","buyer":"01900000-0000-7000-8000-000001000001","seller":"01900000-0000-7000-8000-000030000001","names":{"buyer":"physics","buyer_is_known":true,"seller":"biology","lease":"borrowed","offer":"nights","market":"open","nodes":["n9"],"count":1},"terms":{"recall_notice_s":1800,"disks":"erase","cancellation":{"percent":50,"notice_s":3600},"sublet":true},"tariff":[{"time":{"start":1798761600,"end":1798848000},"price":"2.5","cap":"60"}],"delivered":"2.5","paid":"2.5","fees":"0.25","held":"57.5","next_payment":"2027-01-02T00:00:00Z","created":"2027-01-01T00:00:00Z"}');
 INSERT INTO ledger VALUES (1798761599000000, '00000000-0000-0000-0000-000000000000', -97250000, '{"at":"2026-12-31T23:59:59Z","account":"00000000-0000-0000-0000-000000000000","project":"(issuer)","kind":"grant","amount":"-97.25","balance":"-97.25","other":null,"contract":null,"subject":null,"note":"welcome"}');
 INSERT INTO ledger VALUES (1798761599000001, '01900000-0000-7000-8000-000001000001', 97250000, '{"at":"2026-12-31T23:59:59Z","account":"01900000-0000-7000-8000-000001000001","project":"physics","kind":"grant","amount":"97.25","balance":"97.25","other":null,"contract":null,"subject":null,"note":"welcome"}');
+INSERT INTO warm_pools VALUES ('01900000-0000-7000-8000-000080000001', '{"id":"01900000-0000-7000-8000-000080000001","name":"any","filter":"cpus >= 2","nodes":2}');
+INSERT INTO berths VALUES ('01900000-0000-7000-8000-000081000001', '{"id":"01900000-0000-7000-8000-000081000001","node":"01900000-0000-7000-8000-000082000001","node_name":"n10","vlan":150,"provisioner":"01900000-0000-7000-8000-000083000001","step":"working","served":true,"failure":null,"erase":true,"boot_menu":{"order":[1],"entries":{"Boot0001":"00"}},"awaits_lldp":false,"opened":"2027-01-01T00:00:00Z"}');
