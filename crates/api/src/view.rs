@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use crate::adoption::*;
+pub use crate::bids::*;
 pub use crate::calendar::*;
 pub use crate::credits::*;
 pub use crate::exchange::*;

@@ -106,9 +106,9 @@ pub(crate) fn transfer_bar(bytes: u64) -> ProgressBar {
 
 fn style_of(field: &str, value: &str) -> Style {
     match (field, value) {
-        ("state", "free" | "active" | "ready" | "open" | "running") => Style::new().green(),
+        ("state", "free" | "active" | "ready" | "open" | "running" | "won") => Style::new().green(),
         ("state", "leased" | "held") => Style::new().cyan(),
-        ("state", "unmanaged" | "ended" | "closed" | "settled") => Style::new().dim(),
+        ("state", "unmanaged" | "ended" | "closed" | "settled" | "lost" | "withdrawn") => Style::new().dim(),
         ("state", "quarantined" | "degraded" | "failed") | ("problem", _) => Style::new().red(),
         ("state" | "flags" | "warning", _) => Style::new().yellow(),
         _ => Style::new(),

@@ -42,6 +42,7 @@ macro_rules! ids {
 }
 
 ids!(
+    BidId,
     ContractId,
     BerthId,
     DiskId,

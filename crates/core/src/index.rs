@@ -18,6 +18,7 @@ pub(crate) enum Due {
     OfferEnd(crate::OfferId),
     Payment(crate::ContractId),
     Allowance(ProjectId),
+    Bid(crate::BidId),
     MaintenanceEnd(MaintenanceId),
     MaintenanceStart(MaintenanceId),
     LeaseStart(LeaseId),
@@ -43,6 +44,7 @@ pub(crate) struct Indexes {
     pub(crate) properties: OrdMap<Arc<str>, u32>,
     pub(crate) lanes: Lanes,
     pub(crate) exchange: crate::exchange::index::ExchangeIndex,
+    pub(crate) auctions: crate::exchange::bid_index::AuctionIndex,
     pub(crate) fleet: FleetCache,
     pub(crate) open_leases: OrdSet<(ProjectId, LeaseId)>,
     /// Leases that lack a node, those that have waited longest for another try first.
@@ -91,7 +93,7 @@ pub(crate) fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, entries: impl IntoIterat
     }
 }
 
-fn count<K: Ord + Clone>(counts: &mut OrdMap<K, u32>, keys: impl IntoIterator<Item = K>, present: bool) {
+pub(crate) fn count<K: Ord + Clone>(counts: &mut OrdMap<K, u32>, keys: impl IntoIterator<Item = K>, present: bool) {
     for key in keys {
         match (counts.get(&key).copied().unwrap_or(0), present) {
             (0 | 1, false) => counts.remove(&key),

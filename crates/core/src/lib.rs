@@ -26,12 +26,13 @@ pub use actor::{Actor, Owned};
 pub use auditor::{audit, audit_ports, audit_uplinks};
 pub use calendar::Span;
 pub use exchange::auditor::audit_ledger;
+pub use exchange::clearing::Cleared;
 pub use exchange::credits::Credits;
 pub use filter::Filter;
 pub use id::{BerthId, WarmPoolId};
 pub use id::{
-    ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId, PolicyId,
-    ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
+    BidId, ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId,
+    PolicyId, ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
 };
 pub use name::{Mac, Name, PortName};
 pub use rackshare_facts as facts;

@@ -3,6 +3,7 @@
 //! Things are referred to by name or id. A field that is left out of an update stays as it is. Where `project` is left
 //! out, it is the one that the request or its token is for.
 
+pub use crate::exchange::bid_request::*;
 pub use crate::exchange::request::*;
 use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
 use crate::model::{BootMethod, InstallTarget};

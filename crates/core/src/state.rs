@@ -2,8 +2,8 @@
 
 use crate::index::Indexes;
 use crate::model::{
-    Account, Contract, Disk, Export, Lease, Machine, Maintenance, Market, Meter, Network, Node, Notice, Offer, Policy,
-    Project, Provisioner, Resource, Subscription, Switch, Title, Token, User,
+    Account, Auction, Bid, Contract, Disk, Export, Lease, Machine, Maintenance, Market, Meter, Network, Node, Notice,
+    Offer, Policy, Project, Provisioner, Resource, Subscription, Switch, Title, Token, User,
 };
 use crate::model::{Berth, WarmPool};
 use crate::table::{Record, Table};
@@ -86,7 +86,7 @@ tables! {
     projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
     networks: Network, disks: Disk, exports: Export, provisioners: Provisioner, maintenance: Maintenance,
     resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice, accounts: Account,
-    markets: Market, offers: Offer, contracts: Contract, meters: Meter, titles: Title
+    markets: Market, offers: Offer, contracts: Contract, meters: Meter, titles: Title, bids: Bid, auctions: Auction
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

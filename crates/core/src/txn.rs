@@ -116,6 +116,7 @@ impl<'a> Txn<'a> {
                 Due::OfferEnd(offer) => self.close_offer(offer),
                 Due::Payment(contract) => self.payment_due(contract),
                 Due::Allowance(project) => self.give_allowance(project),
+                Due::Bid(bid) => self.bid_due(bid),
                 Due::LeaseStart(lease) => self.start_lease(lease),
                 Due::MaintenanceEnd(window) => self.finish_maintenance(window),
                 Due::MaintenanceStart(_) => self.begin_maintenance(at),

@@ -1,6 +1,7 @@
 //! The benchmarks. Each is a module with one function that returns its rows.
 
 mod attest;
+mod auction;
 mod boot;
 mod ceph;
 mod disks;
@@ -67,6 +68,8 @@ enum Benchmark {
     Disks,
     /// Quotes and IMA entries verified on one core, beside Keylime. It installs that from PyPI, and needs swtpm
     Attest,
+    /// Rounds of 1,000 and 10,000 bids, and their value beside a solver's bound. It installs SciPy from PyPI
+    Auction,
 }
 
 /// What every benchmark is given.
@@ -111,6 +114,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     for benchmark in chosen {
         rows.extend(match benchmark {
+            Benchmark::Auction => auction::measure(&setup)?,
             Benchmark::Boot => boot::measure(&setup)?,
             Benchmark::Warm => warm::measure(&setup)?,
             Benchmark::Site => site::measure(&setup)?,

@@ -75,6 +75,11 @@ pub(crate) enum Command {
         /// Its name or id
         market: String,
     },
+    /// Run an auction's round now, and wait for its result (operators)
+    Clear {
+        /// Its name or id
+        market: String,
+    },
     /// Show how many nodes are free at each price, by default for the coming hour
     Depth {
         /// Its name or id
@@ -119,6 +124,7 @@ impl Command {
                 client.delete_market(&market).await?;
                 out.deleted("market", &market)
             }
+            Self::Clear { market } => out.show(&client.clear_market(&market).await?),
             Self::Depth { market, period } => {
                 let [from, to] = period.resolve()?;
                 out.show(&client.depth(&market, from, to).await?)

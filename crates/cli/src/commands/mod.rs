@@ -2,6 +2,7 @@
 
 mod attest;
 mod audit;
+mod bid;
 mod booking;
 mod calendar;
 mod console;
@@ -70,6 +71,9 @@ pub enum Command {
     /// Grant another project the right to take your nodes at short notice
     #[command(subcommand)]
     Emergency(offer::EmergencyCommand),
+    /// Bid for nodes in an auction
+    #[command(subcommand)]
+    Bid(bid::Command),
     /// List, boot, power and enrol physical servers
     #[command(subcommand)]
     Node(node::Command),
@@ -146,6 +150,7 @@ impl Command {
             Self::Contract(command) => command.run(&global.client()?, out).await?,
             Self::Credit(command) => command.run(&global.client()?, out).await?,
             Self::Emergency(command) => command.run(&global.client()?, out).await?,
+            Self::Bid(command) => command.run(&global.client()?, out).await?,
             Self::Address(command) => command.run(&global.client()?, out).await?,
             Self::Resource(command) => command.run(&global.client()?, out).await?,
             Self::Maintenance(command) => command.run(&global.client()?, out).await?,

@@ -81,11 +81,15 @@ impl State {
         }
     }
 
+    /// Whether it is neither sublet nor frozen for a round.
+    fn is_owners(&self, node: NodeId, span: Span) -> bool {
+        matches!(self.keeper(node, span), Some(Keeper::Owner)) && self.frozen_by(node, span).is_none()
+    }
+
     /// Whether those that a node is open to have it without an offer. A node of the pool that is on offer is not free.
     pub(crate) fn is_unencumbered(&self, node: &Node, span: Span) -> bool {
         let is_priced = |offer: &Arc<Offer>| offer.market().is_some() && offer.schedule.within(span).next().is_some();
-        matches!(self.keeper(node.id, span), Some(Keeper::Owner))
-            && (node.owner.is_some() || !self.offers_of(node.id).any(is_priced))
+        self.is_owners(node.id, span) && (node.owner.is_some() || !self.offers_of(node.id).any(is_priced))
     }
 
     /// Whether the project could have the node at this second without paying, were it not busy.
@@ -100,7 +104,9 @@ impl State {
             Some(Keeper::Sublessor(title)) => title.offer == offer.id,
             None => false,
         };
-        is_kept && offer.terms.obstacle(node).is_none()
+        // An emergency does not wait for a round.
+        let is_frozen = |own| self.frozen_by(node.id, span).is_some_and(|market| market != own);
+        is_kept && !offer.market().is_some_and(is_frozen) && offer.terms.obstacle(node).is_none()
     }
 
     /// Whether the offer is of this node for all of that time, to whomever and however busy the node is.
@@ -171,8 +177,7 @@ impl<'a> Shop<'a> {
     /// The cheapest way to have the node, if there is any.
     pub(crate) fn source(&mut self, node: &Node, span: Span) -> Option<Source> {
         let state = self.state;
-        let is_sites_own =
-            || self.project == ProjectId::SITE && matches!(state.keeper(node.id, span), Some(Keeper::Owner));
+        let is_sites_own = || self.project == ProjectId::SITE && state.is_owners(node.id, span);
         if self.wish.right.is_none()
             && node.is_open_to(self.project)
             && (state.is_unencumbered(node, span) || is_sites_own())

@@ -16,6 +16,13 @@ pub(crate) fn audit_exchange(state: &State, findings: &mut Vec<String>) {
     {
         findings.push(format!("the account {} has outlived its project", account.id));
     }
+    for bid in state.bids.iter() {
+        if state.projects.get(bid.project).is_none()
+            || (bid.closed.is_none() && state.markets.get(bid.market).is_none())
+        {
+            findings.push(format!("the bid {} has outlived its project or its market", bid.id));
+        }
+    }
     for contract in state.contracts.iter() {
         let parties = [contract.buyer, contract.seller].map(|project| state.projects.get(project));
         if state.leases.get(contract.lease).is_none()

@@ -48,6 +48,8 @@ impl Indexes {
                 self.note_hold(contract.buyer, contract.held, present);
             }
             Row::Meter(meter) => mark(&mut index.meters, [(meter.contract, meter.id)], present),
+            Row::Bid(bid) => self.note_bid(bid, present),
+            Row::Auction(auction) => self.note_auction(auction, present),
             Row::Title(title) => {
                 mark(&mut index.node_titles, [(title.node, title.id)], present);
                 mark(&mut index.contract_titles, [(title.contract, title.id)], present);

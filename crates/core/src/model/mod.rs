@@ -56,6 +56,7 @@ macro_rules! words {
 
 mod access;
 mod account;
+mod bid;
 mod bmc;
 mod contract;
 mod dialect;
@@ -74,6 +75,7 @@ mod switch;
 
 pub use access::*;
 pub use account::*;
+pub use bid::*;
 pub use bmc::*;
 pub use contract::*;
 pub use dialect::*;

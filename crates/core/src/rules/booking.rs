@@ -20,7 +20,7 @@ const LATE_START: SignedDuration = SignedDuration::from_mins(5);
 const HORIZON_YEARS: i64 = 100;
 const MOST_PARTS: usize = 32;
 /// Each is judged against every node while other requests wait.
-const FILTER_BYTES: usize = 2048;
+pub(super) const FILTER_BYTES: usize = 2048;
 const LABEL_BYTES: usize = 16 << 10;
 
 /// The least and the most that a part wants, beyond what it names.
@@ -215,7 +215,12 @@ impl Txn<'_> {
         }
     }
 
-    fn lease_boot(&self, actor: &Actor, project: crate::ProjectId, request: &NewLease) -> Result<Option<LeaseBoot>> {
+    pub(super) fn lease_boot(
+        &self,
+        actor: &Actor,
+        project: crate::ProjectId,
+        request: &NewLease,
+    ) -> Result<Option<LeaseBoot>> {
         if request.image.is_none() && request.volumes.is_empty() {
             if !request.data.is_empty() {
                 refuse!(Invalid, "data volumes go to nodes that boot from the network; name an image or a volume");

@@ -75,6 +75,7 @@ impl State {
 
     /// A lease needs its image and volumes until all of its nodes have been handed over.
     pub(super) fn require_unbooked(&self, disk: DiskId) -> Result<()> {
+        self.require_no_bid_boots(disk)?;
         let image = &self.disks[disk];
         let waits = |lease: &&Arc<crate::model::Lease>| {
             let boots_it = lease.boot.as_ref().is_some_and(|boot| boot.image == Some(disk));

@@ -119,6 +119,7 @@ impl Txn<'_> {
         if market.max_share > Some(100) {
             refuse!(Invalid, "a share is a percentage, from 1 to 100");
         }
+        self.schedule_round(&market);
         let id = self.put(market).id;
         self.welcome(id);
         Ok(self.markets[id].clone())
@@ -151,6 +152,7 @@ impl Txn<'_> {
                 market.name
             );
         }
+        self.close_auction(&market)?;
         self.remove::<Market>(market.id);
         self.log(None, "market.delete", &market.name, "");
         Ok(())
@@ -158,6 +160,7 @@ impl Txn<'_> {
 
     /// For a project that is being deleted, once its leases have ended.
     pub(super) fn close_exchange_of(&mut self, project: ProjectId) -> Result<()> {
+        self.forget_bids_of(project);
         let offers: Vec<_> = self.offers_by(project).map(|offer| offer.id).collect();
         offers.into_iter().for_each(|offer| self.close_offer(offer));
         if let Some(contract) = self.contracts.iter().find(|it| it.buyer == project || it.seller == project) {

@@ -26,6 +26,11 @@ fn needed(parts: &[Part], quota: Limit) -> usize {
     parts.iter().filter(|part| counts(quota, &part.pool)).map(|part| part.fixed.len() + part.least).sum()
 }
 
+fn over_quota(lease: &Lease, quota: Limit, total: usize, most: u32) -> crate::Refusal {
+    let message = format!("{} would have {total} at once, and its {quota} is {most}", lease.project_name);
+    crate::Refusal::new(crate::Ground::Policy, message)
+}
+
 /// Lets parts wish for no more than `spare` beyond what they need.
 fn trim_wishes(parts: &mut [Part], quota: Limit, mut spare: usize) {
     for part in parts.iter_mut().filter(|part| counts(quota, &part.pool)) {
@@ -83,11 +88,12 @@ impl Txn<'_> {
     /// The limits on time and on the number of leases. Only what a change makes longer or later is judged.
     pub(super) fn check_terms(&self, lease: &Lease, before: Option<&Lease>) -> Result<()> {
         let (project, now) = (lease.project, self.this_second());
-        let full = |most: &u32| before.is_none() && self.open_leases(project).count() >= *most as usize;
+        let open = || self.open_leases(project).count() + self.open_bids_of(project).count();
+        let full = |most: &u32| before.is_none() && open() >= *most as usize;
         if let Some(most) = self.limit(project, Limit::MaxLeases).filter(full) {
             refuse!(
                 Policy,
-                "{} may have {most} pending and active leases (max_leases); end one first",
+                "{} may have {most} pending and active leases (max_leases), counting open bids; end one first",
                 lease.project_name
             );
         }
@@ -137,7 +143,20 @@ impl Txn<'_> {
         }
     }
 
+    /// With the project's open bids, each of which could win any part of its window.
     fn others(&self, lease: &Lease, quota: Limit) -> impl Iterator<Item = (Span, usize)> {
+        let bids = self.open_bids_of(lease.project).filter(move |_| quota == Limit::MaxNodes);
+        self.other_leases(lease, quota).chain(bids.map(|bid| (bid.window(), bid.count as usize)))
+    }
+
+    /// Refuses so many more nodes for a lease's time, whatever node-hours they come to.
+    pub(super) fn require_node_quota(&self, lease: &Lease, count: usize) -> Result<()> {
+        let Some(most) = self.limit(lease.project, Limit::MaxNodes) else { return Ok(()) };
+        let total = crate::calendar::peak(self.others(lease, Limit::MaxNodes), self.billable(lease)) + count;
+        if total > most as usize { Err(over_quota(lease, Limit::MaxNodes, total, most)) } else { Ok(()) }
+    }
+
+    fn other_leases(&self, lease: &Lease, quota: Limit) -> impl Iterator<Item = (Span, usize)> {
         let own = lease.id;
         self.open_leases(lease.project)
             .filter(move |other| other.id != own)
@@ -151,17 +170,14 @@ impl Txn<'_> {
 
     /// Refuses what the parts need if it is over a quota, and cuts what they only wish for to fit.
     pub(super) fn apply_quotas(&self, lease: &Lease, parts: &mut [Part]) -> Result<()> {
-        let (span, name) = (self.billable(lease), &lease.project_name);
+        let span = self.billable(lease);
         let mut verdict = Ok(());
         for quota in QUOTAS {
             let Some(most) = self.limit(lease.project, quota).filter(|_| needed(parts, quota) > 0) else { continue };
             let total = crate::calendar::peak(self.others(lease, quota), span) + needed(parts, quota);
             trim_wishes(parts, quota, (most as usize).saturating_sub(total));
             if total > most as usize {
-                verdict = Err(crate::Refusal::new(
-                    crate::Ground::Policy,
-                    format!("{name} would have {total} at once, and its {quota} is {most}"),
-                ));
+                verdict = Err(over_quota(lease, quota, total, most));
             }
         }
         match self.spare_node_hours(lease, parts) {
@@ -178,8 +194,13 @@ impl Txn<'_> {
         let node_seconds = |(span, nodes): (Span, usize)| {
             u128::from((span.end - span.start.max(now)).max(0).unsigned_abs()) * nodes as u128
         };
-        let total: u128 =
-            self.others(lease, Limit::MaxNodes).chain([(span, needed(parts, Limit::MaxNodes))]).map(node_seconds).sum();
+        let bids = self.open_bids_of(lease.project).map(|bid| (bid.last_chance(), bid.count as usize));
+        let total: u128 = self
+            .other_leases(lease, Limit::MaxNodes)
+            .chain(bids)
+            .chain([(span, needed(parts, Limit::MaxNodes))])
+            .map(node_seconds)
+            .sum();
         match (u128::from(most) * 3600).checked_sub(total) {
             Some(left) => Ok(Some((left / node_seconds((span, 1)).max(1)).try_into().unwrap_or(usize::MAX / 2))),
             None => refuse!(

@@ -148,6 +148,9 @@ impl Txn<'_> {
         if !self.has_offers() || parts.iter().any(|part| part.wish.right.is_some()) {
             return None;
         }
+        if let Some(frozen) = self.freeze_during(lease.span()) {
+            return Some(frozen);
+        }
         [lease.recallable, true][..=usize::from(!lease.recallable)].iter().find_map(|&recallable| {
             let wish = Wish { max_price: Some(Credits(i64::MAX)), recallable, ..lease.wish() };
             let parts: Vec<_> =

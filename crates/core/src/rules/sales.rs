@@ -1,8 +1,7 @@
 //! For a market that chooses its own buyers and prices: what it has to sell, and selling it.
 
-use super::placement::parts_keeping;
 use crate::calendar::{Fullness, LONGEST_DYNAMIC_S};
-use crate::model::{Bound, Choice, Group, Lease, Market, MarketRule, Offer, Tariff};
+use crate::model::{Bound, Choice, Group, Lease, LeaseBoot, Market, MarketRule, Offer, Tariff};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, Credits, MarketId, NodeId, OfferId, ProjectId, Span, State, Txn};
 use jiff::Timestamp;
@@ -38,6 +37,7 @@ pub struct Sale<'a> {
     pub filter: Option<String>,
     pub max_price: Credits,
     pub recallable: bool,
+    pub boot: Option<LeaseBoot>,
     pub lots: Vec<Lot>,
 }
 
@@ -100,6 +100,8 @@ impl State {
 
 impl Txn<'_> {
     /// Makes a lease of these very nodes at these amounts. A refusal has changed nothing, so the caller may go on.
+    ///
+    /// Funds, quotas and shares were judged when the bid was placed, and have been kept for it since.
     pub fn award(&mut self, sale: &Sale) -> Result<Arc<Lease>> {
         let Some(project) = self.projects.get(sale.project).cloned() else {
             refuse!(NotFound, "its project was deleted")
@@ -112,15 +114,7 @@ impl Txn<'_> {
             refuse!(Invalid, "a sale is of at least one node, and of each once");
         }
         lease.groups.push(Group { choice: Choice::Filter { filter: sale.filter.clone() }, nodes, same: None });
-        self.check_terms(&lease, None)?;
-        self.apply_quotas(&lease, &mut parts_keeping(&lease, 0))?;
-        let markets: BTreeSet<_> = sale.lots.iter().filter_map(|lot| self.offers[lot.offer].market()).collect();
-        for market in markets.into_iter().map(|market| &self.markets[market]) {
-            if self.share_left(market, project.id, sale.start..sale.end).is_some_and(|left| left < sale.lots.len()) {
-                refuse!(Policy, "{} would have more than its share of {}", project.name, market.name);
-            }
-        }
-        self.require_available(project.id, sale.lots.iter().map(|lot| lot.amount).sum())?;
+        lease.boot.clone_from(&sale.boot);
 
         let mut deals = BTreeMap::new();
         for Lot { offer, amount, .. } in &sale.lots {
@@ -134,8 +128,10 @@ impl Txn<'_> {
         self.arm_reminder(&mut lease);
         self.as_site(|txn| txn.log_new_lease(&lease));
         let id = self.put(lease).id;
-        let lease = self.settle(id);
-        self.start_if_due(&lease)
+        if self.settle(id).start <= self.now {
+            self.start_lease(id);
+        }
+        Ok(self.leases[id].clone())
     }
 
     fn check_lot(&self, lease: &Lease, lot: &Lot) -> Result<Bound> {

@@ -4,6 +4,7 @@ mod gauges;
 mod health;
 mod power;
 mod reconcile;
+mod rounds;
 mod stagger;
 mod switch_drivers;
 mod uplinks;
@@ -78,6 +79,7 @@ impl Engine {
             tasks.spawn(reconcile::run(engine.clone()));
         }
         tasks.spawn(health::run(engine.clone()));
+        tasks.spawn(rounds::run(engine.clone()));
         Ok(engine)
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod adoption;
+mod bids;
 mod blazar;
 mod calendar;
 mod call;
@@ -46,6 +47,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
     let parts = [
         access::routes,
         adoption::routes,
+        bids::routes,
         blazar::routes,
         calendar::routes,
         maintenance::routes,

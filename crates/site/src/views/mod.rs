@@ -1,6 +1,7 @@
 //! What a caller is shown of each record. Everything that the API reveals passes through here.
 
 mod access;
+mod bids;
 mod calendar;
 mod disks;
 mod exchange;
@@ -11,6 +12,7 @@ mod subscriptions;
 mod switches;
 
 pub(crate) use access::*;
+pub(crate) use bids::*;
 pub(crate) use calendar::*;
 pub(crate) use disks::*;
 pub(crate) use exchange::*;

@@ -3,6 +3,7 @@
 //!
 //! The database and the provisioner are stand-ins. `RACKSHARE_SEED=N` runs one seed.
 
+mod auctions;
 mod checks;
 mod commands;
 mod stand_ins;

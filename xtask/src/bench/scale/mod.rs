@@ -1,6 +1,6 @@
 //! A large site with a full calendar: how fast it answers, and what ten times its size costs.
 
-mod workload;
+pub(super) mod workload;
 mod worst;
 
 use super::Setup;

@@ -40,7 +40,7 @@ pub(super) fn cable(api: &Api, copy: usize) -> anyhow::Result<Value> {
     Ok(json!({"nodes": numbers.map(node).collect::<Vec<_>>()}))
 }
 
-pub(super) fn wait_until_all_are_free(api: &Api) -> anyhow::Result<()> {
+pub(in crate::bench) fn wait_until_all_are_free(api: &Api) -> anyhow::Result<()> {
     let query = "GET nodes?limit=1&filter=state%20!%3D%20%22free%22";
     eventually("every node is free", || Ok(api.call(query, &Value::Null)?["items"][0].is_null().then_some(())))
 }
