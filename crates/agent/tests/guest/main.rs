@@ -1,4 +1,4 @@
-//! Real systems that start from our iSCSI target through the agent. All are slow.
+//! Real systems that start from our iSCSI target through the agent, and the lab image's other ways to boot. All are slow.
 //!
 //! Each test runs in a copy of this program, in namespaces with no route out. One that fails keeps its directory.
 
@@ -7,6 +7,7 @@ mod rig;
 use libtest_mimic::{Arguments, Trial};
 use rackshare_facts::Architecture;
 use rackshare_lab::Stock;
+use rackshare_stage::Login;
 use rackshare_stage::files::GUEST_KIT;
 use rig::{ADDRESS, DHCP_ADDRESS, Machine, Storage, sh};
 use std::path::Path;
@@ -17,9 +18,10 @@ use std::{env, fs, thread};
 /// No stock image means the lab's own.
 type Test = (&'static str, Option<Stock>, fn(&Path));
 
-const TESTS: [Test; 4] = [
+const TESTS: [Test; 5] = [
     ("the_labs_image_keeps_its_disks", None, keeps_its_disks),
     ("the_labs_image_boots_from_local_disks", None, boots_from_local_disks),
+    ("the_labs_image_boots_through_the_ibft", None, boots_through_the_ibft),
     ("a_cloud_image_runs_diskless", Some(Stock::Cloud), runs_diskless),
     ("an_image_with_lvm_and_xfs_runs_diskless", Some(Stock::LvmXfs), runs_diskless),
 ];
@@ -128,6 +130,21 @@ fn boots_from_local_disks(image: &Path) {
         assert_eq!(machine.sh("hostname"), "n1");
         machine.reboot();
     }
+}
+
+fn boots_through_the_ibft(image: &Path) {
+    rig::prepare(image, "");
+    let _storage = Storage::serve(&["disk", "seed"]);
+    let Login { portal, target_iqn, initiator_iqn, chap_user, chap_secret, .. } = rig::login();
+    let script = format!(
+        "#!ipxe\ndhcp\nset initiator-iqn {initiator_iqn}\nset username {chap_user}\nset password {chap_secret}\n\
+         sanboot iscsi:{portal}::::{target_iqn}\n"
+    );
+    fs::write("boot.ipxe", script).unwrap();
+    let machine = Machine::start("root", DHCP_ADDRESS, &["-kernel", "/usr/lib/ipxe/ipxe.lkrn", "-initrd", "boot.ipxe"]);
+    machine.await_ssh();
+    assert_eq!(machine.sh("hostname; cat /proc/[0-9]*/comm | grep -x iscsid"), "n1\niscsid");
+    assert_eq!(machine.sh("cat /sys/class/iscsi_session/*/password"), chap_secret);
 }
 
 fn runs_diskless(image: &Path) {

@@ -91,7 +91,7 @@ impl BlockDevice for Disk {
     }
 }
 
-fn login() -> Login {
+pub(crate) fn login() -> Login {
     Login {
         mac: MAC.into(),
         address: ADDRESS,
