@@ -93,6 +93,9 @@ views! {
         pub longest_s: Option<u32>,
         #[serde(flatten)]
         pub terms: Terms,
+        /// A lease can last to the offer's end, and its nodes are then cleaned. This is the longest that one of them
+        /// was measured to take, or the site's turnaround if that is longer.
+        pub cleaning_s: u32,
         /// This and what follows are for the seller.
         pub withheld: Vec<WithheldNode>,
         /// Listed nodes that are not sold as things stand, and why.

@@ -92,6 +92,11 @@ impl View for Offer {
         &["name", "project", "state", "market", "emergency", "nodes", "start", "end", "price", "terms"];
 
     fn fields(&self) -> Fields {
+        let took = if self.cleaning_s > 0 {
+            format!("; that takes up to {}", seconds(self.cleaning_s))
+        } else {
+            String::new()
+        };
         let mut fields = vec![
             ("name", self.name.clone()),
             ("project", self.project.clone()),
@@ -110,6 +115,10 @@ impl View for Offer {
             ("to", listed(&self.to)),
             ("longest", listed(self.longest_s.map(seconds))),
             ("terms", terms(&self.terms)),
+            (
+                "return",
+                listed(self.contracts.map(|_| format!("once clean after a lease, which may be after the end{took}"))),
+            ),
             ("contracts", listed(self.contracts)),
             ("id", self.id.to_string()),
         ];

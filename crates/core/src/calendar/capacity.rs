@@ -67,6 +67,10 @@ impl Span {
         Self { start, end: start + self.length() }
     }
 
+    pub(crate) fn less_turnaround(self, seconds: u32) -> Self {
+        Self { end: self.end - i64::from(seconds), ..self }
+    }
+
     pub(crate) fn onward(self) -> Self {
         Self { end: Self::NEVER, ..self }
     }

@@ -34,7 +34,8 @@ pub(crate) enum Access {
     /// It is the project's own, or the pool's.
     #[default]
     Free,
-    Under(OfferId),
+    /// The end of its span is a turnaround of so many seconds, which need not be on offer.
+    Under(OfferId, u32),
     /// For a lease that has yet to choose.
     Undecided,
 }
@@ -106,7 +107,9 @@ fn claims_of(lease: &Lease) -> Vec<(Uuid, Claim)> {
             let needs = needs.as_ref().filter(|_| place.leaving.is_none()).map(|needs| match &place.deal {
                 None => needs.clone(),
                 Some(deal) => {
-                    let under = || Arc::new(Needs { access: Access::Under(deal.offer), ..Needs::clone(needs) });
+                    let under = || {
+                        Arc::new(Needs { access: Access::Under(deal.offer, lease.turnaround_s), ..Needs::clone(needs) })
+                    };
                     of_offers.entry(deal.offer).or_insert_with(under).clone()
                 }
             });

@@ -13,7 +13,14 @@ const MOST_STRETCHES: usize = 100;
 pub(super) struct Openings(BTreeMap<i64, isize>);
 
 impl Openings {
-    pub(super) fn of(board: &Board, shop: &Shop, project: ProjectId, tracks: &[usize], span: Span) -> Self {
+    pub(super) fn of(
+        board: &Board,
+        shop: &Shop,
+        project: ProjectId,
+        tracks: &[usize],
+        span: Span,
+        turnaround_s: u32,
+    ) -> Self {
         // Most nodes are like many others: with the same offers, and nothing on their lanes that cannot move.
         let mut kinds = BTreeMap::<(Option<Vec<(OfferId, i64)>>, Vec<Span>), isize>::new();
         for (track, node) in tracks.iter().filter_map(|track| Some((&board.tracks[*track], board.tracks[*track].node?)))
@@ -31,7 +38,8 @@ impl Openings {
             };
             let times: Vec<_> =
                 offers.map_or(vec![span.onward()], |offers| offers.into_iter().flat_map(of_offer).collect());
-            let free = times.into_iter().flat_map(|time| time.without(&obstacles));
+            let with_overhang = times.into_iter().map(|time| Span { end: time.end + i64::from(turnaround_s), ..time });
+            let free = with_overhang.flat_map(|time| time.without(&obstacles));
             let starts = free.map(|free| Span { end: free.end - span.length() + 1, ..free });
             for starts in Span::merged(starts) {
                 *steps.entry(starts.start).or_default() += count;

@@ -5,7 +5,7 @@ use super::capacity::{Span, overfull};
 use super::openings::Openings;
 use super::shop::{Quote, Shop, Wish, preference};
 use super::{Access, Claim, Needs};
-use crate::model::{Pool, Unit};
+use crate::model::{Lease, Pool, Unit};
 use crate::{Credits, LeaseId, ProjectId, State};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -95,6 +95,7 @@ pub(crate) struct Planner<'a> {
     parts: &'a [Part],
     project: ProjectId,
     now: i64,
+    turnaround_s: u32,
     /// For each part, the tracks that suit it, split by their value of its `same` property.
     choices: Vec<Vec<(Arc<Needs>, Vec<usize>)>>,
     /// For each part that is of nodes, while the site has offers.
@@ -126,7 +127,8 @@ fn choices(board: &mut Board, part: &Part, project: ProjectId, shop: Option<&Sho
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(state: &'a State, lease: LeaseId, project: ProjectId, parts: &'a [Part], now: i64) -> Self {
+    pub(crate) fn new(state: &'a State, lease: &Lease, parts: &'a [Part], now: i64) -> Self {
+        let Lease { id: lease, project, turnaround_s, .. } = *lease;
         let mut boards = BTreeMap::new();
         let shop = |part: &Part| {
             (part.pool == Pool::Nodes && state.has_offers()).then(|| Shop::new(state, project, part.wish.clone()))
@@ -141,7 +143,7 @@ impl<'a> Planner<'a> {
         });
         let choices = choices.collect();
         boards.values_mut().for_each(|board| (board.effort, board.judging) = (0, Some(0)));
-        Self { boards, parts, project, now, choices, shops, rights: BTreeMap::new() }
+        Self { boards, parts, project, now, turnaround_s, choices, shops, rights: BTreeMap::new() }
     }
 
     fn board(&mut self, part: usize) -> &mut Board<'a> {
@@ -172,10 +174,12 @@ impl<'a> Planner<'a> {
                     plan.moves.entry(claim.lease).or_default().insert(claim.slot, board.unit(track));
                 } else if let Some(needs) = &claim.needs {
                     plan.added[claim.slot].push(board.unit(track));
-                    if let (Access::Under(offer), Some(shop), Some(node)) =
+                    if let (Access::Under(offer, _), Some(shop), Some(node)) =
                         (needs.access, &mut self.shops[claim.slot], board.tracks[track].node)
                     {
-                        let quote = shop.quote(offer, node, span).map_err(|_| Misfit::NotOffered(board.unit(track)))?;
+                        let quote = shop
+                            .quote(offer, node, span.less_turnaround(self.turnaround_s))
+                            .map_err(|_| Misfit::NotOffered(board.unit(track)))?;
                         plan.quotes.insert(node.id.0, quote);
                     }
                 }
@@ -189,7 +193,9 @@ impl<'a> Planner<'a> {
         for (part, shop) in self.parts.iter().zip(&mut self.shops).filter(|(part, _)| part.is_new) {
             let (Some(shop), Some(board)) = (shop, self.boards.get(&Pool::Nodes)) else { continue };
             for track in part.fixed.iter().filter_map(|unit| board.find(*unit)) {
-                let source = board.tracks[track].node.and_then(|node| shop.source(node, span));
+                let source = board.tracks[track]
+                    .node
+                    .and_then(|node| shop.source(node, span.less_turnaround(self.turnaround_s)));
                 let source = source.ok_or_else(|| Misfit::NotOffered(board.unit(track)))?;
                 quotes.extend(source.map(|quote| (board.tracks[track].id, quote)));
             }
@@ -274,8 +280,12 @@ impl<'a> Planner<'a> {
         let mut rights = vec![None; board.tracks.len()];
         let mut sourced = Vec::new();
         for &track in suitable {
-            let Some(source) = board.tracks[track].node.and_then(|node| shop.source(node, span)) else { continue };
-            let access = source.as_ref().map_or(Access::Free, |quote| Access::Under(quote.offer.id));
+            let Some(source) =
+                board.tracks[track].node.and_then(|node| shop.source(node, span.less_turnaround(self.turnaround_s)))
+            else {
+                continue;
+            };
+            let access = source.as_ref().map_or(Access::Free, |quote| Access::Under(quote.offer.id, self.turnaround_s));
             let with_access = || Arc::new(Needs { access, ..Needs::clone(needs) });
             rights[track] = Some(self.rights.entry((part, choice, access)).or_insert_with(with_access).clone());
             sourced.push((preference(&source), track));
@@ -303,7 +313,7 @@ impl<'a> Planner<'a> {
         let Some(shop) = &mut self.shops[part] else { return Credits::ZERO };
         let tracks = self.choices[part][choice].1.iter().map(|track| &self.boards[&Pool::Nodes].tracks[*track]);
         let open = tracks.filter(|track| track.during(span).iter().all(|claim| claim.needs.is_some()));
-        let sources = open.filter_map(|track| shop.source(track.node?, span));
+        let sources = open.filter_map(|track| shop.source(track.node?, span.less_turnaround(self.turnaround_s)));
         let mut costs: Vec<_> = sources.map(|source| source.map_or(Credits::ZERO, |quote| quote.cost)).collect();
         costs.sort_unstable();
         costs.get(..self.parts[part].least).map_or(Credits(i64::MAX), |costs| costs.iter().copied().sum())
@@ -337,7 +347,7 @@ impl<'a> Planner<'a> {
         for (pool, tracks, count) in self.demands() {
             let board = self.boards.get_mut(pool)?;
             if let Some(shop) = shop.filter(|_| *pool == Pool::Nodes) {
-                let times = Openings::of(board, shop, self.project, &tracks, span);
+                let times = Openings::of(board, shop, self.project, &tracks, span, self.turnaround_s);
                 releases.extend(times.changes().chain(board.state.titles.iter().map(|title| title.time.end)));
                 openings.push((times, count));
             }

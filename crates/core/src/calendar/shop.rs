@@ -1,4 +1,6 @@
 //! On what terms a project can have a node for a time: for nothing, under an offer, or not at all.
+//!
+//! The times here are a lease's own. Its turnaround need not be on offer, and is not paid for.
 
 use super::Span;
 use super::fullness::Fullness;
@@ -18,8 +20,6 @@ pub(crate) struct Wish {
     pub recallable: bool,
     /// The emergency right that it is made under. No other offer is used then.
     pub right: Option<OfferId>,
-    /// At the end of each span that is asked about. It must be on offer too, and is not paid for.
-    pub turnaround: i64,
     /// For a node that takes another's place: that one's contract, if it has one. Nothing worse will do.
     pub instead_of: Option<Option<Arc<Contract>>>,
 }
@@ -208,7 +208,7 @@ impl<'a> Shop<'a> {
     }
 
     fn work_out(&mut self, offer: &Arc<Offer>) -> Result<Quote, Bar> {
-        let time = Span { end: self.span.end - self.wish.turnaround, ..self.span };
+        let time = self.span;
         let quote =
             |tariff: Tariff, contract| Quote { offer: offer.clone(), cost: tariff.cost(time), tariff, contract };
         if !offer.open || !self.is_acceptable(offer) {
@@ -217,7 +217,7 @@ impl<'a> Shop<'a> {
         if self.is_own_sublet(offer) {
             return Ok(quote(Tariff::flat(time, Credits::ZERO), None));
         }
-        if !offer.schedule.covers(self.span) {
+        if !offer.schedule.covers(time) {
             return Err(Bar::Time);
         }
         if let Some(contract) = self.renewed(offer).filter(|it| it.tariff.time().is_some_and(|all| time.end <= all.end))

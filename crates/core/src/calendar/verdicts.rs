@@ -62,7 +62,9 @@ impl Verdicts {
     /// What depends on the time, of a node that suits.
     pub(super) fn admits(&self, state: &State, node: &Node, span: super::Span) -> bool {
         match self.needs.access {
-            Access::Under(offer) => state.supplies(&state.offers[offer], node, span),
+            Access::Under(offer, turnaround) => {
+                state.supplies(&state.offers[offer], node, span.less_turnaround(turnaround))
+            }
             Access::Free | Access::Undecided => state.is_unencumbered(node, span),
         }
     }
@@ -82,7 +84,7 @@ impl Verdicts {
             }
             && match needs.access {
                 Access::Free => state.fleet().is_all_open || node.is_open_to(*project),
-                Access::Under(offer) => state.index.exchange.listed.contains(&(node.id, offer)),
+                Access::Under(offer, _) => state.index.exchange.listed.contains(&(node.id, offer)),
                 Access::Undecided => true,
             }
             && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)

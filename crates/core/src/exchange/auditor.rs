@@ -48,7 +48,7 @@ pub(crate) fn audit_exchange(state: &State, findings: &mut Vec<String>) {
             let offer = place.deal.as_ref().map(|deal| deal.offer);
             if state
                 .titles_on(place.id)
-                .any(|title| title.time.overlaps(lease.span_of(place)) && Some(title.offer) != offer)
+                .any(|title| title.time.overlaps(lease.time_of(place)) && Some(title.offer) != offer)
             {
                 findings.push(format!(
                     "the lease {} has {} in time that another project has sublet",

@@ -2,7 +2,7 @@
 
 use super::placement::{does_not_fit, explain, instant, parts_keeping};
 use super::some_of;
-use crate::calendar::{Part, Plan};
+use crate::calendar::{Part, Plan, Wish};
 use crate::model::{
     Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, NetworkKind, Pool, Project,
     Role, Same, Unit,
@@ -145,9 +145,9 @@ impl Txn<'_> {
             ..blank
         };
         let mut parts = self.draft_parts(actor, &mut lease, request)?;
-        parts.iter_mut().for_each(|part| (part.is_new, part.wish.right) = (true, right));
         self.require_bootable(&lease)?;
         lease.turnaround_s = self.turnaround(&lease);
+        parts.iter_mut().for_each(|part| (part.is_new, part.wish) = (true, Wish { right, ..lease.wish() }));
         let plan = self.fit(&mut lease, &mut parts, request.earliest)?;
         self.adopt(&mut lease, plan);
         self.hand_out_volumes(actor, &mut lease, &request.volumes)?;

@@ -15,8 +15,9 @@ pub(super) fn cap(right: &Offer, share: u8) -> usize {
 }
 
 impl Txn<'_> {
-    /// The leases that would lose the node for that span. None if one of them cannot be made to.
-    fn displaced(&self, right: &Offer, node: &Node, span: Span) -> Option<Vec<&Arc<Lease>>> {
+    /// The leases that would lose the node for that time. None if one of them cannot be made to.
+    fn displaced(&self, right: &Offer, node: &Node, time: Span, turnaround_s: u32) -> Option<Vec<&Arc<Lease>>> {
+        let span = Span { end: time.end + i64::from(turnaround_s), ..time };
         let is_in_time = |notice| self.after_notice(notice) <= span.starts();
         let yields = |lease: &Lease| {
             lease.project == right.project || self.notice_for(right.project, lease, node.id).is_some_and(is_in_time)
@@ -28,7 +29,7 @@ impl Txn<'_> {
             && !lane.is_some_and(|lane| lane.closures.iter().any(|it| it.overlaps(span)));
         // A turnaround cannot be cut short.
         let all_yield = leases.iter().all(|lease| yields(lease) && span.starts() < lease.end);
-        (is_sound && all_yield && self.supplies(right, node, span)).then_some(leases)
+        (is_sound && all_yield && self.supplies(right, node, time)).then_some(leases)
     }
 
     pub(super) fn create_emergency_lease(
@@ -64,11 +65,12 @@ impl Txn<'_> {
         }
         let start = self.start_time(request.start)?.max(self.after_notice(SignedDuration::from_secs(notice_s.into())));
         let end = self.end_time(start, super::booking::asked_end(request, start)?)?;
-        let turnaround = self.limit(project.id, crate::model::Limit::Turnaround).unwrap_or(0);
-        let span = Span { start: start.as_second(), end: end.as_second() + i64::from(turnaround) };
+        let (time, turnaround) =
+            (Span::between(start, end), self.turnaround_for(project.id, request.nodes[0].filter.as_deref()));
 
         let matching = right.nodes.iter().map(|node| &self.nodes[*node]).filter(|node| filter.matches(node, self));
-        let mut nodes: Vec<_> = matching.filter_map(|node| Some((node, self.displaced(&right, node, span)?))).collect();
+        let mut nodes: Vec<_> =
+            matching.filter_map(|node| Some((node, self.displaced(&right, node, time, turnaround)?))).collect();
         if nodes.len() < count {
             refuse!(
                 DoesNotFit,

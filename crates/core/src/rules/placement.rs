@@ -76,12 +76,8 @@ pub(super) fn explain(lease: &Lease, parts: &[Part], misfit: &Misfit) -> String 
             )
         }
         Misfit::NotOffered(unit) => format!(
-            "{} is not offered to {} from {} to {}{} on terms that the lease accepts",
-            unit.name,
-            lease.project_name,
-            lease.start,
-            lease.end,
-            if lease.turnaround_s > 0 { " and for the turnaround after that," } else { "" }
+            "{} is not offered to {} from {} to {} on terms that the lease accepts",
+            unit.name, lease.project_name, lease.start, lease.end
         ),
         Misfit::TooFew { part, suitable, free } => format!(
             "not enough {}: {} wanted from {} to {}, and {free} free, of {suitable} that are in service and open to {}",
@@ -100,7 +96,7 @@ pub(super) fn does_not_fit(why: &str, cure: &str) -> Refusal {
 
 impl Txn<'_> {
     pub(super) fn planner<'a>(&'a self, lease: &Lease, parts: &'a [Part]) -> Planner<'a> {
-        Planner::new(self, lease.id, lease.project, parts, self.now.as_second())
+        Planner::new(self, lease, parts, self.now.as_second())
     }
 
     /// What is left of the lease's time.

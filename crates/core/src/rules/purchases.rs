@@ -14,12 +14,7 @@ use uuid::Uuid;
 
 impl Lease {
     pub(super) fn wish(&self) -> Wish {
-        Wish {
-            max_price: self.max_price,
-            recallable: self.recallable,
-            turnaround: self.turnaround_s.into(),
-            ..Wish::default()
-        }
+        Wish { max_price: self.max_price, recallable: self.recallable, ..Wish::default() }
     }
 }
 
@@ -193,11 +188,9 @@ impl Txn<'_> {
     }
 
     fn buy_time(&mut self, lease: &mut Lease, added: Span) -> Result<()> {
-        let turnaround = if added.end == lease.end.as_second() { lease.turnaround_s.into() } else { 0 };
-        let span = Span { end: added.end + turnaround, ..added };
         let right =
             self.contracts_of(lease.id).find(|contract| contract.market.is_none()).map(|contract| contract.offer);
-        let mut shop = Shop::new(self, lease.project, Wish { turnaround, right, ..lease.wish() });
+        let mut shop = Shop::new(self, lease.project, Wish { right, ..lease.wish() });
         let (mut longer, mut fresh) = (BTreeMap::<ContractId, _>::new(), BTreeMap::new());
         for (group, place) in lease.groups.iter().flat_map(|group| group.nodes.iter().map(move |place| (group, place)))
         {
@@ -209,15 +202,15 @@ impl Txn<'_> {
                     let length = added.length() + bought.map_or(0, Span::length);
                     let quote = match offer.longest_s.filter(|longest| length > (*longest).into()) {
                         Some(longest) => Err(Bar::Length(longest)),
-                        None if offer.nodes.contains(&node.id) => shop.quote(deal.offer, node, span),
+                        None if offer.nodes.contains(&node.id) => shop.quote(deal.offer, node, added),
                         None => Err(Bar::Closed),
                     };
                     longer.insert(deal.contract, quote.map_err(|bar| self.not_for_longer(lease, place, added, bar))?);
                 }
                 // It is chosen afresh.
                 None if lease.phase == LeasePhase::Pending && group.choice != Choice::Name => {}
-                None if self.is_unencumbered(node, span) => {}
-                None => match shop.source(node, span) {
+                None if self.is_unencumbered(node, added) => {}
+                None => match shop.source(node, added) {
                     Some(source) => fresh.extend(source.map(|quote| (node.id.0, quote))),
                     None => {
                         let least = self
@@ -247,8 +240,8 @@ impl Txn<'_> {
         let offered = offer
             .filter(|offer| offer.back_from(place.id) <= added.start)
             .and_then(|it| it.schedule.within(added).next());
-        let latest = offered.filter(|it| it.start == added.start && it.end < added.end + i64::from(lease.turnaround_s));
-        match (bar, latest.map(|offered| offered.ends() - SignedDuration::from_secs(lease.turnaround_s.into()))) {
+        let latest = offered.filter(|it| it.start == added.start && it.end < added.end);
+        match (bar, latest.map(Span::ends)) {
             (Bar::Price(price), _) => does_not_fit(
                 &format!("{name} costs up to {price} an hour {time}"),
                 &format!("--max-price {price} accepts that"),

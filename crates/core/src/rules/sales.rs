@@ -1,7 +1,7 @@
 //! For a market that chooses its own buyers and prices: what it has to sell, and selling it.
 
 use crate::calendar::{Fullness, LONGEST_DYNAMIC_S};
-use crate::model::{Bound, Choice, Group, Lease, LeaseBoot, Market, MarketRule, Offer, Tariff};
+use crate::model::{Bound, Choice, Group, Lease, LeaseBoot, Limit, Market, MarketRule, Offer, Tariff};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, Credits, MarketId, NodeId, OfferId, ProjectId, Span, State, Txn};
 use jiff::Timestamp;
@@ -14,8 +14,10 @@ use std::sync::Arc;
 pub struct Stock {
     pub node: NodeId,
     pub offer: Arc<Offer>,
-    /// In seconds, in order and apart. A lease and its turnaround must lie within one.
+    /// In seconds, in order and apart. A lease must lie within one.
     pub free: Vec<Range<i64>>,
+    /// For each of those, how far a lease's turnaround may reach.
+    pub clear_until: Vec<i64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,11 @@ pub struct Sale<'a> {
 }
 
 impl State {
+    /// What a new lease of any nodes that match keeps free after its end.
+    pub fn turnaround_for(&self, project: ProjectId, filter: Option<&str>) -> u32 {
+        self.cleaning_time(filter).max(self.limit(project, Limit::Turnaround).unwrap_or(0))
+    }
+
     /// When nobody can have the node, in order of start.
     fn taken(&self, node: NodeId, time: Span) -> Vec<Span> {
         let Some(lane) = self.index.lanes.get(node.0) else { return Vec::new() };
@@ -70,9 +77,13 @@ impl State {
         let listed = self.offers_in(market).flat_map(|offer| offer.nodes.iter().map(move |node| (offer, *node)));
         let stock =
             listed.filter(|(offer, node)| offer.open && self.machines[*node].is_bookable()).map(|(offer, node)| {
-                let taken = self.taken(node, within);
+                let taken = self.taken(node, within.onward());
                 let free = self.offered_times(offer, node, within).into_iter().flat_map(|time| time.without(&taken));
-                Stock { node, offer: offer.clone(), free: free.map(|time| time.start..time.end).collect() }
+                let next_use =
+                    |time: Span| taken.get(taken.partition_point(|it| it.start < time.end)).map(|it| it.start);
+                let (free, clear_until) =
+                    free.map(|time| (time.start..time.end, next_use(time).unwrap_or(Span::NEVER))).unzip();
+                Stock { node, offer: offer.clone(), free, clear_until }
             });
         stock.filter(|stock| !stock.free.is_empty()).collect()
     }
@@ -109,6 +120,7 @@ impl Txn<'_> {
         let name = self.numbered_name::<Lease>(project.id, crate::Name::parse(sale.name)?.as_str());
         let mut lease = self.blank_lease(&project, name, sale.start, self.end_time(sale.start, sale.end)?);
         (lease.max_price, lease.recallable) = (Some(sale.max_price), sale.recallable);
+        lease.turnaround_s = self.turnaround_for(project.id, sale.filter.as_deref());
         let nodes = sale.lots.iter().map(|lot| self.check_lot(&lease, lot)).collect::<Result<Vec<_>>>()?;
         if nodes.is_empty() || nodes.iter().map(|place| place.id).collect::<BTreeSet<_>>().len() < nodes.len() {
             refuse!(Invalid, "a sale is of at least one node, and of each once");
@@ -144,7 +156,7 @@ impl Txn<'_> {
         match self.nodes.get(lot.node).zip(self.offers.get(lot.offer)) {
             Some((node, offer))
                 if sells(offer)
-                    && self.supplies(offer, node, span)
+                    && self.supplies(offer, node, lease.own_time())
                     && self.machines[node.id].is_bookable()
                     && self.taken(node.id, span).is_empty() =>
             {

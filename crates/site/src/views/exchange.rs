@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use rackshare_api::request::{EmergencyTerms, Window};
 use rackshare_api::view::{self, ContractState, OfferState};
-use rackshare_core::model::{Choice, Contract, Entry, Lease, LeasePhase, Market, Node, Offer, Outlet, Terms};
+use rackshare_core::model::{Choice, Contract, Entry, Lease, LeasePhase, Limit, Market, Node, Offer, Outlet, Terms};
 use rackshare_core::{Actor, ContractId, ProjectId, Span, State};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -59,6 +59,7 @@ pub(crate) fn offer(state: &State, actor: &Actor, offer: &Offer, now: Timestamp)
             returned: state.returned_at(*node, offer.project, Span::between(now, *until)),
             until: *until,
         });
+    let turnaround = state.limit(ProjectId::SITE, Limit::Turnaround).unwrap_or(0);
     view::Offer {
         id: offer.id.0,
         name: offer.name.to_string(),
@@ -81,6 +82,7 @@ pub(crate) fn offer(state: &State, actor: &Actor, offer: &Offer, now: Timestamp)
         to: project_names(state, &offer.audience, |project| is_own || actor.role_in(project).is_some()),
         longest_s: offer.longest_s,
         terms: terms(offer.terms),
+        cleaning_s: listed.iter().map(|node| node.cleaning_s).fold(turnaround, u32::max),
         withheld: withheld.collect(),
         warnings: listed.iter().filter(|_| is_own).filter_map(obstacle).take(20).collect(),
         sublet_of: offer.sublet_of.filter(|_| is_own).and_then(|lease| Some(state.leases.get(lease)?.name.to_string())),
