@@ -4,9 +4,11 @@ mod attest;
 mod auction;
 mod boot;
 mod ceph;
+mod core;
 mod disks;
 mod guest;
 mod http;
+mod offers;
 mod peers;
 mod replay;
 mod report;
@@ -58,6 +60,8 @@ enum Benchmark {
     Peers,
     /// A full calendar of 5,000 nodes, its heaviest requests, and ten times its size
     Scale,
+    /// The core's time for a booking among 5,000 nodes that are on offer
+    Offers,
     /// Moving one rack and 25 racks of nodes, on slow stand-ins for switches
     Switches,
     /// A recorded boot, replayed by 24 clones on Ceph, beside tgt on RBD
@@ -120,6 +124,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Site => site::measure(&setup)?,
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,
+            Benchmark::Offers => offers::measure()?,
             Benchmark::Guest => guest::measure(&setup)?,
             Benchmark::Switches => switches::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,

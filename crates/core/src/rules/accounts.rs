@@ -93,6 +93,9 @@ impl Txn<'_> {
                 networks.len()
             );
         }
+        if !force && self.balance(id) > crate::Credits::ZERO {
+            refuse!(Conflict, "{name} has {} credits; transfer them first, or --force revokes them", self.balance(id));
+        }
         leases.into_iter().for_each(|lease| drop(self.give_up_lease(lease, "its project was deleted")));
         self.close_exchange_of(id)?;
         for &disk in &disks {

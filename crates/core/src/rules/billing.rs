@@ -16,7 +16,11 @@ const ON_TIME_S: i64 = 2;
 impl Machine {
     /// The lease that has the use of it: handed over, and not failed.
     fn user(&self) -> Option<LeaseId> {
-        self.lease.filter(|_| self.phase == Phase::Leased && (self.suspect.is_none() || self.boot_failure.is_none()))
+        self.lease.filter(|_| self.phase == Phase::Leased && !self.has_failed())
+    }
+
+    fn has_failed(&self) -> bool {
+        self.suspect.is_some() && self.boot_failure.is_some()
     }
 
     pub(super) fn is_in_service(&self) -> bool {
@@ -80,7 +84,10 @@ impl Txn<'_> {
         let (wanted, meter) = (self.contract_in_use(node).cloned(), self.meters.get(node).cloned());
         if wanted.as_ref().map(|contract| contract.id) != meter.as_ref().map(|meter| meter.contract) {
             if let Some(meter) = meter {
-                let amount = self.counted(&meter, now);
+                // It takes two stalled boots to find out that a node never worked.
+                let is_first_boot = now - meter.since <= 3 * self.settings.boot_stall.as_secs();
+                let is_void = is_first_boot && self.machines[node].has_failed();
+                let amount = if is_void { Credits::ZERO } else { self.counted(&meter, now) };
                 self.edit(meter.contract, |contract: &mut Contract| contract.delivered += amount);
                 self.remove::<Meter>(node);
             }
@@ -141,7 +148,7 @@ impl Txn<'_> {
         self.pay(&contract, EntryKind::Fee, fee);
     }
 
-    /// On each hour of the clock, so that a statement for a day or a month has that time's rent.
+    /// On each hour of the clock, and when sublet time is over.
     pub(crate) fn payment_due(&mut self, contract: ContractId) {
         let lease = self.settle(self.contracts[contract].lease);
         self.retire_if_done(Some(lease.id));
@@ -174,7 +181,8 @@ impl Txn<'_> {
         let mut contract = Contract::clone(&self.contracts[id]);
         let metered = under(&self.index.exchange.meters, id).map(|node| self.counted(&self.meters[node], now));
         let of_titles = titles.iter().filter_map(|title| title.owed(now)).map(|time| contract.tariff.cost(time));
-        let delivered = contract.delivered + metered.chain(of_titles).sum();
+        // The seller may have spent what a meter that turned out void had counted, so that goes toward later time.
+        let delivered = (contract.delivered + metered.chain(of_titles).sum()).max(contract.paid);
         let ahead = |place: &&Bound| {
             let is_metered = self.meters.get(place.id).is_some_and(|meter| meter.contract == id);
             // A recalled place stays paid for, since another node may fill it.

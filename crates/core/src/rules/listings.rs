@@ -4,12 +4,19 @@ use super::some_of;
 use crate::model::{Bound, Choice, DiskConsent, Lease, Node, Offer, Role};
 use crate::refusal::{Result, refuse};
 use crate::request::{NewOffer, Withdrawal};
-use crate::{Actor, Filter, NodeId, ProjectId, Span, State, Txn};
+use crate::{Actor, Filter, NodeId, OfferId, ProjectId, Span, State, Txn};
 use jiff::Timestamp;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const FILTER_BYTES: usize = 2048;
+/// Each is judged against its seller's nodes whenever the inventory changes.
+const MOST_FILTERS: usize = 100;
+/// Each is looked at by every booking that the node might suit.
+const MOST_ON_A_NODE: usize = 100;
+
+/// One offer's first overlap with each other, from some second on. Most nodes are in the same ones.
+type Overlaps = BTreeMap<(OfferId, i64), Option<Span>>;
 
 fn is_of(node: &Node, seller: ProjectId) -> bool {
     node.owner.unwrap_or(ProjectId::SITE) == seller
@@ -39,7 +46,7 @@ impl State {
     }
 
     /// Another offer in its market that has the node at some of the same time.
-    fn rival(&self, offer: &Offer, node: NodeId) -> Option<(&Arc<Offer>, Span)> {
+    fn rival(&self, offer: &Offer, node: NodeId, known: &mut Overlaps) -> Option<(&Arc<Offer>, Span)> {
         let is_rival = |other: &&Arc<Offer>| {
             other.id != offer.id
                 && other.sublet_of == offer.sublet_of
@@ -48,12 +55,14 @@ impl State {
         self.offers_of(node).filter(is_rival).find_map(|other| {
             let start = offer.back_from(node).max(other.back_from(node)).max(self.clock.as_second());
             let mut own = offer.schedule.within(Span { start, end: other.schedule.end.as_second() });
-            Some((other, own.find_map(|stretch| other.schedule.within(stretch).next())?))
+            let overlap = || own.find_map(|stretch| other.schedule.within(stretch).next());
+            Some((other, (*known.entry((other.id, start)).or_insert_with(overlap))?))
         })
     }
 
     pub(super) fn require_no_overlap(&self, offer: &Offer) -> Result<()> {
-        match offer.nodes.iter().find_map(|node| Some((node, self.rival(offer, *node)?))) {
+        let mut known = Overlaps::new();
+        match offer.nodes.iter().find_map(|node| Some((node, self.rival(offer, *node, &mut known)?))) {
             None => Ok(()),
             Some((node, (other, time))) => refuse!(
                 Conflict,
@@ -66,7 +75,19 @@ impl State {
         }
     }
 
+    fn is_crowded(&self, node: NodeId) -> bool {
+        self.offers_of(node).nth(MOST_ON_A_NODE - 1).is_some()
+    }
+
+    /// For a new offer.
     pub(super) fn require_lendable(&self, offer: &Offer) -> Result<()> {
+        if let Some(node) = offer.nodes.iter().find(|node| self.is_crowded(**node)) {
+            let name = &self.nodes[*node].name;
+            refuse!(
+                Conflict,
+                "{name} is in {MOST_ON_A_NODE} offers, which is the most; one offer can recur, with --every"
+            );
+        }
         let nodes = || offer.nodes.iter().map(|node| &self.nodes[*node]);
         // A node of the pool that nobody can lease for now does not keep the others from having a price.
         match nodes().filter(|node| node.owner.is_some()).find_map(|node| offer.terms.obstacle(node)) {
@@ -97,6 +118,9 @@ impl Txn<'_> {
             if request.filter.as_ref().is_some_and(|filter| filter.len() > FILTER_BYTES) {
                 refuse!(Invalid, "an offer's filter is at most {FILTER_BYTES} bytes; name the nodes instead");
             }
+            if self.offers_by(offer.project).filter(|it| it.open && it.choice != Choice::Name).count() >= MOST_FILTERS {
+                refuse!(Conflict, "a project has at most {MOST_FILTERS} offers by filter; name the nodes instead");
+            }
             let filter = Filter::new(request.filter.as_deref(), self)?;
             if filter.properties().contains("state") {
                 refuse!(Invalid, "an offer's filter cannot read a node's state; a busy node is not sold anyway");
@@ -124,7 +148,11 @@ impl Txn<'_> {
             };
             let nodes: BTreeSet<_> = match &offer.choice {
                 Choice::Filter { filter } if offer.open => {
-                    let is_listed = |node: &NodeId| offer.nodes.contains(node) || self.rival(&offer, *node).is_none();
+                    let mut known = Overlaps::new();
+                    let is_listed = |node: &NodeId| {
+                        offer.nodes.contains(node)
+                            || !self.is_crowded(*node) && self.rival(&offer, *node, &mut known).is_none()
+                    };
                     let filter = Filter::new(filter.as_deref(), self);
                     filter
                         .iter()

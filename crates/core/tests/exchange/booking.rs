@@ -138,6 +138,7 @@ fn an_award_costs_exactly_its_amounts_and_an_auction_sells_no_other_way() {
         start: at(HOUR),
         end: at(8 * HOUR),
         filter: None,
+        boot: None,
         max_price,
         recallable: false,
         lots: lots.collect(),

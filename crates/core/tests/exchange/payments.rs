@@ -63,6 +63,22 @@ fn time_that_passes_before_the_hand_over_is_not_paid_for() {
 }
 
 #[test]
+fn a_node_that_fails_its_first_boot_is_not_paid_for() {
+    let mut site = lent(json!({}));
+    site.wait_until(HOUR + 10 * MINUTE);
+    site.broken = true;
+    site.ok("b", |txn, actor| {
+        let image = txn.create_image(actor, &crate::site::body(json!({}), json!({"name": "base"})))?;
+        txn.disk_made(image.id, Ok(1 << 20));
+        txn.boot_node(actor, "n1", &crate::site::body(json!({}), json!({"image": "base"})))
+    });
+    site.wait_until(HOUR + 11 * MINUTE);
+    assert!(site.told("b", "lease.degraded")[0].contains("n1 failed"));
+    site.wait_until(4 * HOUR);
+    assert_eq!(both(&site), ["115/0", "85/0"]);
+}
+
+#[test]
 fn time_in_maintenance_is_not_paid_for() {
     let mut site = lent(json!({}));
     site.maintain("n1", (2, 3));

@@ -31,8 +31,12 @@ pub(crate) fn body<T: serde::de::DeserializeOwned>(mut usual: Value, fields: Val
     serde_json::from_value(usual).unwrap()
 }
 
-/// What the BMCs and switches would. Gives whether there was anything to report.
-fn report(txn: &mut Txn, stalled: bool) -> bool {
+/// What the provisioner, BMCs and switches would. Gives whether the last two had anything to report.
+fn report(txn: &mut Txn, stalled: bool, broken: bool) -> bool {
+    let state = State::clone(txn);
+    state.disks.iter().for_each(|disk| txn.disk_made(disk.id, Ok(1 << 20)));
+    state.exports.iter().for_each(|export| txn.export_opened(export.id, export.epoch, Ok(())));
+    let power = if broken { Err("no answer".into()) } else { Ok(PowerState::Off) };
     let mut sightings = Vec::new();
     for machine in txn.machines.iter() {
         let switches = machine.wiring.unconfirmed.iter().filter(|_| !stalled).cloned();
@@ -40,7 +44,7 @@ fn report(txn: &mut Txn, stalled: bool) -> bool {
             switches.map(|switch| (machine.id, machine.wiring.generation, Sighting::Wired { switch, result: Ok(()) })),
         );
         sightings.extend(
-            machine.power.order.map(|_| (machine.id, machine.power.generation, Sighting::Powered(Ok(PowerState::Off)))),
+            machine.power.order.map(|_| (machine.id, machine.power.generation, Sighting::Powered(power.clone()))),
         );
     }
     sightings.into_iter().map(|(node, generation, sighting)| txn.sighted(node, generation, sighting)).count() > 0
@@ -54,6 +58,8 @@ pub(crate) struct Site {
     pub events: Vec<Event>,
     /// While this is set, no switch confirms anything.
     pub stalled: bool,
+    /// And while this is, every BMC fails.
+    pub broken: bool,
     commands: u128,
 }
 
@@ -61,8 +67,15 @@ impl Site {
     /// Nodes n1… with these owners, where "" is the pool; the projects a, b, c and d with 100 credits each; and the
     /// posted market m.
     pub(crate) fn new(owners: &[&str]) -> Self {
-        let mut site =
-            Self { state: State::default(), now: 0, entries: vec![], events: vec![], stalled: false, commands: 0 };
+        let mut site = Self {
+            state: State::default(),
+            now: 0,
+            entries: vec![],
+            events: vec![],
+            stalled: false,
+            broken: false,
+            commands: 0,
+        };
         let node = |(n, owner): (usize, &&str)| {
             let nics = json!([{"switch": "s", "port": format!("p{n}")}]);
             body(
@@ -98,8 +111,8 @@ impl Site {
 
     /// Carries out every order, and then audits.
     fn obey(&mut self) {
-        let stalled = self.stalled;
-        while self.commit(|txn| Ok(report(txn, stalled))).unwrap() {}
+        let (stalled, broken) = (self.stalled, self.broken);
+        while self.commit(|txn| Ok(report(txn, stalled, broken))).unwrap() {}
         assert_eq!(rackshare_core::audit(&self.state), [""; 0]);
         assert_eq!(self.entries.iter().map(|entry| entry.amount).sum::<Credits>(), Credits::ZERO);
     }

@@ -42,6 +42,23 @@ fn an_adopted_node_is_untouched_until_its_owner_leases_it_and_then_returns_home(
 }
 
 #[test]
+fn an_adopted_node_yields_to_a_borrower_and_goes_home_afterwards() {
+    let rack = Rack::in_production();
+    let (before, guest) = (rack.hardware(), rack.site.project("guest"));
+    rack.site.ok("node adopt n1");
+    rack.site.ok("market create open --rule posted");
+    let offer = "offer create spare --market open --node n1 --end +1d --price 0";
+    rack.owner.refused(&format!("{offer} --erase-disks"), "would destroy the system that it goes home to");
+    rack.owner.ok(&format!("{offer} --expose-disks"));
+    guest.ok("lease create run --node n1 --for 1h --wait");
+    assert!(rack.port("a1")["native"] != PRODUCTION_VLAN);
+    guest.ok("lease end run --wait");
+    rack.site.await_state("n1", "home");
+    eventually("it is as it was", 60, || before.iter().all(|(part, was)| rack.hardware()[part] == *was).then_some(()));
+    rack.site.assert_sound();
+}
+
+#[test]
 fn a_home_that_could_not_be_kept_apart_or_put_back_is_refused() {
     let mut rack = Rack::in_production();
     let switch = rack.id("switch", "sw1");

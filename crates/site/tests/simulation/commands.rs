@@ -53,6 +53,8 @@ fn new_lease(name: String, node: String, now: jiff::Timestamp, random: &mut StdR
         duration_s: Some(random.random_range(1..120)),
         nodes: vec![group],
         image,
+        max_price: Some(rackshare_core::Credits::whole(1000)),
+        recallable: random.random_bool(0.5),
         ..NewLease::default()
     }
 }
@@ -157,7 +159,7 @@ pub(crate) async fn random(world: &mut World) -> bool {
         }
         58 => command!(|txn, actor| txn.detach_volume(actor, &disk, &node)),
         59 => {
-            let update = VolumeUpdate { name: None, size: Some(random.random_range(1..64) << 20) };
+            let update = VolumeUpdate { size: Some(random.random_range(1..64) << 20), ..VolumeUpdate::default() };
             command!(|txn, actor| txn.update_volume(actor, &disk, &update))
         }
         60 => command!(|txn, actor| txn.roll_back_volume(actor, &disk, &Rollback { image: "base".into() })),

@@ -1,5 +1,5 @@
 //! The real writer and reconcilers on simulated time, under random commands, hardware faults, failing commits and
-//! crashes. After every step the auditor runs, and the hardware's true state is checked against the site's.
+//! crashes, with lending on every other seed. After every step the auditor runs, and the hardware's true state is checked against the site's.
 //!
 //! The database and the provisioner are stand-ins. `RACKSHARE_SEED=N` runs one seed.
 
@@ -7,6 +7,7 @@ mod auctions;
 mod checks;
 mod commands;
 mod stand_ins;
+mod trade;
 mod world;
 
 use rand::RngExt;
@@ -27,12 +28,18 @@ struct Coverage {
     heals: usize,
     clock_jumps: usize,
     restores: usize,
+    sales: usize,
+    recalls: usize,
+    sublets: usize,
 }
 
 async fn simulate(seed: u64, coverage: &mut Coverage) {
     let mut world = World::new(seed).await;
+    let is_trading = seed % 2 == 1;
+    assert!(!is_trading || world.command(None, trade::populate).await);
     for _ in 0..STEPS {
         match world.random.random_range(0..100) {
+            81.. if is_trading => coverage.granted += usize::from(trade::random(&mut world).await),
             0..60 => match commands::random(&mut world).await {
                 true => coverage.granted += 1,
                 false => coverage.refused += 1,
@@ -62,6 +69,9 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
     coverage.restores += count("node.bios-restored");
     coverage.heals += count("lease.healed");
     coverage.clock_jumps += count("site.clock-jump");
+    coverage.sales += count("offer.sold");
+    coverage.recalls += count("lease.recalled");
+    coverage.sublets += count("lease.sublet");
 }
 
 fn run(seeds: std::ops::Range<u64>) {
@@ -73,8 +83,10 @@ fn run(seeds: std::ops::Range<u64>) {
         runtime.block_on(simulate(seed, &mut coverage));
     }
     println!("{coverage:?}");
-    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores } =
+    let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores, .. } =
         coverage;
+    let Coverage { sales, recalls, sublets, .. } = coverage;
+    assert!(chosen.is_some() || [sales, recalls, sublets].iter().all(|count| *count > 10));
     assert!(
         chosen.is_some()
             || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rackshare_core::model::{DiskState, ExportState};
-use rackshare_core::{Change, Event, Row, State};
+use rackshare_core::{Change, Credits, Event, ProjectId, Row, State, audit_ledger};
 use rackshare_site::engine::{Engine, Journal};
 use rackshare_store::{Batch, Reply, StoreError};
 use std::collections::BTreeMap;
@@ -26,6 +26,8 @@ pub(crate) enum Commits {
 struct Tables {
     rows: BTreeMap<(&'static str, Uuid), String>,
     events: Vec<Event>,
+    /// Of each account's entries.
+    sums: BTreeMap<ProjectId, Credits>,
     commits: Commits,
 }
 
@@ -65,6 +67,10 @@ impl Journal for MemoryJournal {
                     };
                 }
                 tables.events.extend(batch.events.iter().cloned());
+                batch.entries.iter().for_each(|entry| *tables.sums.entry(entry.account).or_default() += entry.amount);
+                let accounts = tables.rows.range(("accounts", Uuid::nil())..=("accounts", Uuid::max()));
+                let accounts: Vec<_> = accounts.map(|(_, json)| serde_json::from_str(json).unwrap()).collect();
+                assert_eq!(audit_ledger(&accounts, &tables.sums), [""; 0]);
             }
             commits
         };

@@ -143,6 +143,7 @@ impl World {
             let next_look = end.min(Instant::now() + Duration::from_millis(250));
             if tokio::time::timeout_at(next_look, snapshots.changed()).await.is_ok() {
                 assert_eq!(audit(&snapshots.borrow_and_update()), [""; 0]);
+                crate::trade::check(&snapshots.borrow());
             }
             self.assert_running();
             checks::hardware(&self.engine.snapshot(), &self.hardware);
@@ -172,6 +173,7 @@ impl World {
 
         let state = self.engine.snapshot();
         assert_eq!(state.leases.iter().next(), None);
+        assert!(state.contracts.is_empty() && state.meters.is_empty() && state.titles.is_empty());
         for machine in state.machines.iter() {
             let idle = matches!(machine.state(), NodeState::Free | NodeState::Unmanaged);
             assert!(idle && machine.wiring.is_confirmed() && machine.wiring.carried.is_empty(), "{machine:?}");

@@ -1,9 +1,10 @@
 //! The two ways to admit requests. Each says which of them it granted.
 
 use super::trace::Request;
-use jiff::{SignedDuration, Timestamp};
+use crate::bench::core::Core;
+use jiff::Timestamp;
+use rackshare_core::Ground;
 use rackshare_core::request::{NewLease, NewSwitch, NicSpec, NodeGroup, NodeSpec};
-use rackshare_core::{Actor, Context, Credential, Digest, Ground, Sealed, Sealer, Secret, Settings, State, Txn};
 
 /// Blazar 18's `_matching_hosts` with its default settings: hosts with no allocation at all if there are enough, and
 /// otherwise those with a gap first, each in the database's order. An allocation goes when its lease ends.
@@ -23,52 +24,6 @@ pub(super) fn bind_at_once(nodes: u32, requests: &[Request]) -> Vec<bool> {
         chosen.into_iter().flatten().for_each(|leases| leases.push(request));
     }
     granted
-}
-
-struct NoSecrets;
-
-impl Sealer for NoSecrets {
-    fn seal(&self, _: uuid::Uuid, _: &Secret) -> Sealed {
-        unreachable!("a replay has none")
-    }
-}
-
-struct Core {
-    token: Digest,
-    state: State,
-    commands: u128,
-}
-
-impl Core {
-    fn new() -> Self {
-        let mut core = Self { token: Digest("operator".into()), state: State::default(), commands: 0 };
-        let mut txn = core.txn(Timestamp::UNIX_EPOCH);
-        txn.open_site();
-        txn.local_token(Credential::Operator, |_| core.token.clone());
-        Self { state: txn.finish().state, ..core }
-    }
-
-    fn txn(&mut self, now: Timestamp) -> Txn<'static> {
-        self.commands += 1;
-        let settings = Settings { boot_stall: SignedDuration::from_mins(10), observe_only: false };
-        Txn::new(&self.state, Context { now, entropy: self.commands << 40, sealer: &NoSecrets, settings })
-    }
-
-    /// As the site's writer does it: what is due is kept even if the command is refused.
-    fn run<T>(
-        &mut self,
-        now: Timestamp,
-        command: impl FnOnce(&mut Txn, &Actor) -> rackshare_core::Result<T>,
-    ) -> rackshare_core::Result<()> {
-        let mut txn = self.txn(now);
-        txn.tick();
-        self.state = txn.finish().state;
-        let mut txn = self.txn(now);
-        let actor = txn.sign_in(&self.token, None)?;
-        command(&mut txn, &actor)?;
-        self.state = txn.finish().state;
-        Ok(())
-    }
 }
 
 pub(super) fn bind_late(nodes: u32, requests: &[Request]) -> anyhow::Result<Vec<bool>> {
