@@ -1,14 +1,22 @@
 //! ext2, ext3 and ext4.
 
+mod inode;
 mod journal;
 
 use super::{Contents, Entry, FileSystem, Trouble, text};
 use crate::Device;
 use ext4_view::{Ext4, Ext4Error, FileType};
+use inode::Inode;
 use std::rc::Rc;
 
+struct Ext {
+    names: Ext4,
+    device: Device,
+}
+
 pub(super) fn open(device: Device) -> Result<Rc<dyn FileSystem>, Trouble> {
-    Ok(Rc::new(Ext4::load(Box::new(journal::replayed(device)?))?))
+    let device = journal::replayed(device)?;
+    Ok(Rc::new(Ext { names: Ext4::load(Box::new(device.clone()))?, device }))
 }
 
 impl From<Ext4Error> for Trouble {
@@ -20,32 +28,28 @@ impl From<Ext4Error> for Trouble {
     }
 }
 
-impl FileSystem for Ext4 {
+impl FileSystem for Ext {
     fn entry(&self, path: &str) -> Result<Option<Entry>, Trouble> {
-        let metadata = match self.symlink_metadata(path) {
+        let metadata = match self.names.symlink_metadata(path) {
             Err(Ext4Error::NotFound | Ext4Error::MalformedPath) => return Ok(None),
             metadata => metadata?,
         };
         Ok(Some(match metadata.file_type() {
             FileType::Regular => Entry::File { size: metadata.len() },
             FileType::Directory => Entry::Directory,
-            FileType::Symlink => Entry::Link { target: text(self.read_link(path)?.as_ref()) },
+            FileType::Symlink => Entry::Link { target: text(self.names.read_link(path)?.as_ref()) },
             _ => Entry::Special,
         }))
     }
 
     fn list(&self, directory: &str) -> Result<Vec<String>, Trouble> {
-        self.read_dir(directory)?.map(|entry| Ok(text(entry?.file_name().as_ref()))).collect()
+        self.names.read_dir(directory)?.map(|entry| Ok(text(entry?.file_name().as_ref()))).collect()
     }
 
     fn open(&self, file: &str) -> Result<Contents<'_>, Trouble> {
-        let mut file = Ext4::open(self, file)?;
-        Ok(Box::new(move |buffer, offset| {
-            // A seek walks the file's blocks from the start.
-            if file.position() != offset {
-                file.seek_to(offset)?;
-            }
-            Ok(file.read_bytes(buffer)?)
-        }))
+        // It verifies the checksums of the inode and of the directories above it.
+        self.names.open(file)?;
+        let inode = Inode::at(&self.device, file)?;
+        Ok(Box::new(move |buffer, offset| inode.read_at(buffer, offset)))
     }
 }

@@ -54,6 +54,23 @@ fn each_file_system_gives_back_its_files_and_the_names_that_blkid_gives() {
 }
 
 #[test]
+fn ext_holes_and_unwritten_extents_read_as_zeros() {
+    let shop = Shop::new();
+    // Enough pieces that their extents need a block of their own.
+    let mut expected = noise(40 << 14, 2);
+    expected.chunks_mut(1 << 14).step_by(2).for_each(|hole| hole.fill(0));
+    shop.write("tree/stale", noise(8 << 20, 3)).write("tree/file", &expected).run("fallocate --dig-holes tree/file");
+    for (kind, options) in [("ext2", ""), ("ext4", "-b 4096"), ("ext4", "-b 1024 -O metadata_csum_seed")] {
+        shop.run(&format!("rm -f fs; mkfs {kind} fs tree {options}"));
+        if kind == "ext4" {
+            shop.run("printf 'rm stale\\nfallocate file 0 99\\n' | debugfs -w -f - fs");
+            assert!(shop.run("debugfs -R 'extents file' fs").contains("Uninit"));
+        }
+        assert!(bytes(&tree(&shop, "fs"), "/file").unwrap() == expected, "{kind} {options}");
+    }
+}
+
+#[test]
 fn links_stay_inside_and_loops_end() {
     let shop = Shop::new();
     shop.write("tree/usr/lib/inside", "inside").write("outside", "outside").run(
