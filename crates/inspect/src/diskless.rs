@@ -1,11 +1,9 @@
 //! Turns an image's boot files into ones that log in to the volume first.
 
 use crate::{BootFiles, command_line};
-use cpio::NewcBuilder;
 use rackshare_facts::Architecture;
+use rackshare_stage::cpio::Archive;
 use rackshare_stage::{Login, guest};
-use std::collections::BTreeSet;
-use std::io::{self, Write};
 
 /// What every command line gets, beside `rdinit=`. Each replaces the image's own argument of that name.
 const ADDED_ARGUMENTS: &[&str] = &[
@@ -16,10 +14,6 @@ const ADDED_ARGUMENTS: &[&str] = &[
 const DROPPED_ARGUMENTS: &[&str] = &["ip", "BOOTIF", "netroot", "rd.neednet", "rd.iscsi.*", "iscsi_*"];
 /// Not below `/lib`, which in most initramfs is a link that a directory of that name would replace.
 const FIRMWARE: &str = "/rackshare/firmware";
-
-const DIRECTORY: u32 = 0o040_755;
-const FILE: u32 = 0o100_644;
-const SECRET_FILE: u32 = 0o100_600;
 
 pub struct Diskless {
     pub kernel: Vec<u8>,
@@ -35,7 +29,7 @@ impl BootFiles {
         initrd.extend_from_slice(gap_after(initrd.len()));
         initrd.extend_from_slice(guest_kit);
         initrd.extend_from_slice(gap_after(initrd.len()));
-        self.append_archive(&mut initrd, login).expect("memory takes any write, and the files are under 4 GiB");
+        initrd.extend(self.archive(login));
 
         let (rdinit, firmware) = (format!("rdinit={}", guest::AGENT), format!("firmware_class.path={FIRMWARE}"));
         let mut added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS].concat();
@@ -45,27 +39,17 @@ impl BootFiles {
         Diskless { kernel: self.kernel, initrd, command_line }
     }
 
-    fn append_archive(&self, initrd: &mut Vec<u8>, login: &Login) -> io::Result<()> {
-        let login = serde_json::to_vec(login)?;
-        let modules = self.modules.iter().enumerate();
-        let files: Vec<_> = modules
-            .map(|(order, (name, bytes))| (format!("{}/{order:04}-{name}.ko", guest::MODULES), FILE, bytes))
-            .chain(self.firmware.iter().map(|(path, bytes)| (format!("{FIRMWARE}/{path}"), FILE, bytes)))
-            .chain([(guest::LOGIN.to_owned(), SECRET_FILE, &login)])
-            .collect();
-        let parents = files.iter().flat_map(|(path, ..)| path.match_indices('/').map(|(end, _)| &path[..end]));
-        let directories: BTreeSet<_> = parents.chain([guest::MODULES]).filter(|path| !path.is_empty()).collect();
-
-        let directories = directories.into_iter().map(|path| (path, DIRECTORY, &[][..]));
-        for (path, mode, bytes) in
-            directories.chain(files.iter().map(|(path, mode, bytes)| (&path[..], *mode, &bytes[..])))
-        {
-            let size = u32::try_from(bytes.len()).map_err(io::Error::other)?;
-            let mut member = NewcBuilder::new(&path[1..]).mode(mode).write(&mut *initrd, size);
-            member.write_all(bytes)?;
-            member.finish()?;
+    fn archive(&self, login: &Login) -> Vec<u8> {
+        let mut archive = Archive::default();
+        archive.directory(guest::MODULES);
+        for (order, (name, bytes)) in self.modules.iter().enumerate() {
+            archive.file(&format!("{}/{order:04}-{name}.ko", guest::MODULES), 0o644, bytes);
         }
-        cpio::newc::trailer(initrd).map(drop)
+        for (path, bytes) in &self.firmware {
+            archive.file(&format!("{FIRMWARE}/{path}"), 0o644, bytes);
+        }
+        archive.file(guest::LOGIN, 0o600, &serde_json::to_vec(login).expect("a login is plain data"));
+        archive.finish()
     }
 }
 
