@@ -78,7 +78,8 @@ impl Node {
             shelf.serve(leg.clone(), target(export, host, &launcher)).await.inspect_err(|_| hosts.remove(address))?;
         }
         let door = doors.add(export.id, leg.namespace.clone(), address);
-        let probe = AbortOnDropHandle::new(tokio::spawn(launcher.progress.clone().watch_for_ssh(door)));
+        let resumed = (host.launch == Launch::Installed).then_some(host.attempt);
+        let probe = AbortOnDropHandle::new(tokio::spawn(launcher.progress.clone().watch_for_ssh(door, resumed)));
         Ok(Self { launcher, address, shelf, launched: launched(host), _launch: launch, _probe: probe })
     }
 

@@ -107,9 +107,15 @@ impl Progress {
     }
 
     /// Looks for an SSH server after each attempt's first disk login. One that answers sooner is the old system's.
-    pub(crate) async fn watch_for_ssh(self, door: Arc<Door>) {
+    ///
+    /// In the attempt `resumed` it looks at once: an installed system does not show itself again to a new provisioner.
+    pub(crate) async fn watch_for_ssh(self, door: Arc<Door>, resumed: Option<u32>) {
         let mut states = self.state.subscribe();
-        let logged_in = |state: &State| state.furthest == Some(Milestone::Disk);
+        let logged_in = |state: &State| match state.furthest {
+            Some(Milestone::Disk) => true,
+            Some(Milestone::Ssh) => false,
+            _ => resumed == Some(state.attempt),
+        };
         while let Ok(attempt) = states.wait_for(logged_in).await.map(|state| state.attempt) {
             tokio::select! {
                 () = door.banner() => self.reach_if(Milestone::Ssh, |state| state.attempt == attempt),
