@@ -54,12 +54,15 @@ struct Request {
     info: u32,
 }
 
-/// Sends a command with its sector of data.
-struct Drive<F>(F);
+struct Drive<F> {
+    /// Sends a command with its sector of data.
+    send: F,
+    has_answered: bool,
+}
 
 pub(super) fn open(path: &Path) -> io::Result<impl Eraser + use<>> {
     let file = File::options().read(true).write(true).open(path)?;
-    Ok(Drive(move |command, sector: &mut Sector| {
+    Ok(Drive::new(move |command, sector: &mut Sector| {
         // The protocol; that the length is a count of sectors, and which way they go; that count; Linux's direction.
         let (protocol, transfer, sectors, direction) = match command {
             IDENTIFY => (4, 0b1110, 1, -3),
@@ -86,22 +89,31 @@ pub(super) fn open(path: &Path) -> io::Result<impl Eraser + use<>> {
 }
 
 impl<F: FnMut(u8, &mut Sector) -> Result<()>> Drive<F> {
-    /// Nothing is supported behind a controller that passes no commands through.
-    fn security(&mut self) -> u8 {
+    fn new(send: F) -> Self {
+        Self { send, has_answered: false }
+    }
+
+    /// Nothing is supported behind a controller that passes no commands through. But a drive that falls silent may
+    /// still have the password.
+    fn security(&mut self) -> Result<u8> {
         let mut identity = [0; 512];
-        let is_supported = self.0(IDENTIFY, &mut identity).is_ok() && identity[SECURITY] & SUPPORTED != 0;
-        if is_supported { identity[SECURITY] } else { 0 }
+        match (self.send)(IDENTIFY, &mut identity) {
+            Ok(()) => self.has_answered = true,
+            Err(error) if self.has_answered => return Err(error),
+            Err(_) => return Ok(0),
+        }
+        Ok(if identity[SECURITY] & SUPPORTED != 0 { identity[SECURITY] } else { 0 })
     }
 
     fn with_password(&mut self, command: u8, is_enhanced: bool) -> Result<()> {
         let mut sector = [0; 512];
         sector[0] = u8::from(is_enhanced) << 1;
         sector[2..][..PASSWORD.len()].copy_from_slice(PASSWORD);
-        self.0(command, &mut sector)
+        (self.send)(command, &mut sector)
     }
 
     fn remove_password(&mut self) -> Result<()> {
-        let security = self.security();
+        let security = self.security()?;
         if security & ENABLED != 0 {
             let unlocked = if security & LOCKED != 0 { self.with_password(UNLOCK, false) } else { Ok(()) };
             let removed = unlocked.and_then(|()| self.with_password(DISABLE_PASSWORD, false));
@@ -117,13 +129,13 @@ impl<F: FnMut(u8, &mut Sector) -> Result<()>> Eraser for Drive<F> {
     }
 
     fn erase(&mut self) -> Result<Option<&'static str>> {
-        let security = self.security();
+        let security = self.security()?;
         if security & (SUPPORTED | FROZEN) != SUPPORTED {
             return Ok(None);
         }
         let is_enhanced = security & HAS_ENHANCED_ERASE != 0;
         self.with_password(SET_PASSWORD, false)?;
-        self.0(ERASE_PREPARE, &mut [0; 512])?;
+        (self.send)(ERASE_PREPARE, &mut [0; 512])?;
         self.with_password(ERASE_UNIT, is_enhanced)?;
         self.remove_password()?;
         Ok(Some(if is_enhanced { "ATA enhanced security erase" } else { "ATA security erase" }))
@@ -140,7 +152,7 @@ mod tests {
 
     /// A drive in this state, which notes each command but IDENTIFY with its first byte, and refuses one.
     fn drive(mut security: u8, refused: u8, sent: &mut Vec<(u8, u8)>) -> impl Eraser {
-        Drive(move |command, sector: &mut Sector| {
+        Drive::new(move |command, sector: &mut Sector| {
             if command == 0xec {
                 sector[256] = security;
                 return Ok(());
@@ -178,6 +190,17 @@ mod tests {
         drop(refusing);
         drive(0b111, 0, &mut sent).prepare().unwrap();
         assert_eq!(sent[3..], [(0xf6, 0), (0xf2, 0), (0xf6, 0)]);
+    }
+
+    #[test]
+    fn a_drive_that_falls_silent_with_the_password_is_a_failure() {
+        let mut has_password = false;
+        let mut drive = Drive::new(|command, sector: &mut Sector| {
+            ensure!(!has_password, "no answer");
+            (has_password, sector[256]) = (command == 0xf1, 1);
+            Ok(())
+        });
+        assert!(drive.erase().is_err() && drive.allow_overwrite().is_err());
     }
 
     #[test]

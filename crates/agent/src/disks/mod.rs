@@ -64,9 +64,12 @@ fn list(sys: &Path) -> Vec<Disk> {
 fn disk(block: &Path) -> Option<Disk> {
     let text = |file: &str| sysfs::text(block.join(file));
     let bytes = sysfs::number::<u64>(block.join("size"))? * 512;
+    let is_ata = text("device/vendor") == "ATA";
+    // Some SATA flash modules call themselves removable.
     if bytes == 0
+        || text("removable") == "1" && !is_ata
         || !block.join("device").exists()
-        || ["removable", "ro", "hidden"].iter().any(|flag| text(flag) == "1")
+        || ["ro", "hidden"].iter().any(|flag| text(flag) == "1")
     {
         return None;
     }
@@ -74,7 +77,6 @@ fn disk(block: &Path) -> Option<Disk> {
     // After a header of four bytes, SCSI's page 0x80 is the serial number.
     let scsi_serial =
         sysfs::printable(fs::read(block.join("device/vpd_pg80")).unwrap_or_default().get(4..).unwrap_or_default());
-    let is_ata = text("device/vendor") == "ATA";
     // A RAID controller may give all its volumes its own serial number.
     let scsi = if is_ata { [scsi_serial, text("device/wwid")] } else { [text("device/wwid"), scsi_serial] };
     let serial = [text("serial"), text("device/serial")].into_iter().chain(scsi).find(|serial| !serial.is_empty());
@@ -131,10 +133,14 @@ mod tests {
             ("block/sdd/device/model", "Recovery"),
             ("block/sdd/ro", "1"),
             ("block/sdd/size", "8"),
+            ("block/sde/device/vendor", "ATA"),
+            ("block/sde/device/wwid", "t10.module"),
+            ("block/sde/removable", "1"),
+            ("block/sde/size", "8"),
             ("block/loop0/size", "8"),
         ]);
         let found: Vec<_> = list(sys.path()).iter().map(|disk| format!("{} {}", disk.facts.id, disk.drive)).collect();
         let twins = ["naa.5000@0000:01:00.0-0:1:0 naa.5000", "naa.5000@0000:01:00.0-0:2:0 naa.5000"];
-        assert_eq!(found, ["0000:01:00.0 0000:01:00.0", "S123-n2 nvme0", twins[0], twins[1]]);
+        assert_eq!(found, ["0000:01:00.0 0000:01:00.0", "S123-n2 nvme0", twins[0], twins[1], "t10.module t10.module"]);
     }
 }
