@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use rackshare_facts::BootMenu;
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -22,9 +23,19 @@ pub(crate) fn value(variables: &Path, name: &str) -> io::Result<Option<Vec<u8>>>
     }
 }
 
+/// What firmware runs before any boot entry.
+fn is_program(name: &str) -> bool {
+    ["Driver", "SysPrep"]
+        .iter()
+        .any(|kind| name.strip_prefix(kind).is_some_and(|rest| rest == "Order" || is_number(rest)))
+}
+
 fn is_entry(name: &str) -> bool {
-    let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'A'..=b'F');
-    name.strip_prefix("Boot").is_some_and(|number| number.len() == 4 && number.bytes().all(is_digit))
+    is_program(name) || ["Boot", "Key"].iter().any(|kind| name.strip_prefix(kind).is_some_and(is_number))
+}
+
+fn is_number(text: &str) -> bool {
+    text.len() == 4 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F'))
 }
 
 /// None if there are no variables at all.
@@ -39,6 +50,11 @@ pub(crate) fn read(variables: &Path) -> io::Result<Option<BootMenu>> {
     let order = value(variables, "BootOrder")?.unwrap_or_default();
     let order = order.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
     Ok((!files.is_empty()).then_some(BootMenu { order, entries }))
+}
+
+pub(crate) fn has_strange_programs(variables: &Path, menu: &BootMenu) -> io::Result<bool> {
+    let found = read(variables)?.unwrap_or_default().entries;
+    Ok(found.iter().any(|(name, value)| is_program(name) && menu.entries.get(name) != Some(value)))
 }
 
 pub(crate) fn restore(variables: &Path, menu: &BootMenu) -> Result<()> {
@@ -67,11 +83,22 @@ fn set(variables: &Path, name: &str, wanted: &[u8]) -> io::Result<()> {
     if found == wanted {
         return Ok(());
     }
+    if !found.is_empty() {
+        make_mutable(&File::open(&path)?)?;
+    }
     // Firmware refuses to change a variable's attributes.
     if !found.is_empty() && (wanted.is_empty() || !found.starts_with(&ATTRIBUTES)) {
         fs::remove_file(&path)?;
     }
     if wanted.is_empty() { Ok(()) } else { fs::write(path, wanted) }
+}
+
+/// efivarfs guards each variable that Linux does not know, such as `Key####` and `SysPrep####`.
+fn make_mutable(file: &File) -> io::Result<()> {
+    match ioctl_getflags(file) {
+        Ok(flags) if flags.contains(IFlags::IMMUTABLE) => Ok(ioctl_setflags(file, flags - IFlags::IMMUTABLE)?),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -99,6 +126,24 @@ mod tests {
         assert_eq!(read(variables).unwrap(), Some(baseline));
         assert_eq!(value(variables, "BootNext").unwrap(), None);
         assert!(value(variables, "BootCurrent").unwrap().is_some());
+    }
+
+    #[test]
+    fn drivers_and_hot_keys_return_too() {
+        let directory = tempfile::tempdir().unwrap();
+        let variables = directory.path();
+        let put = |names: &[&str], value: &[u8]| names.iter().for_each(|name| set(variables, name, value).unwrap());
+        put(&["Driver0000", "DriverOrder", "Key0000"], b"ours");
+        let baseline = read(variables).unwrap().unwrap();
+        put(&["Key0000", "Key0001", "Boot0001"], b"theirs");
+        assert!(!has_strange_programs(variables, &baseline).unwrap());
+        for name in ["Driver0000", "Driver0001", "DriverOrder", "SysPrep0000", "SysPrepOrder"] {
+            put(&[name], b"theirs");
+            assert!(has_strange_programs(variables, &baseline).unwrap(), "{name}");
+            restore(variables, &baseline).unwrap();
+            let files = crate::sysfs::children(variables);
+            assert!(files.len() == 3 && files.iter().all(|file| fs::read(file).unwrap().ends_with(b"ours")), "{name}");
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod disks;
 mod guest;
 mod init;
 mod kexec;
+mod memory;
 mod modules;
 mod network;
 mod orders;

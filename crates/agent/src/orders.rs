@@ -3,16 +3,15 @@
 use crate::devices::Devices;
 use crate::init::{EFI_VARIABLES, say};
 use crate::network::lldp::Neighbours;
-use crate::{boot_menu, discover, disks, kexec};
+use crate::{boot_menu, discover, disks, kexec, memory};
 use anyhow::{Context, Result, ensure};
 use rackshare_facts::Erasure;
 use rackshare_stage::{Answer, Order};
 use std::io::BufRead;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-
-const SYSLOG_READ_ALL: i32 = 3;
 
 pub(crate) struct Node {
     devices: &'static Devices,
@@ -20,11 +19,13 @@ pub(crate) struct Node {
     /// What has been erased and not written since, which a provisioner that restarts asks for again.
     /// An order holds the lock while it runs.
     erased: Mutex<Vec<Erasure>>,
+    /// Whether the firmware may have run a stranger's program in this start. It can stay in memory until the next.
+    is_tainted: AtomicBool,
 }
 
 impl Node {
     pub(crate) fn new(devices: &'static Devices, neighbours: Neighbours) -> Self {
-        Self { devices, neighbours, erased: Mutex::default() }
+        Self { devices, neighbours, erased: Mutex::default(), is_tainted: AtomicBool::new(false) }
     }
 
     /// Reads all of the order's bytes from `payload`, even if it fails.
@@ -44,13 +45,21 @@ impl Node {
                 let nics = discover::nics(&self.devices.nics(), nic, &self.neighbours, wait);
                 return Ok(Answer::Discovered(Box::new(discover::hardware(nics)?)));
             }
-            Order::Scrub => check_memory_was_cleared()?,
+            Order::Scrub => memory::scrub()?,
             Order::Erase => {
                 self.devices.settle()?;
                 disks::erase_all(&mut erased)?;
                 return Ok(Answer::Erased { disks: erased.clone() });
             }
-            Order::RestoreBootMenu(menu) => boot_menu::restore(Path::new(EFI_VARIABLES), &menu)?,
+            Order::RestoreBootMenu(menu) => {
+                let variables = Path::new(EFI_VARIABLES);
+                self.is_tainted.fetch_or(boot_menu::has_strange_programs(variables, &menu)?, Ordering::Relaxed);
+                boot_menu::restore(variables, &menu)?;
+                ensure!(
+                    !self.is_tainted.load(Ordering::Relaxed),
+                    "the firmware was set to run a tenant's program before the stage; that is undone, so clean the node again"
+                );
+            }
             Order::Install { disk, bytes } => {
                 say(format_args!("installing on {disk}"));
                 erased.retain(|erasure| erasure.disk != disk);
@@ -64,15 +73,4 @@ impl Node {
         }
         Ok(Answer::Done)
     }
-}
-
-/// With `init_on_free`, the kernel zeroes each page as it first takes it over, on all processors and before this runs.
-fn check_memory_was_cleared() -> Result<()> {
-    let mut log = vec![0_u8; 8 << 20];
-    // SAFETY: the buffer is given with its size.
-    let length = unsafe { libc::klogctl(SYSLOG_READ_ALL, log.as_mut_ptr().cast(), i32::try_from(log.len())?) };
-    let log = String::from_utf8_lossy(&log[..usize::try_from(length).context("cannot read the kernel's log")?]);
-    let is_cleared = log.lines().any(|line| line.contains("mem auto-init:") && line.contains("heap free:on"));
-    ensure!(is_cleared, "the kernel did not clear memory; start it with the stage's own command line");
-    Ok(())
 }

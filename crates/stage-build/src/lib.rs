@@ -82,15 +82,13 @@ pub fn find_agent(architecture: Architecture) -> Result<PathBuf> {
 }
 
 fn command_line(architecture: Architecture) -> String {
-    let consoles = match architecture {
-        Architecture::X86_64 => " console=tty0 console=ttyS0,115200 no_timer_check",
-        // Its firmware names the console.
+    let own = match architecture {
+        Architecture::X86_64 => " memtest=1 console=tty0 console=ttyS0,115200 no_timer_check",
+        // Its firmware names the console, and Debian builds its kernel without `memtest`.
         Architecture::Aarch64 => "",
     };
     // The agent prints through the kernel's log, and looks in it for whether memory was cleared.
-    format!(
-        "init_on_free=1 quiet panic=5 printk.devkmsg=on log_buf_len=1M ipv6.disable=1 cryptomgr.notests{consoles}\n"
-    )
+    format!("init_on_free=1 quiet panic=5 printk.devkmsg=on log_buf_len=1M ipv6.disable=1 cryptomgr.notests{own}\n")
 }
 
 /// Uncompressed, since its modules are compressed one by one and few of them are ever read.

@@ -41,7 +41,7 @@ pub enum Order {
     Scrub,
     /// All local disks. Answered by [`Answer::Erased`].
     Erase,
-    /// Make UEFI's boot entries and their order exactly these, and read them back.
+    /// Make UEFI's boot entries, drivers, hot keys and their orders exactly these, and read them back.
     RestoreBootMenu(BootMenu),
     /// Fill a local disk from the [`Extent`]s that follow. What they leave out of the first `bytes` reads as zeros.
     Install { disk: String, bytes: u64 },

@@ -1,6 +1,7 @@
 //! Laying a kernel out in memory as Linux's boot protocol for arm64 asks, for the older `kexec_load`.
 
 use super::device_tree;
+use crate::memory;
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -80,13 +81,7 @@ fn contents(mut file: File) -> io::Result<Vec<u8>> {
 
 /// The first address in RAM with this many bytes after it that `/proc/iomem` lists as nothing else.
 fn find_room(iomem: &str, bytes: u64) -> Option<u64> {
-    let region = |line: &str| {
-        let (range, name) = line.trim_start().split_once(" : ")?;
-        let (first, last) = range.split_once('-')?;
-        let range = u64::from_str_radix(first, 16).ok()?..u64::from_str_radix(last, 16).ok()?.saturating_add(1);
-        Some((range, name == "System RAM"))
-    };
-    let (ram, taken): (Vec<_>, Vec<_>) = iomem.lines().filter_map(region).partition(|(_, is_ram)| *is_ram);
+    let (ram, taken): (Vec<_>, Vec<_>) = memory::regions(iomem).partition(|(_, is_ram)| *is_ram);
     let starts = ram.iter().map(|(range, _)| range.start).chain(taken.iter().map(|(range, _)| range.end));
     let fits = |&start: &u64| {
         let end = start.saturating_add(bytes);

@@ -26,6 +26,7 @@ fn change_and_restore_boot_menu(agent: &mut Agent) {
     let mut changed = baseline.clone();
     let (_, entry) = changed.entries.pop_first().unwrap();
     changed.entries.insert("Boot00A0".into(), entry);
+    changed.entries.insert("Key00A0".into(), "0000004000000000a0000b000000".into());
     changed.order = vec![0xa0];
     for menu in [changed, baseline] {
         assert_eq!(agent.ask(&Order::RestoreBootMenu(menu.clone()), &[]), Answer::Done);

@@ -99,7 +99,6 @@ fn a_used_server_is_discovered_cleaned_and_installed() {
         assert!(hardware.disks.iter().all(|disk| !disk.blank && disk.bytes == DISK_BYTES as u64));
         assert!(disks.iter().all(|name| fs::read(machine.path(name)).unwrap() == marked(DISK_BYTES)));
 
-        // The kernel never takes over the first megabyte, or the gaps between its earliest allocations.
         assert_eq!(agent.ask(&Order::Scrub, &[]), Answer::Done);
         let search = machine
             .command("grep --text --only-matching --byte-offset in.tenant.memory memory")
@@ -107,8 +106,10 @@ fn a_used_server_is_discovered_cleaned_and_installed() {
             .output();
         let offsets = String::from_utf8(search.unwrap().stdout).unwrap();
         let offsets = offsets.lines().map(|line| line.split_once(':').unwrap().0.parse::<usize>().unwrap());
-        let (low, high): (Vec<_>, Vec<_>) = offsets.partition(|&offset| offset < 1 << 20);
-        assert!(!low.is_empty() && high.len() * 16 < 32 << 10, "{} bytes are left", high.len() * 16);
+        let kept_by_firmware = [0..0x1000, 0x9_fc00..0x10_0000, MEMORY_BYTES - (256 << 10)..MEMORY_BYTES];
+        let (kept, left): (Vec<_>, Vec<_>) =
+            offsets.partition(|offset| kept_by_firmware.iter().any(|range| range.contains(offset)));
+        assert!(!kept.is_empty() && left.is_empty(), "{} bytes are left, from {:x?}", left.len() * 16, left.first());
 
         // The provisioner restarts in the middle of an order.
         agent.send(&Order::Erase, &[]);
