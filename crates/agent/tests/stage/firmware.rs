@@ -81,6 +81,7 @@ fn under_secure_boot_only_a_signed_kernel_is_started() {
         assert_eq!(hardware.firmware, Firmware::SecureBoot);
         assert_eq!(hardware.tpm_key, Some(hex::encode(fs::read(machine.path("ek.pub")).unwrap())));
         change_and_restore_boot_menu(&mut agent);
+        assert_eq!(agent.ask(&Order::Scrub, &[]), Answer::Done);
 
         let (order, mut altered) = boot_order(stage, String::new());
         altered[1 << 20] ^= 1;
