@@ -1,7 +1,7 @@
 //! One group as both rules see it: its lots, and for each bid the slots that it could take. It holds no bid's price.
 
 use crate::starts::{self, MOST_STARTS, Room};
-use crate::supply::Supply;
+use crate::supply::{Lot, Supply};
 use crate::{Bid, Value};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -52,8 +52,12 @@ impl Entrant<'_> {
 }
 
 pub(crate) struct Field<'a> {
-    /// The supply's number for each. They are in order of price, and at one price the least wanted come first.
-    pub lots: Vec<usize>,
+    /// In order of price, and at one price the least wanted come first.
+    pub lots: Vec<Lot>,
+    /// For each lot, its near neighbours in its chain. Whoever has one keeps others off all of them for that time.
+    chained: Vec<Vec<usize>>,
+    /// The lots that have any.
+    in_a_chain: Vec<u64>,
     /// For each lot its price, and the lots of its word that have the same.
     prices: Vec<(i64, u64)>,
     pub entrants: Vec<Entrant<'a>>,
@@ -90,6 +94,24 @@ fn lots_in_order(supply: &Supply, group: &[usize]) -> Vec<usize> {
     lots
 }
 
+/// Bids that lie within lots of one chain can overlap only by a turnaround, and so only if the lots are that near.
+fn chained(supply: &Supply, lots: &[usize], longest_turnaround: i64) -> Vec<Vec<usize>> {
+    let mut in_time: Vec<_> = lots.iter().copied().zip(0..).collect();
+    in_time.sort_unstable();
+    let mut chained = vec![Vec::new(); lots.len()];
+    for (index, &(lot, place)) in in_time.iter().enumerate() {
+        let reach = supply.lots[lot].stretch.end + longest_turnaround;
+        let is_near = |(next, _): &&(usize, usize)| {
+            supply.chains[*next] == supply.chains[lot] && supply.lots[*next].stretch.start < reach
+        };
+        for &(_, other) in in_time[index + 1..].iter().take_while(is_near) {
+            chained[place].push(other);
+            chained[other].push(place);
+        }
+    }
+    chained
+}
+
 impl<'a> Field<'a> {
     pub(crate) fn new(supply: &'a Supply, group: &[usize], room: &[Room], small: bool) -> Self {
         let lots = lots_in_order(supply, group);
@@ -103,7 +125,12 @@ impl<'a> Field<'a> {
         let bids: Vec<_> = group.iter().map(|bid| (&supply.round.bids[*bid], &room[*bid])).collect();
         let most = (STARTS_IN_A_GROUP / group.len()).clamp(FEWEST_STARTS, MOST_STARTS);
 
-        let (mut field, mut sets) = (Self { lots, prices, entrants: Vec::new() }, BTreeMap::new());
+        let chained = chained(supply, &lots, bids.iter().map(|(bid, _)| bid.turnaround).max().unwrap_or(0));
+        let lots = lots.iter().map(|lot| supply.lots[*lot]).collect();
+        let bits = |word: &[Vec<usize>]| word.iter().rev().fold(0, |bits, it| bits << 1 | u64::from(!it.is_empty()));
+        let in_a_chain = chained.chunks(64).map(bits).collect();
+        let mut field = Self { lots, chained, in_a_chain, prices, entrants: Vec::new() };
+        let mut sets = BTreeMap::new();
         // Equal sets share their memory, and so stay in the cache.
         let mut distinct = HashSet::<Arc<[(usize, Line)]>>::new();
         for (&number, starts) in group.iter().zip(starts::choose(&bids, most, small)) {
@@ -111,16 +138,18 @@ impl<'a> Field<'a> {
             let slot = |start: i64| {
                 let blocks = supply.pools[pool].iter().filter(|block| block.takes(bid, start));
                 let takes_all = blocks.clone().count() == supply.pools[pool].len();
-                let able = sets.entry((pool, (!takes_all).then_some((start, bid.length())))).or_insert_with(|| {
-                    let mut set = vec![Line::default(); field.lines()];
-                    let members = blocks.flat_map(|block| &block.lots).map(|lot| places[*lot as usize]);
-                    members.for_each(|lot| set.as_flattened_mut()[lot / 64] |= 1 << (lot % 64));
-                    let set: Arc<[_]> = set.into_iter().enumerate().filter(|(_, line)| *line != [0; _]).collect();
-                    distinct.get(&set).cloned().unwrap_or_else(|| {
-                        distinct.insert(set.clone());
-                        set
-                    })
-                });
+                let able = sets
+                    .entry((pool, (!takes_all).then_some((start, bid.duration, bid.turnaround))))
+                    .or_insert_with(|| {
+                        let mut set = vec![Line::default(); field.lines()];
+                        let members = blocks.flat_map(|block| &block.lots).map(|lot| places[*lot as usize]);
+                        members.for_each(|lot| set.as_flattened_mut()[lot / 64] |= 1 << (lot % 64));
+                        let set: Arc<[_]> = set.into_iter().enumerate().filter(|(_, line)| *line != [0; _]).collect();
+                        distinct.get(&set).cloned().unwrap_or_else(|| {
+                            distinct.insert(set.clone());
+                            set
+                        })
+                    });
                 let slot = Slot { start, able: able.clone(), floor: 0 };
                 let alone = field.cheapest(bid, &slot.able, Value::MAX, |_, able| Some(*able), &mut Vec::new());
                 Slot { floor: alone.expect("starts are chosen where the bid fits"), ..slot }
@@ -134,6 +163,12 @@ impl<'a> Field<'a> {
 
     pub(crate) fn lines(&self) -> usize {
         self.lots.len().div_ceil(LINE_LOTS)
+    }
+
+    /// The further lots that are busy while these are, as words and bits.
+    pub(crate) fn chained_to(&self, taken: &[(usize, u64)]) -> impl Iterator<Item = (usize, u64)> {
+        let lots = taken.iter().flat_map(|(word, bits)| each_bit(*word, bits & self.in_a_chain[*word]));
+        lots.flat_map(|lot| &self.chained[lot]).map(|lot| (lot / 64, 1 << (lot % 64)))
     }
 
     pub(crate) fn cost(&self, lot: usize, bid: &Bid) -> Value {

@@ -16,17 +16,18 @@ pub(crate) fn independent(supply: &Supply, bids: impl Iterator<Item = usize>) ->
     let mut bids: Vec<_> = bids.collect();
     bids.sort_by_key(|bid| round.bids[*bid].start);
     let mut parents: Vec<_> = (0..round.bids.len()).collect();
-    // For each lot, until when the bids so far could keep it, and the latest of them.
+    // For each chain of lots, until when the bids so far could keep it, and the latest of them.
     let mut wanted = vec![(i64::MIN, 0); supply.lots.len()];
     for &bid in &bids {
         let (asked, mut joined) = (&round.bids[bid], bid);
         for &lot in supply.blocks_for(bid).flat_map(|block| &block.lots) {
-            let (until, rival) = wanted[lot as usize];
-            if until > asked.start && rival != joined {
+            let chain = supply.chains[lot as usize];
+            let (until, rival) = wanted[chain];
+            if until > asked.start && rival != joined && rival != bid {
                 let theirs = root(&mut parents, rival);
                 (parents[theirs], joined) = (bid, rival);
             }
-            wanted[lot as usize] = (until.max(asked.end + asked.turnaround), bid);
+            wanted[chain] = (until.max(asked.end + asked.turnaround), bid);
         }
     }
     let mut rooted: Vec<_> = bids.into_iter().map(|bid| (root(&mut parents, bid), bid)).collect();

@@ -28,6 +28,8 @@ type Value = i128;
 pub struct Stretch {
     pub start: i64,
     pub end: i64,
+    /// A turnaround need not be on offer, but must be over by then. It is not before `end`.
+    pub clear_until: i64,
     pub least_price: i64,
     /// The caller's number for the offer.
     pub offer: u32,
@@ -50,7 +52,7 @@ pub struct Bid {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Round {
-    /// Each node's stretches, in order and apart. A bid and its turnaround must lie within one.
+    /// Each node's stretches, in order and apart. A bid lies within one, though its turnaround may reach into the next.
     pub nodes: Vec<Vec<Stretch>>,
     /// Each in ascending order.
     pub sets: Vec<Vec<u32>>,
@@ -168,7 +170,7 @@ impl Round {
                 let winning_price = saturated((critical + size - 1) / size);
                 verdicts[bid] = match place {
                     Some((start, lots)) => {
-                        let lots = lots.into_iter().map(|lot| supply.lots[field.lots[lot]]).collect();
+                        let lots = lots.into_iter().map(|lot| field.lots[lot]).collect();
                         Verdict::Won(shares::award(&self.bids[bid], start, lots, saturated(critical / HOUR)))
                     }
                     None if value(bid) < entrant.floor() => Verdict::Lost(Loss::BelowLeastPrice { winning_price }),

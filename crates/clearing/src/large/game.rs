@@ -55,6 +55,9 @@ impl<'a> Game<'a> {
     pub(super) fn play(&mut self, player: &Player) -> Option<i64> {
         let slot = &player.tries[self.cheapest(player, player.value)?.0];
         self.board.take(&slot.span, &self.found);
+        self.tried.clear();
+        self.tried.extend(self.field.chained_to(&self.found));
+        self.board.take(&slot.span, &self.tried);
         Some(slot.start)
     }
 

@@ -1,9 +1,8 @@
-//! A small group in the form that its searches need: the bids in one order, and only the lots that can matter.
-//!
-//! The searches call them nodes, since at any one time a node has one lot.
+//! A small group in the form that its searches need: the bids in one order, and only the nodes that can matter.
 
 use super::{Weight, weight};
-use crate::field::{Field, each_bit, lowest_bits};
+use crate::field::{Field, lowest_bits};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Nodes of one word that cost the same.
@@ -15,6 +14,8 @@ pub(super) struct Tier {
 
 pub(super) struct Opening {
     start: i64,
+    /// Each node that it could have, with the field's number for its lot at that time.
+    lots: Vec<(usize, usize)>,
     /// The cheapest first.
     pub tiers: Vec<Tier>,
     /// For each opening, all ones if the two overlap in time.
@@ -28,8 +29,6 @@ pub(super) struct Turn {
 }
 
 pub(super) struct Table {
-    /// The field's number for each.
-    nodes: Vec<usize>,
     pub words: usize,
     pub turns: Vec<Turn>,
     /// The slots of all bids, in the order of their turns.
@@ -49,15 +48,20 @@ impl Table {
         // Whatever the others take, a bid finds what it needs among this many of its cheapest nodes.
         let enough = turns.iter().map(|turn| turn.count as usize).sum();
         let mut matters = vec![false; field.lots.len()];
-        slots.iter().flat_map(|(_, slot)| slot.lots().take(enough)).for_each(|node| matters[node] = true);
-        let nodes: Vec<_> = (0..matters.len()).filter(|node| matters[*node]).collect();
+        slots.iter().flat_map(|(_, slot)| slot.lots().take(enough)).for_each(|lot| matters[lot] = true);
+        let (mut nodes, mut places) = (BTreeMap::new(), vec![0; matters.len()]);
+        for lot in (0..matters.len()).filter(|lot| matters[*lot]) {
+            let next = nodes.len();
+            places[lot] = *nodes.entry(field.lots[lot].node).or_insert(next);
+        }
         let words = nodes.len().div_ceil(64);
 
         let (mut free, mut openings) = (vec![0; words * slots.len()], Vec::new());
         for (bid, slot) in &slots {
             let mut tiers: Vec<Tier> = Vec::new();
-            for node in slot.lots().filter(|node| matters[*node]) {
-                let (cost, place) = (weight(field.cost(node, bid)), nodes.partition_point(|other| *other < node));
+            let lots: Vec<_> = slot.lots().filter(|lot| matters[*lot]).map(|lot| (places[lot], lot)).collect();
+            for &(place, lot) in &lots {
+                let cost = weight(field.cost(lot, bid));
                 let (word, bit) = (place / 64, 1 << (place % 64));
                 free[word * slots.len() + openings.len()] |= bit;
                 match tiers.last_mut() {
@@ -72,14 +76,17 @@ impl Table {
                     0
                 }
             });
-            openings.push(Opening { start: slot.start, tiers, overlaps: overlaps.collect() });
+            openings.push(Opening { start: slot.start, lots, tiers, overlaps: overlaps.collect() });
         }
-        Self { nodes, words, turns, openings, free }
+        Self { words, turns, openings, free }
     }
 
     pub(super) fn place(&self, opening: usize, taken: &[u64]) -> (i64, Vec<usize>) {
-        let nodes = taken.iter().enumerate().flat_map(|(word, bits)| each_bit(word, *bits));
-        (self.openings[opening].start, nodes.map(|node| self.nodes[node]).collect())
+        let Opening { start, lots, .. } = &self.openings[opening];
+        (
+            *start,
+            lots.iter().filter(|(node, _)| taken[node / 64] >> (node % 64) & 1 == 1).map(|(_, lot)| *lot).collect(),
+        )
     }
 }
 

@@ -5,10 +5,10 @@ use rackshare_clearing::{Bid, Round};
 
 /// The least price of a node for the bid's time, if it may have the node then.
 pub(crate) fn cost(round: &Round, bid: &Bid, node: u32, start: i64) -> Option<i64> {
-    let end = start + bid.duration + bid.turnaround;
+    let end = start + bid.duration;
     let stretch = round.nodes[node as usize].iter().find(|stretch| stretch.start <= start && end <= stretch.end)?;
     let allowed = round.sets[bid.nodes].contains(&node) && round.sets[bid.offers].contains(&stretch.offer);
-    allowed.then_some(stretch.least_price * bid.duration / HOUR)
+    (allowed && end + bid.turnaround <= stretch.clear_until).then_some(stretch.least_price * bid.duration / HOUR)
 }
 
 pub(crate) fn value(bid: &Bid, price: i64) -> i64 {

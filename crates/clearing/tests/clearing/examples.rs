@@ -2,7 +2,7 @@ use super::{CREDIT, HOUR, large_rule};
 use rackshare_clearing::{Bid, Effort, Loss, Round, Stretch, Verdict};
 
 fn stretch(start: i64, end: i64, price: i64) -> Stretch {
-    Stretch { start: start * HOUR, end: end * HOUR, least_price: price * CREDIT, offer: 0 }
+    Stretch { start: start * HOUR, end: end * HOUR, clear_until: 99 * HOUR, least_price: price * CREDIT, offer: 0 }
 }
 
 fn first_hour(count: u32) -> Bid {
@@ -94,6 +94,15 @@ fn durations_queue_up_behind_each_others_turnarounds() {
 }
 
 #[test]
+fn a_turnaround_may_overhang_an_offer_and_then_keeps_others_off_the_next() {
+    let first = Bid { turnaround: 300, ..first_hour(1) };
+    let bids = [(first, 5), (Bid { start: HOUR, end: 2 * HOUR, ..first }, 3)];
+    for effort in [Effort::default(), large_rule()] {
+        assert_eq!(payments(&clear(vec![vec![stretch(0, 1, 1), stretch(1, 2, 2)]], &bids, effort)), [Some(2), None]);
+    }
+}
+
+#[test]
 fn sixteen_bids_get_vcg_and_seventeen_the_monotone_rule_unless_they_are_apart() {
     let winner = |last: Bid| {
         let mut bids = vec![(first_hour(2), 6), (first_hour(1), 8)];
@@ -107,7 +116,7 @@ fn sixteen_bids_get_vcg_and_seventeen_the_monotone_rule_unless_they_are_apart() 
 #[test]
 fn the_largest_amounts_do_not_overflow() {
     let century = 100 * 8766 * HOUR;
-    let node = |least_price| vec![Stretch { start: 0, end: century, least_price, offer: 0 }];
+    let node = |least_price| vec![Stretch { start: 0, end: century, clear_until: century, least_price, offer: 0 }];
     let bids =
         vec![Bid { end: century, duration: century, ..first_hour(2) }, Bid { end: 1, duration: 1, ..first_hour(1) }];
     let round = Round { nodes: vec![node(1), node(i64::MAX)], sets: vec![vec![0, 1], vec![0]], bids };

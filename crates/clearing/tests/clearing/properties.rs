@@ -14,7 +14,8 @@ fn stretches(random: &mut StdRng) -> Vec<Stretch> {
         let end = hour + random.random_range(1..=HOURS);
         if random.random_bool(0.85) {
             let (least_price, offer) = (random.random_range(0..4), random.random_range(0..3));
-            stretches.push(Stretch { start: hour * HOUR, end: end * HOUR, least_price, offer });
+            let clear_until = (end + random.random_range(0..4)) * HOUR;
+            stretches.push(Stretch { start: hour * HOUR, end: end * HOUR, clear_until, least_price, offer });
         }
         hour = end;
     }
@@ -38,7 +39,7 @@ fn draw(seed: u64, most_nodes: u32, most_bids: usize) -> (Round, Vec<i64>) {
             start,
             end: start + duration + random.random_range(-3..4).max(0) * HOUR,
             duration,
-            turnaround: i64::from(random.random_bool(0.2)) * HOUR,
+            turnaround: random.random_range(-3..3).max(0) * HOUR,
         };
         (bid, random.random_range(0..=HIGHEST_PRICE))
     };
@@ -128,20 +129,21 @@ fn check_rule(rounds: u64, most_nodes: u32, most_bids: usize, effort: Effort) {
 
 #[test]
 fn vcg_over_all_arrangements_is_sound_and_truthful() {
-    check_rule(100, 4, 6, Effort::default());
+    check_rule(1500, 5, 7, Effort::default());
 }
 
 #[test]
 fn vcg_over_a_few_orders_is_sound_and_truthful() {
     check_rule(60, 5, 9, Effort { work: 0, ..Effort::default() });
     check_rule(30, 6, 9, Effort { work: 20_000, ..Effort::default() });
+    check_rule(20, 8, 16, Effort { work: 100_000, ..Effort::default() });
     check_rule(3, 200, 8, Effort { work: 20_000, ..Effort::default() });
 }
 
 #[test]
 fn the_large_rule_is_sound_and_truthful() {
-    check_rule(150, 5, 10, large_rule());
-    check_rule(6, 12, 100, large_rule());
+    check_rule(1500, 6, 14, large_rule());
+    check_rule(20, 40, 150, large_rule());
     check_rule(1, 1600, 20, large_rule());
 }
 
@@ -160,15 +162,6 @@ fn small_groups_equal_brute_force() {
             assert_eq!(award.payment, brute::value(bid, prices[number]) - added);
         }
     }
-}
-
-#[test]
-#[ignore = "it takes a minute"]
-fn both_rules_are_sound_and_truthful_in_many_rounds() {
-    check_rule(1500, 5, 7, Effort::default());
-    check_rule(40, 8, 16, Effort { work: 100_000, ..Effort::default() });
-    check_rule(1500, 6, 14, large_rule());
-    check_rule(20, 40, 150, large_rule());
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub(crate) struct Prize {
     pub time: Span,
+    pub turnaround_s: u32,
     pub lots: Vec<Lot>,
 }
 
@@ -37,8 +38,14 @@ impl Shelf {
             shelf.offers.push(stock[0].offer.clone());
             let least_price = stock[0].offer.price.0;
             for stock in stock {
-                let free =
-                    stock.free.iter().map(|time| Stretch { start: time.start, end: time.end, least_price, offer });
+                let times = stock.free.iter().zip(&stock.clear_until);
+                let free = times.map(|(time, &clear_until)| Stretch {
+                    start: time.start,
+                    end: time.end,
+                    clear_until,
+                    least_price,
+                    offer,
+                });
                 by_node.entry(stock.node).or_default().extend(free);
             }
         }
@@ -47,7 +54,7 @@ impl Shelf {
         shelf
     }
 
-    fn result(&self, verdict: Verdict, duration: i64) -> Result<Prize, Defeat> {
+    fn result(&self, verdict: Verdict, demand: &clearing::Bid) -> Result<Prize, Defeat> {
         match verdict {
             Verdict::Won(award) => {
                 let lot = |share: &clearing::Share| Lot {
@@ -55,8 +62,9 @@ impl Shelf {
                     offer: self.offers[share.offer as usize].id,
                     amount: Credits(share.amount),
                 };
-                let time = Span { start: award.start, end: award.start + duration };
-                Ok(Prize { time, lots: award.shares.iter().map(lot).collect() })
+                let time = Span { start: award.start, end: award.start + demand.duration };
+                let turnaround_s = demand.turnaround.try_into().expect("it was made from one");
+                Ok(Prize { time, turnaround_s, lots: award.shares.iter().map(lot).collect() })
             }
             Verdict::Lost(Loss::TooFewNodes { offered }) => Err(Defeat::TooFewNodes { offered }),
             Verdict::Lost(Loss::Outbid { winning_price }) => {
@@ -100,13 +108,15 @@ impl State {
             let nodes = *by_filter.entry(bid.filter.clone()).or_insert_with(|| {
                 // A property that it names may have left the inventory since.
                 let filter = Filter::new(bid.filter.as_deref(), self);
-                sets.of(&shelf.nodes, |node| filter.as_ref().is_ok_and(|it| it.matches(&self.nodes[*node], self)))
+                let matches = |node: &NodeId| filter.as_ref().is_ok_and(|it| it.matches(&self.nodes[*node], self));
+                sets.of(&shelf.nodes, matches)
             });
             let offers = *by_terms.entry((bid.project, bid.recallable, duration)).or_insert_with(|| {
                 let is_member = members.admits(bid.project);
                 sets.of(&shelf.offers, |offer| is_member && offer.sells_to(bid.project, bid.recallable, duration))
             });
-            let (Span { start, end }, turnaround) = (window, self.turnaround_of(bid));
+            let (Span { start, end }, turnaround) =
+                (window, self.turnaround_for(bid.project, bid.filter.as_deref()).into());
             clearing::Bid { count: bid.count, nodes, offers, start, end, duration, turnaround }
         };
         let demands = bids.iter().map(demand).collect();
@@ -114,7 +124,7 @@ impl State {
         let prices: Vec<_> = bids.iter().map(|bid| bid.price.0).collect();
 
         let verdicts = round.clear(&prices, Effort { threads, ..Effort::default() }).into_iter().zip(&round.bids);
-        let results = verdicts.map(|(verdict, demand)| shelf.result(verdict, demand.duration));
+        let results = verdicts.map(|(verdict, demand)| shelf.result(verdict, demand));
         let expired = expired.iter().map(|bid| (bid.id, Err(Defeat::Expired)));
         let results = bids.iter().map(|bid| bid.id).zip(results).chain(expired).collect();
         Some(Cleared { market, number: auction.rounds, results })

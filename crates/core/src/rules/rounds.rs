@@ -3,7 +3,7 @@
 use super::Sale;
 use super::placement::instant;
 use crate::exchange::clearing::{Cleared, Prize};
-use crate::model::{Auction, Bid, Defeat, Fate, Limit, Market, MarketRule, RoundReport};
+use crate::model::{Auction, Bid, Defeat, Fate, Market, MarketRule, RoundReport};
 use crate::refusal::{Result, refuse};
 use crate::{Actor, Credits, MarketId, NodeId, Span, State, Txn};
 use jiff::Timestamp;
@@ -43,10 +43,6 @@ impl State {
         let frozen = self.index.auctions.frozen.filter(|(_, frozen)| frozen.overlaps(span));
         frozen.map(|_| "an auction that is being cleared holds some nodes, so try again in a few seconds".into())
     }
-
-    pub(crate) fn turnaround_of(&self, bid: &Bid) -> i64 {
-        self.limit(bid.project, Limit::Turnaround).unwrap_or(0).into()
-    }
 }
 
 impl Txn<'_> {
@@ -82,7 +78,7 @@ impl Txn<'_> {
         let mut frozen = Span { start: self.now.as_second(), end: self.now.as_second() };
         frozen.start = self.open_bids_in(market).map(|bid| bid.start.as_second()).min().unwrap_or(frozen.start);
         for bid in self.open_bids_in(market) {
-            frozen.end = frozen.end.max(bid.end.as_second() + self.turnaround_of(bid));
+            frozen.end = frozen.end.max(bid.end.as_second() + i64::from(self.turnaround_for(bid.project, None)));
         }
         self.put(Auction { rounds: auction.rounds + 1, due: None, frozen: Some(frozen), ..auction });
     }
@@ -124,6 +120,7 @@ impl Txn<'_> {
             name: bid.name.as_str(),
             start: prize.time.starts(),
             end: prize.time.ends(),
+            turnaround_s: prize.turnaround_s,
             filter: bid.filter.clone(),
             max_price: bid.price,
             recallable: bid.recallable,

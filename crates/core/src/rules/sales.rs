@@ -35,6 +35,7 @@ pub struct Sale<'a> {
     pub name: &'a str,
     pub start: Timestamp,
     pub end: Timestamp,
+    pub turnaround_s: u32,
     /// What a node that stands in for one of these must match.
     pub filter: Option<String>,
     pub max_price: Credits,
@@ -120,7 +121,7 @@ impl Txn<'_> {
         let name = self.numbered_name::<Lease>(project.id, crate::Name::parse(sale.name)?.as_str());
         let mut lease = self.blank_lease(&project, name, sale.start, self.end_time(sale.start, sale.end)?);
         (lease.max_price, lease.recallable) = (Some(sale.max_price), sale.recallable);
-        lease.turnaround_s = self.turnaround_for(project.id, sale.filter.as_deref());
+        lease.turnaround_s = sale.turnaround_s;
         let nodes = sale.lots.iter().map(|lot| self.check_lot(&lease, lot)).collect::<Result<Vec<_>>>()?;
         if nodes.is_empty() || nodes.iter().map(|place| place.id).collect::<BTreeSet<_>>().len() < nodes.len() {
             refuse!(Invalid, "a sale is of at least one node, and of each once");

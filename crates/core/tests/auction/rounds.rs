@@ -129,6 +129,18 @@ fn durations_fit_around_bookings_and_turnarounds() {
 }
 
 #[test]
+fn a_bid_for_all_of_an_offer_wins_unless_its_turnaround_meets_a_booking() {
+    let mut hall = Hall::new(2);
+    hall.limit(Limit::Turnaround, 3600);
+    hall.offer(&offer("n1", 1));
+    hall.offer(&offer("n2", 2));
+    book(&mut hall, "seller", "n1", 20).unwrap();
+    hall.bid("a", &NewBid { end: Some(at(20)), ..bid("all", 1, 5) }).unwrap();
+    hall.clear();
+    hall.assert_won("all", &["n2"], 20);
+}
+
+#[test]
 fn regular_rounds_are_due_only_while_a_bid_waits() {
     let mut hall = Hall::new(1);
     hall.bid("a", &bid("waiting", 1, 5)).unwrap();

@@ -133,6 +133,7 @@ fn an_award_costs_exactly_its_amounts_and_an_auction_sells_no_other_way() {
     });
     let (project, max_price) = (site.state.projects.find("b").unwrap().id, Credits::whole(1));
     let sale = Sale {
+        turnaround_s: 0,
         project,
         name: "won",
         start: at(HOUR),

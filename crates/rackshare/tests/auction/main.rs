@@ -52,6 +52,9 @@ fn the_highest_of_three_pays_the_second_price() {
     assert_eq!(bidders[2].json("bid show x")["winning_price"], "10.000001");
     assert!(bidders[2].ok("bid show x").contains("it was outbid; 10.000001 would have won"));
     assert_eq!(seller.json("contract list")[0]["cost"], "7");
+    let period = "--from 2090-01-01T09:00:00Z --to 2090-01-01T10:00:00Z";
+    assert!(bidders[2].json(&format!("market prices m {period}")).to_string().contains("\"7\""));
+    assert_eq!(bidders[2].json(&format!("market depth m {period}"))["levels"], json!([]));
     bidders[0].refused("bid withdraw x", "rackshare lease end x");
 }
 

@@ -249,7 +249,12 @@ fn cast() -> Cast {
     site.add_image();
     site.ok("address add 203.0.113.9");
     let (admin, rival) = (site.project("alpha"), site.project("beta"));
-    for line in ["user create alpha-user", "project add-member alpha alpha-user", "switch add sw2 sim://"] {
+    for line in [
+        "user create alpha-user",
+        "project add-member alpha alpha-user",
+        "switch add sw2 sim://",
+        "market create sealed --rule auction",
+    ] {
         site.ok(line);
     }
     for line in [
@@ -267,7 +272,6 @@ fn cast() -> Cast {
     }
     for line in [
         "project create lender",
-        "market create sealed --rule auction",
         "market create alpha-market --rule posted --members alpha lender",
         "credit grant alpha 100",
         "node update n5 --owner alpha",

@@ -2,7 +2,7 @@
 
 use crate::world::{NODES, PROJECTS, World};
 use jiff::SignedDuration;
-use rackshare_core::model::{Interval, LeasePhase, MarketRule};
+use rackshare_core::model::{Interval, LeasePhase, MarketRule, Rate};
 use rackshare_core::request::*;
 use rackshare_core::{Actor, Credits, Result, State, Txn};
 use rand::RngExt;
@@ -116,7 +116,12 @@ pub(crate) fn check(state: &State) {
     for contract in state.contracts.iter().filter(|contract| contract.buyer != contract.seller) {
         let (lease, offer) = (&state.leases[contract.lease], &state.offers[contract.offer]);
         let bounds = offer.price..=lease.max_price.unwrap_or_default();
-        assert!(contract.tariff.rates().iter().all(|rate| bounds.contains(&rate.price)), "{contract:?}");
+        // An auction sets amounts, and a bid's price bounds only their sum.
+        let is_agreed = |rate: &Rate| match rate.cap {
+            Some(amount) => offer.price.rent(rate.time.length()) <= amount,
+            None => bounds.contains(&rate.price),
+        };
+        assert!(contract.tariff.rates().iter().all(is_agreed), "{contract:?}");
         let passed = rackshare_core::Span::between(lease.start, state.clock);
         assert!(contract.paid <= contract.tariff.cost(passed).times(contract.names.count), "{contract:?}");
         assert!(lease.phase != LeasePhase::Pending || contract.paid == Credits::ZERO, "{contract:?}");

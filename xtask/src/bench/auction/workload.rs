@@ -81,8 +81,13 @@ impl Kind {
     fn stretches(self, random: &mut StdRng) -> Vec<Stretch> {
         let end = self.hours * HOUR;
         let cut = if random.random_bool(0.3) { self.time(random, 0, end) } else { 0 };
-        let stretch =
-            |(start, end)| Stretch { start, end, least_price: random.random_range(CREDIT..3 * CREDIT), offer: 0 };
+        let stretch = |(start, end)| Stretch {
+            start,
+            end,
+            clear_until: i64::MAX,
+            least_price: random.random_range(CREDIT..3 * CREDIT),
+            offer: 0,
+        };
         [(0, cut), (cut, end)].into_iter().filter(|(start, end)| start < end).map(stretch).collect()
     }
 
