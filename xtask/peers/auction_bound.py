@@ -1,7 +1,7 @@
 """An upper bound on what any clearing of a round can be worth, from HiGHS.
 
 Usage: auction_bound.py ROUNDS.json. It prints a JSON list of bounds. Times are whole hours, and every start on the
-hour is allowed. Nodes that are alike are counted together. Bids may be split, except in rounds of up to 16.
+hour is allowed. Nodes that are alike are counted together. Bids may be split, except in rounds of up to 50.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 
 from common import die, venv
 
-SMALL_GROUP = 16
+MOST_BIDS_FOR_THE_OPTIMUM = 50
 
 
 def bound(auction: Any) -> float:
@@ -22,7 +22,7 @@ def bound(auction: Any) -> float:
 
     sets = {bid["set"]: set(auction["sets"][bid["set"]]) for bid in auction["bids"]}
     # Each stretch is a stock of its own, since a bid lies within one.
-    stocks = Counter(
+    stocks: Counter[tuple[Any, ...]] = Counter(
         (*stretch, frozenset(number for number, members in sets.items() if node in members))
         for node, stretches in enumerate(auction["nodes"])
         for stretch in stretches
@@ -59,7 +59,7 @@ def bound(auction: Any) -> float:
     result = milp(
         [-gain for gain in gains],
         constraints=LinearConstraint(matrix, *zip(*limits, strict=True)),
-        integrality=[len(auction["bids"]) <= SMALL_GROUP] * len(gains),
+        integrality=[len(auction["bids"]) <= MOST_BIDS_FOR_THE_OPTIMUM] * len(gains),
         bounds=Bounds(0),
         options={"mip_rel_gap": 0},
     )
@@ -71,5 +71,5 @@ def bound(auction: Any) -> float:
 if __name__ == "__main__":
     python = venv("highs", "scipy==1.16.2") / "python"
     if Path(sys.prefix) != python.parent.parent:
-        os.execv(python, [python, "-B", *sys.argv])
+        os.execv(python, [str(python), "-B", *sys.argv])
     print(json.dumps([bound(auction) for auction in json.loads(Path(sys.argv[1]).read_text())]))

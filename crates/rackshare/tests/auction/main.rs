@@ -54,7 +54,7 @@ fn the_highest_of_three_pays_the_second_price() {
     assert_eq!(seller.json("contract list")[0]["cost"], "7");
     let period = "--from 2090-01-01T09:00:00Z --to 2090-01-01T10:00:00Z";
     assert!(bidders[2].json(&format!("market prices m {period}")).to_string().contains("\"7\""));
-    assert_eq!(bidders[2].json(&format!("market depth m {period}"))["levels"], json!([]));
+    assert_eq!(bidders[2].json(&format!("market depth m {period}"))["supply"], json!([]));
     bidders[0].refused("bid withdraw x", "rackshare lease end x");
 }
 

@@ -64,9 +64,12 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
         }
     }
     let rounds = u64::from(setup.rounds);
-    for (bids, rounds, against) in
-        [(16, 2 * rounds, "optimum"), (200, rounds, "LP bound"), (1000, rounds.div_ceil(3), "LP bound")]
-    {
+    for (bids, rounds, against) in [
+        (16, 2 * rounds, "optimum"),
+        (50, rounds, "optimum"),
+        (200, rounds, "LP bound"),
+        (1000, rounds.div_ceil(3), "LP bound"),
+    ] {
         let (label, shares) = (format!("{bids} bids: value, of the {against}"), quality(setup, bids, rounds)?);
         let mean = vec![shares.iter().sum::<f64>() / shares.len() as f64];
         rows.push(Row::new(&label, Unit::Percent, shares, Goal::None));
