@@ -137,6 +137,7 @@ impl std::fmt::Debug for Export {
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "it is only ever part of a boxed export")]
 pub enum Holder {
     /// Whoever reaches the portal with the secret.
     Portal,

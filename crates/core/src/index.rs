@@ -54,6 +54,8 @@ pub(crate) struct Indexes {
     pub(crate) stage_queue: OrdSet<NodeId>,
     /// Free nodes that could be warmed.
     pub(crate) cold: OrdSet<NodeId>,
+    /// Free nodes whose disks are kept for a tenant's next lease.
+    pub(crate) unerased: OrdSet<NodeId>,
     /// The node that has the spare ports.
     pub(crate) probing: OrdSet<NodeId>,
     pub(crate) windows: OrdSet<(NodeId, MaintenanceId)>,
@@ -145,6 +147,7 @@ impl Indexes {
                 mark(&mut self.suspects, machine.suspect.as_ref().map(|_| id), present);
                 mark(&mut self.stage_queue, machine.awaits_berth().then_some(id), present);
                 mark(&mut self.cold, machine.can_be_warmed().then_some(id), present);
+                mark(&mut self.unerased, machine.keeps_tenants_data().then_some(id), present);
                 mark(&mut self.probing, machine.upkeep.probe.as_ref().map(|_| id), present);
                 mark(&mut self.held, machine.lease.map(|lease| (lease, id)), present);
                 mark(&mut self.attached, machine.attachments.iter().map(|link| (link.network, id)), present);

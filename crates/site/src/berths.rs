@@ -10,6 +10,7 @@ const LLDP_WAIT_S: u32 = 35;
 fn order(berth: &Berth) -> BerthOrder {
     let chores = || Chores {
         erase: berth.erase,
+        known_disks: Some(berth.known_disks.clone()),
         boot_menu: berth.boot_menu.clone(),
         scrub: true,
         lldp_wait_s: if berth.awaits_lldp { LLDP_WAIT_S } else { 0 },

@@ -42,6 +42,8 @@ pub struct Berth {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Chores {
     pub erase: bool,
+    /// Nothing is erased in a node that has any other disk, which may be somebody else's.
+    pub known_disks: Option<Vec<String>>,
     #[schema(value_type = Option<Object>)]
     pub boot_menu: Option<BootMenu>,
     pub scrub: bool,

@@ -50,10 +50,13 @@ pub struct Berth {
     /// Why the provisioner does not serve it yet.
     pub failure: Option<String>,
     pub erase: bool,
+    /// The only ones that may be erased.
+    pub known_disks: Vec<String>,
     /// What the firmware's boot menu is put back to.
     pub boot_menu: Option<BootMenu>,
     pub awaits_lldp: bool,
-    pub opened: Timestamp,
+    /// When its node was powered on, unless the site or the provisioner has been away since.
+    pub started: Option<Timestamp>,
 }
 record!(Berth, BerthId, "berth");
 

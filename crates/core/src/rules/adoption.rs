@@ -114,7 +114,7 @@ impl Txn<'_> {
         if let Some(lease) = machine.holder().map(|lease| &self.leases[lease]) {
             refuse!(Conflict, "{} is in the lease {}/{}; end that first", node.name, lease.project_name, lease.name);
         }
-        if self.erasure_is_due(node) && matches!(machine.upkeep.disks, DiskContent::Left { .. }) && !force {
+        if self.minds_disks_of(node) && matches!(machine.upkeep.disks, DiskContent::Left { .. }) && !force {
             refuse!(
                 Conflict,
                 "the disks of {} still hold a tenant's data; wait until it is clean, or use `node disable --force`",

@@ -31,6 +31,13 @@ impl Txn<'_> {
         if !drift.is_empty() {
             self.log(None, "node.tampered", &name, some_of(&drift));
         }
+        let mut is_hopeless = false;
+        if is_last && !settings.is_empty() {
+            self.edit_cleaning(node, |cleaning| {
+                cleaning.failed_rounds += 1;
+                is_hopeless = cleaning.failed_rounds >= super::berths::MOST_FAILED_STAYS;
+            });
+        }
         self.edit_machine(node, |machine| {
             let upkeep = &mut machine.upkeep;
             if !settings.is_empty() {
@@ -38,10 +45,10 @@ impl Txn<'_> {
                 upkeep.hold.take_if(|_| upkeep.changed.take().is_some());
                 upkeep.user.get_or_insert(crate::ProjectId::SITE);
             }
-            if !accounts.is_empty() {
+            if !accounts.is_empty() || is_hopeless {
                 let cure =
                     format!("undo that and `rackshare node clean {name}`, or `rackshare node accept-hardware {name}`");
-                upkeep.hold = Some(format!("{}; {cure}", some_of(&accounts)));
+                upkeep.hold = Some(format!("{}; {cure}", some_of(&drift)));
             }
             upkeep.lent = !is_last || !drift.is_empty();
             (upkeep.drift, machine.bios.original) = (drift, settings);

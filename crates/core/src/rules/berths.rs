@@ -9,7 +9,7 @@ use rackshare_facts::{Erasure, Hardware};
 use std::sync::Arc;
 
 /// After so many failed stays in a row a node is set aside, and leaves the VLANs to others.
-const MOST_FAILED_STAYS: u32 = 3;
+pub(super) const MOST_FAILED_STAYS: u32 = 3;
 
 /// What a provisioner says of a berth.
 #[derive(Clone, Debug)]
@@ -35,6 +35,10 @@ impl Machine {
 
     pub(crate) fn awaits_berth(&self) -> bool {
         matches!(self.phase, Phase::Cleaning(Cleaning { step: CleaningStep::Queue, .. }))
+    }
+
+    pub(crate) fn keeps_tenants_data(&self) -> bool {
+        self.phase == Phase::Free && !self.maintenance && matches!(self.upkeep.disks, DiskContent::Left { .. })
     }
 
     pub(crate) fn can_be_warmed(&self) -> bool {
@@ -81,6 +85,8 @@ impl State {
         if self.stage_provisioner(node).is_none() {
             let kind = node.architecture().map(|it| format!(" for {it}")).unwrap_or_default();
             Some(format!("no provisioner has a boot stage{kind}; `rackshare stage build` makes one"))
+        } else if self.machines[node.id].upkeep.uncabled && self.spare_ports().is_empty() {
+            Some("no spare port is left for it; `rackshare switch update --spare-ports` names them".into())
         } else if self.healing_is_paused() && self.erasure_is_due(node) {
             Some("so many nodes have failed that no disks are erased".into())
         } else {
@@ -115,19 +121,21 @@ impl Txn<'_> {
             served: false,
             failure: None,
             // Not before the stage has shown that the ports and the BMC are one machine's.
-            erase: node.found.is_some() && !is_uncabled && self.erasure_is_due(&node),
+            erase: self.machines[id].upkeep.visited && !is_uncabled && self.erasure_is_due(&node),
+            known_disks: node.local_disks().iter().map(|disk| disk.id.clone()).collect(),
             boot_menu: node.found.as_ref().and_then(|found| found.boot_menu.clone()).filter(|_| was_lent),
             awaits_lldp: node.found.is_none() || is_uncabled,
-            opened: self.now,
+            started: None,
         };
         let berth = self.put(berth).id;
         self.edit_machine(id, |machine| {
-            (machine.upkeep.mooring, machine.wake) = (Some(Mooring { berth, vlan, nics }), None);
+            machine.upkeep.mooring = Some(Mooring { berth, vlan, nics });
             if let Phase::Cleaning(cleaning) = &mut machine.phase {
                 cleaning.step = CleaningStep::Stage;
             }
         });
         self.rewire(id, |_| {});
+        self.wake_in(id, self.settings.boot_stall);
         true
     }
 
@@ -147,12 +155,19 @@ impl Txn<'_> {
         let failure = match (berth.step, &machine.wiring.failure, &machine.power.failure) {
             (BerthStep::Opening, Some(failure), _) => format!("its ports could not be set: {failure}"),
             (BerthStep::Opening, ..) if berth.served && machine.wiring.is_confirmed() => {
-                self.edit(berth.id, |berth: &mut Berth| berth.step = BerthStep::Starting);
+                let now = self.now;
+                self.edit(berth.id, |berth: &mut Berth| (berth.step, berth.started) = (BerthStep::Starting, Some(now)));
                 self.edit_machine(node, |machine| {
                     (machine.boot_device, machine.boot_once) = (BootDevice::Network, false);
                     machine.power.command(PowerOrder::Switch(PowerAction::Cycle));
                 });
                 return self.wake_in(node, patience);
+            }
+            (BerthStep::Opening, ..) if machine.wake.is_none() => {
+                let why = berth.failure.as_deref().unwrap_or("it did not answer");
+                self.stay_failed(node, &format!("the provisioner did not serve its VLAN: {why}"));
+                // That is not the node's fault, so it is tried for as long as it takes.
+                return self.edit_machine(node, |machine| (machine.upkeep.failed, machine.upkeep.hold) = (true, None));
             }
             (BerthStep::Starting, _, Some(failure)) => format!("it could not be powered on: {failure}"),
             (BerthStep::Warm, _, Some(failure)) => format!("its settings and accounts could not be read: {failure}"),
@@ -166,7 +181,7 @@ impl Txn<'_> {
     }
 
     /// Also a node that was only being warmed is tried again as one that needs cleaning.
-    fn stay_failed(&mut self, node: NodeId, reason: &str) {
+    pub(super) fn stay_failed(&mut self, node: NodeId, reason: &str) {
         let reason = format!("the boot stage failed: {reason}");
         let rounds = match &self.machines[node].phase {
             Phase::Cleaning(cleaning) => cleaning.failed_rounds + 1,
@@ -226,27 +241,28 @@ impl Txn<'_> {
         self.vlans_released([vlan]);
     }
 
-    /// Those of provisioners that will not answer for them any more.
+    /// A provisioner that fell silent may still erase whatever boots on its VLANs. They stay locked until it answers, or
+    /// an operator says that it is gone.
     pub(super) fn abandon_berths(&mut self) {
-        let is_stray = |berth: &&Arc<Berth>| {
-            self.provisioners.get(berth.provisioner).is_none_or(|it| it.lost || it.stages.is_empty())
-        };
-        for berth in self.berths.iter().filter(is_stray).cloned().collect::<Vec<_>>() {
-            if berth.step != BerthStep::Closing {
+        for berth in self.berths.iter().cloned().collect::<Vec<_>>() {
+            let serves = self.provisioners.get(berth.provisioner).map(|it| !it.lost && !it.stages.is_empty());
+            if serves != Some(true) && berth.step != BerthStep::Closing {
                 self.leave_stage(berth.node);
             }
-            self.forget_berth(berth.id);
+            if serves.is_none() {
+                self.forget_berth(berth.id);
+            }
         }
     }
 
     fn chores_done(&mut self, berth: &Berth, hardware: &Arc<Hardware>, erased: &[Erasure]) -> Result<(), String> {
         let node = berth.node;
+        self.discovered(node, hardware)?;
         let skipped = hardware.disks.iter().find(|disk| erased.iter().all(|done| done.disk != disk.id));
-        if let Some(disk) = skipped.filter(|_| berth.erase) {
+        if let Some(disk) = skipped.filter(|_| berth.erase && self.machines[node].upkeep.changed.is_none()) {
             return Err(format!("the disk {:.100} was not erased", disk.id));
         }
-        self.discovered(node, hardware)?;
-        if berth.erase {
+        if !erased.is_empty() {
             let disks = erased.iter().map(|done| format!("{:.100} ({:.100})", done.disk, done.method));
             self.log(self.nodes[node].owner, "node.erased", &berth.node_name, super::some_of(disks));
         }
@@ -255,7 +271,8 @@ impl Txn<'_> {
         self.edit_machine(node, |machine| {
             let upkeep = &mut machine.upkeep;
             // A disk that is missing may come back as it was.
-            if berth.erase && upkeep.changed.is_none() {
+            let is_diskless = hardware.disks.is_empty() && upkeep.disks != DiskContent::Kept;
+            if (berth.erase || is_diskless) && upkeep.changed.is_none() {
                 upkeep.disks = DiskContent::Erased;
             }
             (upkeep.user, upkeep.visited, upkeep.staged_in) = (None, true, Some(machine.power.generation));

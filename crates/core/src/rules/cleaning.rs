@@ -36,7 +36,7 @@ impl Txn<'_> {
         self.retire_exports_on(node, ExportState::Draining);
     }
 
-    fn edit_cleaning(&mut self, node: NodeId, change: impl FnOnce(&mut Cleaning)) {
+    pub(super) fn edit_cleaning(&mut self, node: NodeId, change: impl FnOnce(&mut Cleaning)) {
         self.edit_machine(node, |machine| {
             if let Phase::Cleaning(cleaning) = &mut machine.phase {
                 change(cleaning);
@@ -112,7 +112,9 @@ impl Txn<'_> {
                         {
                             return self.edit_machine(node, |machine| machine.power.command(PowerOrder::Inspect));
                         }
-                        let taken = cleaning.began.map(|began| self.now.duration_since(began).as_secs());
+                        let taken = cleaning
+                            .began
+                            .map(|began| self.now.duration_since(began).min(self.settings.boot_stall).as_secs());
                         let taken = taken.and_then(|seconds| seconds.try_into().ok()).unwrap_or(cleaning.teardown_s);
                         self.edit_cleaning(node, |cleaning| (cleaning.began, cleaning.teardown_s) = (None, taken));
                         CleaningStep::Queue
@@ -120,7 +122,7 @@ impl Txn<'_> {
                     None => return self.set_free(machine, "confirmed off, with its ports shut"),
                 }
             }
-            CleaningStep::Queue if machine.maintenance => CleaningStep::CutNetworks,
+            CleaningStep::Queue if machine.maintenance || !self.needs_stage(node) => CleaningStep::CutNetworks,
             CleaningStep::Stage if !machine.is_warm() || machine.power.failure.is_some() => {
                 return self.advance_berth(machine);
             }

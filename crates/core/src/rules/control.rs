@@ -42,6 +42,10 @@ impl State {
                 false
             }
             None if machine.maintenance => actor.is_operator(),
+            // It could boot what a borrower left.
+            None if matches!(machine.upkeep.disks, DiskContent::Left { .. }) && self.minds_disks_of(node) => {
+                actor.is_operator()
+            }
             None => actor.is_operator() || node.owner.is_some_and(|owner| actor.role_in(owner) == Some(Role::Admin)),
         }
     }

@@ -166,6 +166,11 @@ impl Txn<'_> {
     /// Returns the nodes whose hardware had changed. Each is cleaned again.
     pub fn accept_hardware(&mut self, actor: &Actor, selection: &NodeSelection) -> Result<Vec<Arc<Node>>> {
         let mut nodes = self.selected(actor, &selection.nodes, selection.filter.as_deref())?;
+        for node in &nodes {
+            if let Some(found) = self.machines[node.id].upkeep.changed.clone() {
+                self.admit_disks(node, &found.disks)?;
+            }
+        }
         nodes.retain(|node| {
             let upkeep = self.machines[node.id].upkeep.clone();
             if upkeep.changed.is_none() && upkeep.drift.is_empty() {

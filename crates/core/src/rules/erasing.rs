@@ -1,9 +1,12 @@
 //! Local disks are erased before a node passes to another project, and never otherwise. The calendar books the time.
 
 use super::some_of;
-use crate::model::{Berth, Choice, DiskConsent, DiskContent, Inspection, Lease, LeasePhase, Limit, Node, Phase};
+use crate::model::{
+    Berth, Choice, DiskConsent, DiskContent, Inspection, Lease, LeasePhase, Limit, Machine, Node, Phase,
+};
 use crate::refusal::{Result, refuse};
 use crate::{Filter, NodeId, ProjectId, State, Txn};
+use rackshare_facts::LocalDisk;
 use std::sync::Arc;
 
 /// What has to happen to a node's disks before a lease has them.
@@ -17,7 +20,7 @@ enum Passage {
 
 impl State {
     /// Without a stage, a node of the pool is taken at the inventory's word.
-    fn minds_disks_of(&self, node: &Node) -> bool {
+    pub(super) fn minds_disks_of(&self, node: &Node) -> bool {
         let is_unknown = || node.found.is_none() && (node.owner.is_some() || self.has_stage());
         !node.is_simulated() && (node.has_local_disks() || is_unknown())
     }
@@ -130,6 +133,12 @@ impl Txn<'_> {
         let node = self.nodes[id].clone();
         if !node.is_simulated() {
             let is_kept = exposed || node.owner == Some(project);
+            if is_kept && node.local_disks().iter().any(|disk| disk.blank) {
+                self.edit(id, |node: &mut Node| {
+                    let disks = node.found.iter_mut().flat_map(|found| &mut Arc::make_mut(found).disks);
+                    disks.for_each(|disk| disk.blank = false);
+                });
+            }
             self.edit_machine(id, |machine| {
                 machine.upkeep.user = Some(project);
                 machine.upkeep.lent |= node.owner != Some(project);
@@ -146,10 +155,40 @@ impl Txn<'_> {
         if node.owner.is_none() && self.machines[id].upkeep.disks == DiskContent::Kept && !used.is_empty() {
             let name = &node.name;
             let why = format!(
-                "its local disks hold data ({used}); give it an owner, or use `rackshare node clean {name} --erase-disks`"
+                "its local disks hold data ({used}); use `rackshare node clean {name} --erase-disks`, or give it an owner and leave out the flag"
             );
             self.edit_machine(id, |machine| _ = machine.upkeep.hold.get_or_insert(why));
         }
+    }
+
+    /// Its disks go with it as they are.
+    pub(super) fn change_owner_of_disks(&mut self, node: NodeId, owner: Option<ProjectId>) -> Result<()> {
+        if self.berth_of(node).is_some_and(|berth| berth.erase && berth.step != crate::model::BerthStep::Warm) {
+            refuse!(Conflict, "its disks are being erased; change its owner once it is clean");
+        }
+        if owner.is_some_and(|by| self.machines[node].upkeep.disks == DiskContent::Left { by }) {
+            self.edit_machine(node, |machine| machine.upkeep.disks = DiskContent::Kept);
+        }
+        Ok(())
+    }
+
+    /// A disk that was put in holds nothing of a tenant's, and may hold anything of somebody else's.
+    pub(super) fn admit_disks(&mut self, node: &Node, found: &[LocalDisk]) -> Result<()> {
+        let is_new = |disk: &&LocalDisk| node.local_disks().iter().all(|known| known.id != disk.id);
+        let new: Vec<_> = found.iter().filter(is_new).collect();
+        let holds_tenants_data =
+            matches!(self.machines[node.id].upkeep.disks, DiskContent::Left { .. }) && new.len() < found.len();
+        match new.iter().find(|disk| !disk.blank) {
+            Some(disk) if holds_tenants_data => refuse!(
+                Conflict,
+                "the disks of {} are yet to be erased, and the new one, {}, holds data; take that out until the node is clean",
+                node.name,
+                disk.id
+            ),
+            _ if holds_tenants_data || new.is_empty() => {}
+            _ => self.edit_machine(node.id, |machine| machine.upkeep.disks = DiskContent::Kept),
+        }
+        Ok(())
     }
 
     /// An operator's word for a node of the pool.
@@ -162,17 +201,22 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Leases that are over only by the new time may not be over at all.
+    /// A lease that ends or starts only by the new time may not be due at all.
     pub(super) fn spare_disks_after_jump(&mut self) {
-        let is_over = |lease| self.leases[lease].end <= self.now;
-        let exposed = self.machines.iter().filter(|machine| {
-            matches!(machine.upkeep.disks, DiskContent::Left { .. })
-                && machine.upkeep.mooring.is_none()
-                && machine.lease.is_some_and(is_over)
-                && !self.nodes[machine.id].local_disks().is_empty()
-        });
-        for node in exposed.map(|machine| machine.id).collect::<Vec<_>>() {
-            let why = "its lease ended as the clock jumped, so its local disks are not erased yet";
+        let is_at_risk = |machine: &&Arc<Machine>| {
+            let node = &self.nodes[machine.id];
+            let starting = self
+                .claims_after(node.id, self.now)
+                .next()
+                .filter(|lease| lease.phase == LeasePhase::Pending && lease.start <= self.now);
+            match machine.upkeep.disks {
+                _ if node.local_disks().is_empty() || self.berth_of(node.id).is_some_and(|berth| berth.erase) => false,
+                DiskContent::Left { .. } => machine.lease.is_some_and(|lease| self.leases[lease].end <= self.now),
+                _ => node.owner.is_some() && starting.is_some_and(|lease| self.passage(node, lease) == Passage::Erased),
+            }
+        };
+        for node in self.machines.iter().filter(is_at_risk).map(|machine| machine.id).collect::<Vec<_>>() {
+            let why = "a lease ended or started as the clock jumped, so its local disks are not erased yet";
             self.edit_machine(node, |machine| machine.upkeep.hold = Some(why.into()));
         }
     }
@@ -181,7 +225,8 @@ impl Txn<'_> {
     /// that took under half as long, so that the calendar does not change with every lease.
     pub(super) fn note_cleaning_time(&mut self, berth: &Berth) {
         let Phase::Cleaning(cleaning) = &self.machines[berth.node].phase else { return };
-        let stay = self.now.duration_since(berth.opened).as_secs().unsigned_abs();
+        let Some(started) = berth.started else { return };
+        let stay = self.now.duration_since(started).as_secs().unsigned_abs();
         let taken = u32::try_from(stay + u64::from(cleaning.teardown_s)).unwrap_or(u32::MAX).div_ceil(60).max(1);
         let (taken, node) = (taken.saturating_mul(60), &self.nodes[berth.node]);
         let is_whole = berth.erase || node.local_disks().is_empty();

@@ -277,6 +277,9 @@ impl Txn<'_> {
             refuse!(Conflict, "another project has leased it; change its owner once those leases have ended");
         }
         (old.owner != new.owner).then(|| self.require_unsold(old.id)).transpose()?;
+        if old.owner != new.owner {
+            self.change_owner_of_disks(old.id, new.owner)?;
+        }
         if old.home.is_some() && (old.owner != new.owner || !is_same_bmc(old, new) || old.nics != new.nics) {
             refuse!(Conflict, "its owner, BMC address or NICs differ from its home's; disable it, and adopt it again");
         }

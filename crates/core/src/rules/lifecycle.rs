@@ -13,6 +13,7 @@ impl Txn<'_> {
                 Phase::Unmanaged { .. } => {}
                 Phase::Free | Phase::Home { .. } if before.maintenance => {}
                 Phase::Home { step, failures } => txn.advance_home(node, *step, *failures),
+                Phase::Free if before.upkeep.hold.is_some() => txn.begin_cleaning(node),
                 Phase::Free => match txn.waiting_lease(node) {
                     Some(lease) if !txn.may_pass_to(&lease, node) => txn.advance_berth(&before),
                     Some(lease) if before.upkeep.mooring.is_some() && !lease.wants_warm(node) => txn.leave_stage(node),
@@ -114,6 +115,9 @@ impl Txn<'_> {
             self.machines.iter().filter(|m| m.wake.is_some() && m.is_watched()).map(|m| m.id).collect();
         for node in waiting {
             self.wake_in(node, self.settings.boot_stall);
+            if let Some(berth) = self.berth_of(node).map(|berth| berth.id) {
+                self.edit(berth, |berth: &mut crate::model::Berth| berth.started = None);
+            }
         }
     }
 

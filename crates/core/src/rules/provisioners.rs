@@ -80,6 +80,7 @@ impl Txn<'_> {
             let unseen: Vec<_> = free.map(|machine| machine.id).filter(|node| self.needs_stage(*node)).collect();
             unseen.into_iter().for_each(|node| self.begin_cleaning(node));
         }
+        self.index.stage_queue.clone().into_iter().for_each(|node| self.advance(node));
         self.post_strays();
         self.restart_waits();
         Ok(())
@@ -139,6 +140,7 @@ impl Txn<'_> {
             self.remove::<Provisioner>(gone.id);
             self.log(None, "provisioner.forget", &gone.name, "");
         }
+        self.abandon_berths();
         Ok(())
     }
 

@@ -78,10 +78,13 @@ impl Txn<'_> {
                 if power.generation == generation && power.order.is_none() && power.failure.is_none() =>
             {
                 self.edit_machine(node, |machine| machine.power.seen = Some(state));
-                if state == PowerState::Off && self.berth_of(node).is_some_and(|berth| berth.step != BerthStep::Opening)
-                {
-                    self.log(None, "node.cold", name, "it lost its power in the boot stage");
-                    self.leave_stage(node);
+                match self.berth_of(node).map(|berth| berth.step).filter(|_| state == PowerState::Off) {
+                    Some(BerthStep::Starting | BerthStep::Working) => self.stay_failed(node, "it lost its power"),
+                    Some(BerthStep::Warm) => {
+                        self.log(None, "node.cold", name, "it lost its power");
+                        self.leave_stage(node);
+                    }
+                    _ => {}
                 }
                 // Its tenant powered it off from inside.
                 if state == PowerState::Off && machine.boot.is_some_and(|boot| boot.step == BootStep::Ready) {

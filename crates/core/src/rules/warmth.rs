@@ -108,6 +108,9 @@ impl Txn<'_> {
         if self.settings.observe_only || !self.has_stage() {
             return;
         }
+        let overdue = self.index.unerased.iter().copied().filter(|node| self.erasure_is_due(&self.nodes[*node]));
+        overdue.collect::<Vec<_>>().into_iter().for_each(|node| self.begin_cleaning(node));
+
         let wanted = self.wanted_warm();
         let kept: BTreeSet<_> = wanted.iter().collect();
         let moored = self.berths.iter().filter(|berth| berth.step != BerthStep::Closing).map(|berth| berth.node);
@@ -120,35 +123,44 @@ impl Txn<'_> {
         let closed = self.index.stage_queue.iter().copied().filter(|node| self.machines[*node].maintenance);
         closed.collect::<Vec<_>>().into_iter().for_each(|node| self.advance(node));
 
-        let mut queue: Vec<_> = self.index.stage_queue.iter().copied().collect();
-        if queue.is_empty() && wanted.iter().all(|node| !self.index.cold.contains(node)) {
-            return;
+        if !self.index.stage_queue.is_empty() || wanted.iter().any(|node| self.index.cold.contains(node)) {
+            self.deal_berths(&wanted);
         }
-        let mut room = self.most_berths().saturating_sub(self.berths.iter().count());
+    }
+
+    fn deal_berths(&mut self, wanted: &[NodeId]) {
+        let live: Vec<_> =
+            self.berths.iter().filter(|it| !self.provisioners[it.provisioner].lost).map(|it| it.step).collect();
+        let mut room = self.most_berths().saturating_sub(live.len());
+        let mut queue: Vec<_> = self.index.stage_queue.iter().copied().collect();
         if room > 0 {
             queue.sort_by_cached_key(|node| {
                 self.claims_after(*node, self.now).next().map_or(i64::MAX, |it| it.span().start)
             });
         }
+        // The switches on which no VLAN was found.
+        let mut full = BTreeSet::new();
         for node in queue {
-            if room == 0 {
-                return self.make_room_for(node, &wanted);
+            let is_next = !self.machines[node].upkeep.uncabled || self.index.probing.is_empty();
+            let switch = self.nodes[node].ports().next().map(|port| port.switch.clone());
+            if !is_next || full.contains(&switch) || self.stage_obstacle(&self.nodes[node]).is_some() {
+                continue;
             }
-            room -= usize::from(self.moor(node));
-        }
-        for node in wanted {
-            if room > 0 && self.index.cold.contains(&node) && !self.erasure_is_due(&self.nodes[node]) {
-                room -= usize::from(self.moor(node));
+            if room > 0 && self.moor(node) {
+                room -= 1;
+            } else if full.insert(switch) && room == 0 {
+                break;
             }
         }
-    }
-
-    /// If every berth has a node that only waits, the least needed gives way.
-    fn make_room_for(&mut self, node: NodeId, wanted: &[NodeId]) {
-        let all_wait = self.berths.iter().all(|berth| berth.step == BerthStep::Warm);
-        let last = wanted.iter().rfind(|node| self.machines[**node].upkeep.mooring.is_some());
-        if let Some(&last) = last.filter(|_| all_wait && self.stage_obstacle(&self.nodes[node]).is_none()) {
-            self.leave_stage(last);
+        if full.is_empty() {
+            for node in wanted {
+                room -= usize::from(room > 0 && self.index.cold.contains(node) && self.moor(*node));
+            }
+        } else if !live.contains(&BerthStep::Closing) {
+            // The least needed of those that only wait gives way.
+            let only_waits =
+                |node: &&NodeId| self.machines[**node].phase == Phase::Free && self.machines[**node].is_warm();
+            wanted.iter().rfind(only_waits).into_iter().for_each(|node| self.leave_stage(*node));
         }
     }
 }

@@ -76,3 +76,11 @@ fn a_bmc_and_a_port_of_different_servers_are_found_out() {
     rack.enrol(|_, server| server.hardware = first);
     assert!(rack.quarantine("n2").contains("has a NIC of n1"));
 }
+
+#[test]
+fn a_difference_that_is_found_while_warming_counts_too() {
+    let mut rack = Rack::with_nodes(1);
+    rack.server("n1").hardware.dimms.pop();
+    rack.keep_warm(1);
+    assert!(rack.quarantine("n1").contains("DIMM") && !rack.server("n1").is_on);
+}

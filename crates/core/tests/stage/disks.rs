@@ -1,6 +1,7 @@
-use crate::rack::{Rack, on};
+use crate::rack::{Rack, named, on};
 use jiff::SignedDuration;
 use rackshare_core::model::NodeState;
+use rackshare_core::request::NodeSpec;
 
 #[test]
 fn a_tenants_data_is_erased_after_a_notice_that_names_the_disks() {
@@ -25,6 +26,7 @@ fn they_stay_for_the_same_projects_next_lease_but_not_if_that_is_cancelled() {
     assert_eq!(rack.server("n1").disk.as_deref(), Some("a"));
     assert!(!rack.logged("lease.before-end")[0].contains("erased"));
     rack.end("y");
+    assert_eq!(rack.server("n1").disk, None);
     rack.lease("z", "b", |_| {}).unwrap();
     rack.settle();
     assert_eq!(rack.server("n1").disk.as_deref(), Some("b"));
@@ -118,4 +120,40 @@ fn the_calendar_books_the_measured_time() {
     };
     assert!(book("slow", "n1", 0).is_ok() && book("quick", "n2", 0).is_ok());
     assert!(book("early", "n1", 68).is_err() && book("late", "n1", 69).is_ok() && book("next", "n2", 61).is_ok());
+}
+
+#[test]
+fn a_disk_that_was_put_in_is_not_erased_with_the_others() {
+    let mut rack = Rack::with_nodes(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    let mut new = rack.server("n1").hardware.disks[0].clone();
+    new.id = "new".into();
+    rack.server("n1").hardware.disks.push(new);
+    rack.end("x");
+    assert!(rack.quarantine("n1").contains("\"new\"") && rack.server("n1").disk.is_some());
+    let refusal = rack.run(|txn, actor| txn.accept_hardware(actor, &named("n1"))).unwrap_err();
+    assert!(refusal.message.contains("take that out"), "{refusal}");
+}
+
+#[test]
+fn a_node_that_was_used_elsewhere_is_not_taken_for_blank() {
+    let mut rack = Rack::with_nodes(1);
+    rack.ok(|txn, actor| txn.disable_nodes(actor, &named("n1")));
+    rack.server("n1").disk = Some("somebody".into());
+    rack.ok(|txn, actor| txn.enable_nodes(actor, &named("n1")));
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    assert!(rack.quarantine("n1").contains("hold data") && rack.server("n1").disk.as_deref() == Some("somebody"));
+}
+
+#[test]
+fn a_tenant_that_becomes_the_owner_keeps_its_data() {
+    let mut rack = Rack::with_nodes(1);
+    rack.lease("x", "a", |_| {}).unwrap();
+    rack.settle();
+    let gift = NodeSpec { name: "n1".into(), owner: Some("a".into()), ..NodeSpec::default() };
+    rack.ok(|txn, actor| txn.import_nodes(actor, &[gift]));
+    rack.end("x");
+    assert_eq!(rack.server("n1").disk.as_deref(), Some("a"));
 }

@@ -336,14 +336,15 @@ impl Rack {
     fn do_chores(&mut self, berth: &Berth) {
         self.now += self.chores;
         let server = self.server(berth.node_name.as_str());
-        let news = if berth.erase && server.erase_fails {
+        let erases = berth.erase && server.hardware.disks.iter().all(|disk| berth.known_disks.contains(&disk.id));
+        let news = if erases && server.erase_fails {
             BerthNews::Failed("a disk cannot be written".into())
         } else {
             server.memory = None;
-            server.disk.take_if(|_| berth.erase);
+            server.disk.take_if(|_| erases);
             let mut hardware = server.hardware.clone();
             hardware.disks.iter_mut().for_each(|disk| disk.blank = server.disk.is_none());
-            let erased = hardware.disks.iter().filter(|_| berth.erase);
+            let erased = hardware.disks.iter().filter(|_| erases);
             let erased = erased.map(|disk| Erasure { disk: disk.id.clone(), method: "overwrite".into() }).collect();
             BerthNews::Done { hardware: hardware.into(), erased }
         };

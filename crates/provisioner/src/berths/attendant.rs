@@ -80,7 +80,7 @@ impl Job for Round<'_> {
 
 async fn carry_out(chores: &Chores, agent: &mut Agent) -> Result<BerthNews, AgentError> {
     let mut erased = Vec::new();
-    if chores.erase {
+    if chores.erase && has_only(agent, chores.known_disks.as_deref()).await? {
         let answer = ask(agent, "erase the disks", Order::Erase, ERASE_PATIENCE).await?;
         let Answer::Erased { disks } = answer else { return Err(AgentError::UNASKED) };
         erased = disks;
@@ -93,10 +93,19 @@ async fn carry_out(chores: &Chores, agent: &mut Agent) -> Result<BerthNews, Agen
             return Err(AgentError::UNASKED);
         }
     }
-    let lldp_wait_s = chores.lldp_wait_s;
+    let hardware = discover(agent, chores.lldp_wait_s).await?;
+    Ok(BerthNews::Done { boot_id: agent.hello.boot_id.clone(), hardware, erased })
+}
+
+async fn has_only(agent: &mut Agent, known_disks: Option<&[String]>) -> Result<bool, AgentError> {
+    let Some(known) = known_disks else { return Ok(true) };
+    Ok(discover(agent, 0).await?.disks.iter().all(|disk| known.contains(&disk.id)))
+}
+
+async fn discover(agent: &mut Agent, lldp_wait_s: u32) -> Result<Box<rackshare_facts::Hardware>, AgentError> {
     let patience = PATIENCE + Duration::from_secs(lldp_wait_s.into());
     match ask(agent, "discover the hardware", Order::Discover { lldp_wait_s }, patience).await? {
-        Answer::Discovered(hardware) => Ok(BerthNews::Done { boot_id: agent.hello.boot_id.clone(), hardware, erased }),
+        Answer::Discovered(hardware) => Ok(hardware),
         _ => Err(AgentError::UNASKED),
     }
 }

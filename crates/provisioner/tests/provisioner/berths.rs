@@ -77,8 +77,10 @@ fn a_berth_serves_the_stage_has_the_chores_done_once_and_hangs_up() {
         assert_eq!(site_hello.stages, [StageBuild { architecture: Architecture::X86_64, sha256 }]);
         add_bridge().await;
         let menu = BootMenu { order: vec![1], ..BootMenu::default() };
-        let berth =
-            berth(100, Some(Chores { erase: true, boot_menu: Some(menu.clone()), scrub: true, lldp_wait_s: 3 }));
+        let berth = berth(
+            100,
+            Some(Chores { erase: true, boot_menu: Some(menu.clone()), scrub: true, lldp_wait_s: 3, known_disks: None }),
+        );
         site.open_berth(&berth).await;
 
         let guest = plug("g1", 100).await;

@@ -49,7 +49,10 @@ fn a_machine_known_by_its_bmc_starts_warm_and_keeps_nothing_of_a_tenant() {
     let starts = lab.serial_output("node1").matches("SeaBIOS (version").count();
     biology.ok("lease create assay --nodes 1 --for 2h --image debian --ssh-key key.pub --wait");
     let next = Guest { tenant: &biology, node: "node1" };
-    assert_eq!(next.sh("dd if=/dev/vda bs=64K count=1 skip=5328 status=none | tr -d '\\0' | wc -c"), "0");
+    assert_eq!(
+        next.sh("test -b /dev/vda; dd if=/dev/vda bs=64K count=1 skip=5328 status=none | tr -d '\\0' | wc -c"),
+        "0"
+    );
     assert!(is_warm_start(next) && lab.serial_output("node1").matches("SeaBIOS (version").count() == starts);
     lab.assert_untroubled();
 }
