@@ -1,7 +1,7 @@
 """An upper bound on what any clearing of a round can be worth, from HiGHS.
 
 Usage: auction_bound.py ROUNDS.json. It prints a JSON list of bounds. Times are whole hours, and every start on the
-hour is allowed. Nodes that are alike are counted together. Bids may be split, except in rounds of up to 50.
+hour is allowed. Nodes that are alike are counted together. Bids may be split, except in rounds of up to 16.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 
 from common import die, venv
 
-MOST_BIDS_FOR_THE_OPTIMUM = 50
+MOST_BIDS_FOR_THE_OPTIMUM = 16
 
 
 def bound(auction: Any) -> float:

@@ -66,7 +66,7 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
     let rounds = u64::from(setup.rounds);
     for (bids, rounds, against) in [
         (16, 2 * rounds, "optimum"),
-        (50, rounds, "optimum"),
+        (50, rounds, "LP bound"),
         (200, rounds, "LP bound"),
         (1000, rounds.div_ceil(3), "LP bound"),
     ] {
