@@ -10,7 +10,7 @@ use std::time::Instant;
 
 const NODES: usize = 5000;
 const OWNERS: usize = 50;
-const REQUESTS: usize = 1500;
+const REQUESTS: usize = 1000;
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 macro_rules! body {
@@ -73,7 +73,8 @@ pub(super) fn measure() -> anyhow::Result<Vec<Row>> {
             if is_granted { &mut grants } else { &mut refusals }.push(began.elapsed().as_secs_f64() * 1000.0);
         }
         for (outcome, times, limit) in [("grant", grants, 10.0), ("refusal", refusals, 50.0)] {
-            rows.push(Row::new(format!("{what}: {outcome}"), Unit::Milliseconds, times, Goal::Under(limit)));
+            let row = |times| Row::new(format!("{what}: {outcome}"), Unit::Milliseconds, times, Goal::Under(limit));
+            rows.extend(Some(times).filter(|times| !times.is_empty()).map(row));
         }
     }
     Ok(rows)

@@ -3,9 +3,9 @@
 use super::capacity::{Span, peak};
 use super::sketch::Sketch;
 use super::verdicts::Verdicts;
-use super::{Claim, Lane, Needs};
+use super::{Access, Claim, Lane, Needs};
 use crate::model::{Node, Pool, Unit};
-use crate::{LeaseId, Name, ProjectId, State, Vlan};
+use crate::{LeaseId, Name, OfferId, ProjectId, State, Vlan};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -91,6 +91,8 @@ pub(super) struct Board<'a> {
     /// By the address of a claim's needs, which one lease's claims share, and which outlive the board's use.
     recent_judges: Vec<Option<(*const Needs, Judge)>>,
     verdicts: Vec<Verdicts>,
+    /// The tracks of each offer that a claim is under, in the order that they are best spent.
+    offered: BTreeMap<OfferId, Arc<[usize]>>,
 }
 
 fn node_tracks(state: &State) -> Vec<Track<'_>> {
@@ -164,6 +166,7 @@ impl<'a> Board<'a> {
             undo: Vec::new(),
             judges: BTreeMap::new(),
             verdicts: Vec::new(),
+            offered: BTreeMap::new(),
         };
         if let Some(lease) = state.leases.get(own) {
             // A place that is leaving keeps what is left of its claim.
@@ -204,6 +207,19 @@ impl<'a> Board<'a> {
         })
     }
 
+    /// The only tracks worth asking about, if these needs are under an offer.
+    pub(super) fn within_offer(&mut self, Judge(judge): Judge) -> Option<Arc<[usize]>> {
+        let Access::Under(offer, _) = self.verdicts[judge].access() else { return None };
+        if !self.offered.contains_key(&offer) {
+            let mut tracks: Vec<_> =
+                self.state.offers[offer].nodes.iter().filter_map(|node| self.find(node.0)).collect();
+            tracks.sort_unstable_by_key(|track| self.tracks[*track].rank);
+            self.effort += 10 * tracks.len();
+            self.offered.insert(offer, tracks.into());
+        }
+        self.offered.get(&offer).cloned()
+    }
+
     /// Whether a track could take a claim with these needs, at some time.
     pub(super) fn suits(&mut self, Judge(judge): Judge, track: usize) -> bool {
         self.effort += 1;
@@ -233,6 +249,9 @@ impl<'a> Board<'a> {
         let address = Arc::as_ptr(needs);
         let slot = address.addr() % RECENT_JUDGES;
         if self.recent_judges[slot].is_none_or(|(known, _)| known != address) {
+            if matches!(needs.access, Access::Under(offer, _) if self.state.offers[offer].nodes.len() < 2) {
+                return None;
+            }
             let (project, needs) = (claim.project, needs.clone());
             self.recent_judges[slot] = Some((address, self.judge(project, &needs)));
         }
@@ -290,7 +309,9 @@ impl<'a> Board<'a> {
                 let judge = if outside.is_empty() { None } else { self.judge_of(track, place) };
                 let leaves = judge.is_some_and(|judge| {
                     *can_leave.entry(judge).or_insert_with(|| {
-                        outside.iter().any(|other| self.effort > most_effort || self.suits(judge, *other))
+                        let offered = self.within_offer(judge);
+                        let mut others = offered.as_deref().unwrap_or(&outside).iter().filter(|other| !inside[**other]);
+                        others.any(|other| self.effort > most_effort || self.suits(judge, *other))
                     })
                 });
                 // Under a closure it would count its track twice.

@@ -62,7 +62,8 @@ impl Board<'_> {
         let ahead = span.end - claim.start;
         self.sketch.focus(span, self.tracks.len());
         self.moves_tried += 1;
-        let (ranked, first) = (self.by_rank.clone(), if self.moves_tried > CAREFUL_MOVES { self.cursor } else { 0 });
+        let ranked = self.within_offer(judge).unwrap_or_else(|| self.by_rank.clone());
+        let first = if self.moves_tried > CAREFUL_MOVES { self.cursor.min(ranked.len()) } else { 0 };
         let (mut best, mut least_cost, mut rivals) = (None, i64::MAX, 0);
         let mut needed = self.sketch.touched_by(Span { end: claim.start + 1, ..claim });
         for rank in (first..ranked.len()).chain(0..first) {

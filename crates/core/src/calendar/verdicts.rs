@@ -59,6 +59,10 @@ impl Verdicts {
         Self { project, needs: needs.clone(), filter, answers, alike, known: vec![None; tracks] }
     }
 
+    pub(super) fn access(&self) -> Access {
+        self.needs.access
+    }
+
     /// What depends on the time, of a node that suits.
     pub(super) fn admits(&self, state: &State, node: &Node, span: super::Span) -> bool {
         match self.needs.access {

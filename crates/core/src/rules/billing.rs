@@ -174,8 +174,8 @@ impl Txn<'_> {
     fn settle_contract(&mut self, id: ContractId, lease: &Lease, places: &[&Bound]) -> Option<Credits> {
         let now = self.now.as_second();
         let (over, titles): (Vec<_>, Vec<_>) = self.titles_under(id).cloned().partition(|title| title.time.end <= now);
-        for title in over {
-            self.count_title(&title);
+        for title in &over {
+            self.count_title(title);
             self.remove::<Title>(title.id);
         }
         let mut contract = Contract::clone(&self.contracts[id]);
@@ -191,7 +191,7 @@ impl Txn<'_> {
         };
         let sublet = titles.iter().map(|title| Span { start: title.time.start.max(now), ..title.time });
         contract.held = places.iter().map(ahead).chain(sublet).map(|time| contract.tariff.cost(time)).sum();
-        contract.names = self.named(&contract, lease, places);
+        contract.names = self.named(&contract, lease, places, &[&over[..], &titles].concat());
         self.pay(&contract, EntryKind::Rent, delivered - contract.paid);
         contract.paid = delivered;
         if places.is_empty() && titles.is_empty() {
@@ -204,11 +204,19 @@ impl Txn<'_> {
         None
     }
 
-    fn named(&self, contract: &Contract, lease: &Lease, places: &[&Bound]) -> Arc<ContractNames> {
+    fn named(
+        &self,
+        contract: &Contract,
+        lease: &Lease,
+        places: &[&Bound],
+        titles: &[Arc<Title>],
+    ) -> Arc<ContractNames> {
         let mut names = ContractNames { lease: lease.name.clone(), ..ContractNames::clone(&contract.names) };
         if lease.start <= self.now {
-            names.count = names.count.max(places.len());
-            names.nodes.extend(places.iter().map(|place| place.name.clone()));
+            let sublet = titles.iter().map(|title| &self.nodes[title.node].name);
+            let nodes: BTreeSet<_> = places.iter().map(|place| &place.name).chain(sublet).collect();
+            names.count = names.count.max(nodes.len());
+            names.nodes.extend(nodes.into_iter().cloned());
             names.nodes.sort();
             names.nodes.dedup();
         }

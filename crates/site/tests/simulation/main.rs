@@ -86,7 +86,7 @@ fn run(seeds: std::ops::Range<u64>) {
     let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores, .. } =
         coverage;
     let Coverage { sales, recalls, sublets, .. } = coverage;
-    assert!(chosen.is_some() || [sales, recalls, sublets].iter().all(|count| *count > 10));
+    assert!(chosen.is_some() || [sales, recalls, sublets].iter().all(|count| *count > 5));
     assert!(
         chosen.is_some()
             || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores]

@@ -14,7 +14,7 @@ fn price(random: &mut StdRng) -> Credits {
     Credits::whole(*[0, 7, 1000, 3600].choose(random).unwrap())
 }
 
-/// a owns three nodes and b one. Few credits, so that they run out.
+/// a owns three nodes and offers them, and b owns one. Few credits, so that they run out.
 pub(crate) fn populate(txn: &mut Txn, actor: &Actor) -> Result<()> {
     let owned = |(n, owner): (usize, &str)| NodeSpec {
         name: format!("n{n}"),
@@ -26,15 +26,29 @@ pub(crate) fn populate(txn: &mut Txn, actor: &Actor) -> Result<()> {
         let settings = MarketUpdate { starting_grant: Some(Credits::whole(200)), ..MarketUpdate::default() };
         txn.create_market(actor, &NewMarket { name: name.into(), rule, settings })?;
     }
-    Ok(())
+    let standing = NewOffer {
+        name: "standing".into(),
+        project: Some("a".into()),
+        market: Some("posted".into()),
+        end: txn.now() + SignedDuration::from_hours(24),
+        price: Credits::whole(70),
+        recall_notice_s: Some(3),
+        allow_sublet: true,
+        ..NewOffer::default()
+    };
+    txn.create_offer(actor, &standing).map(drop)
 }
 
 /// Whether it was carried out.
 pub(crate) async fn random(world: &mut World) -> bool {
     let (state, now, random) = (world.engine.snapshot(), world.engine.now(), &mut world.random);
     let [project, other] = [(); 2].map(|()| PROJECTS.choose(random).unwrap().to_string());
-    let offer =
-        state.offers.iter().choose(random).map(|it| (it.id.to_string(), state.project_name(it.project).to_owned()));
+    let offer = state
+        .contracts
+        .iter()
+        .choose(random)
+        .map(|contract| &state.offers[contract.offer])
+        .map(|it| (it.id.to_string(), state.project_name(it.project).to_owned()));
     let (offer, seller) = offer.unwrap_or(("none".into(), project.clone()));
     let (name, coin, amount) = (format!("x{}", random.random::<u32>()), random.random_bool(0.5), price(random));
     let mut request = NewOffer {
@@ -76,7 +90,9 @@ pub(crate) async fn random(world: &mut World) -> bool {
             let recall = Recall { until: Some(now + SignedDuration::from_secs(30)), ..Recall::default() };
             world.command(Some(seller), move |txn, actor| txn.recall(actor, &offer, &recall).map(drop)).await
         }
-        7 if coin => world.command(Some(seller), move |txn, actor| txn.delete_offer(actor, &offer).map(drop)).await,
+        7 if coin && random.random_ratio(1, 3) => {
+            world.command(Some(seller), move |txn, actor| txn.delete_offer(actor, &offer).map(drop)).await
+        }
         7 => {
             let transfer = Transfer { to: other, amount, note: None };
             world.command(Some(project), move |txn, actor| txn.transfer_credits(actor, &transfer).map(drop)).await
