@@ -116,7 +116,7 @@ CONF
 
 # start_machine bios|uefi: a diskless machine on tap0, powered off, behind a BMC that `ipmi` talks to.
 start_machine() {
-    local nic=virtio-net-pci,netdev=net,mac=$MAC,bootindex=0 cpu=qemu64 qemu
+    local nic=virtio-net-pci,netdev=net,mac=$MAC,bootindex=0 cpu=Nehalem qemu
     choose_accel
     if [ "$ACCEL" = kvm ]; then cpu=host; fi
     qemu=(qemu-system-x86_64 -accel "$ACCEL" -cpu "$cpu" -M q35 -m 1024 -nodefaults -display none

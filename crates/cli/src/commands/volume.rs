@@ -120,14 +120,14 @@ impl Command {
                 let volume = client.update_volume(&volume, &VolumeUpdate { name, size, boot }).await?;
                 let volume = wait::volume_changed(client, volume).await?;
                 if size.is_some() && volume.in_use {
-                    note(format_args!("A running Linux sees the new size after `{RESCAN}`."));
+                    note(format_args!("A node that booted through the iBFT sees the new size after `{RESCAN}`."));
                 }
                 out.show(&volume)
             }
             Self::Attach { volume, nodes, read_only } => {
                 let volume = client.attach_volume(&volume, &VolumeAttachment { nodes, read_only }).await?;
                 let volume = wait::attachments(client, volume).await?;
-                note(format_args!("A running Linux finds it after `{RESCAN}`."));
+                note(format_args!("A node that booted through the iBFT finds it after `{RESCAN}`."));
                 out.show(&volume)
             }
             Self::Detach { volume, node } => {

@@ -1,5 +1,6 @@
 //! `rackshare demo`: the main job on a lab, done with the commands that a user types. Every claim in it is checked.
 
+mod lending;
 mod stage;
 
 use anyhow::{Context, bail, ensure};
@@ -67,7 +68,8 @@ async fn perform(flags: &Flags) -> anyhow::Result<()> {
     lease_and_boot(&mut stage).await?;
     show_isolation(&stage).await?;
     move_the_disk(&stage).await?;
-    heading("7. The operator checks the site's rules against the database and the switch.")?;
+    lending::lend_and_recall(&mut stage).await?;
+    heading("10. The operator checks the site's rules against the database and the switch.")?;
     stage.play("operator", "doctor", Shown::All).await?;
     if flags.exit {
         return Ok(());

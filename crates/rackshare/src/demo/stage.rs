@@ -119,12 +119,17 @@ impl Stage {
         quote(reason.with_context(|| format!("that command should have failed with {cause:?}\n{said}"))?)
     }
 
+    /// Runs a command that is no part of the story.
+    pub(super) async fn ask(&self, who: &str, line: &str) -> anyhow::Result<String> {
+        let output = self.command(who, line)?.output().await?;
+        ensure!(output.status.success(), "`{line}` failed\n{}", all_of(&output));
+        Ok(String::from_utf8(output.stdout)?.trim().into())
+    }
+
     /// Also gets it a token, which is not shown.
     pub(super) async fn add_project(&mut self, project: &'static str) -> anyhow::Result<()> {
         self.play("operator", &format!("project create {project}"), Shown::Nothing).await?;
-        let output = self.command("operator", &format!("token create --project {project}"))?.output().await?;
-        ensure!(output.status.success(), "no token was made\n{}", all_of(&output));
-        self.tokens.insert(project, String::from_utf8(output.stdout)?.trim().into());
+        self.tokens.insert(project, self.ask("operator", &format!("token create --project {project}")).await?);
         Ok(())
     }
 
@@ -139,7 +144,7 @@ impl Stage {
     pub(super) async fn linger(&mut self) -> anyhow::Result<()> {
         let word = |path: &Path| anyhow::Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned());
         let (folder, program) = (word(self.folder.path())?, word(&std::env::current_exe()?)?);
-        quote(&format!("set -a; . {folder}/site/client.env; set +a\n{program} ssh node2 -i {folder}/key"))?;
+        quote(&format!("set -a; . {folder}/site/client.env; set +a\n{program} ssh node1 -i {folder}/key"))?;
         while self.lab.try_wait()?.is_none() {
             tokio::time::sleep(POLL).await;
         }

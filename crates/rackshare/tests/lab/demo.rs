@@ -22,7 +22,7 @@ fn check(finish: impl FnOnce(&mut Session)) {
 #[ignore = "repeats the main job"]
 fn the_demo_runs_to_its_end() {
     check(|demo| {
-        let transcript = demo.outcome(3 * PATIENCE_S).unwrap();
+        let transcript = demo.outcome(5 * PATIENCE_S).unwrap();
         println!("{transcript}");
         assert!(transcript.contains("Every invariant holds"));
     });

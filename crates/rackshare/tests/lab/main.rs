@@ -7,6 +7,7 @@ mod common;
 
 mod boots;
 mod demo;
+mod lending;
 mod main_job;
 mod processes;
 mod rig;
