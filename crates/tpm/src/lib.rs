@@ -1,8 +1,9 @@
 //! A node's side of attestation: the few TPM 2.0 commands that it needs, and the structures and messages that it shares
 //! with the verifier. It judges nothing, and knows nothing of how a message travels.
 //!
-//! The stage sends [`Tpm::identity`], replies to the [`Challenge`] with [`Tpm::answer`], and calls [`Tpm::leave`] before
-//! **every** kexec, attested or not. The system that it starts replies to each [`Poll`] with [`Tpm::report`].
+//! The boot stage does not use it yet. A stage that does must send [`Tpm::identity`], reply to the [`Challenge`] with
+//! [`Tpm::answer`], and call [`Tpm::leave`] before **every** kexec, attested or not. The system that it starts replies to
+//! each [`Poll`] with [`Tpm::report`].
 
 mod bytes;
 mod command;

@@ -26,7 +26,7 @@ pub(crate) enum Command {
         /// Its name or id
         image: String,
     },
-    /// Rename or publish an image, or change its account
+    /// Rename or publish an image, or change its account or how it boots
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Update {
         /// Its name or id

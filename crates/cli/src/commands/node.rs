@@ -26,7 +26,7 @@ pub(crate) enum Command {
         /// Its name or id
         node: String,
     },
-    /// Boot a leased node from a network disk; what it runs is shut down first
+    /// Boot a leased node from an image or a volume; what it runs is shut down first
     #[command(group = clap::ArgGroup::new("disk").required(true))]
     #[command(after_help = "Examples:\n  rackshare node boot n1 --image debian --wait\n  \
                             rackshare node boot n2 --volume run1-n1 --ssh-key ~/.ssh/id_ed25519.pub")]
@@ -86,7 +86,7 @@ pub(crate) enum Command {
     Update(enrolment::Update),
     /// Show the certificates of Redfish BMCs, and trust them from now on (operators)
     Pin(super::pin::Pin),
-    /// Take nodes under management: power them off and shut their ports (operators)
+    /// Take nodes under management: clean them, which cuts their power and resets their ports (operators)
     Enable {
         #[command(flatten)]
         selection: enrolment::Selection,
@@ -99,7 +99,7 @@ pub(crate) enum Command {
     },
     /// Take running nodes under management as they are, and record that as their home (operators)
     Adopt(enrolment::Selection),
-    /// Take nodes whose hardware has changed as they now are (operators)
+    /// Take nodes whose hardware, BIOS settings or BMC accounts have changed as they now are (operators)
     AcceptHardware(enrolment::Selection),
     /// Try the BMCs' credentials, and compare the cabling with what the switches hear (operators)
     Check(super::survey::Check),
