@@ -77,7 +77,8 @@ fn lots_in_order(supply: &Supply, group: &[usize]) -> Vec<usize> {
     for &bid in group {
         let (asked, pool) = (&supply.round.bids[bid], supply.pool_of[bid]);
         let choices: usize = supply.blocks_for(bid).map(|block| block.lots.len()).sum();
-        let wanted = (asked.node_seconds() << 16) / choices as Value;
+        // Never 0, since a lot that nobody wants is left out.
+        let wanted = ((asked.node_seconds() << 16) / choices as Value).max(1);
         let demands = by_pool.entry(pool).or_insert_with(|| vec![0; supply.pools[pool].len()]);
         for (demand, block) in demands.iter_mut().zip(&supply.pools[pool]) {
             *demand += block.starts(asked).map_or(0, |_| wanted);

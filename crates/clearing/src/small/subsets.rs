@@ -1,6 +1,6 @@
-//! Every subset of a group's bids, each bid taking the cheapest nodes of its first opening that still has enough.
+//! Every subset of a group's bids, each bid taking the cheapest nodes that are left in any of its openings.
 
-use super::table::Table;
+use super::table::{Table, Turn};
 use super::{Tally, Weight};
 
 const STEPS_IN_A_TURN: usize = 20;
@@ -12,6 +12,8 @@ struct Search<'a> {
     won: Vec<Option<usize>>,
     /// And its nodes, a set for each turn.
     taken: Vec<u64>,
+    /// Memory for the nodes of one opening.
+    tried: Vec<u64>,
     steps: usize,
 }
 
@@ -29,20 +31,9 @@ impl Search<'_> {
         let passed = self.descend(depth + 1, behind, free, spare);
         self.tally.note(turn.bid, behind + passed, None);
 
+        let Some((index, cost)) = self.take_cheapest(depth, turn, free) else { return passed };
         let (width, later) = (table.openings.len(), turn.openings.end);
-        let taken = &mut self.taken[depth * table.words..][..table.words];
-        self.steps += STEPS_IN_A_TURN;
-        let place = turn.openings.clone().find_map(|index| {
-            let free = |word| free[word * width + index];
-            self.steps += 2 * table.words;
-            if (0..table.words).map(|word| free(word).count_ones()).sum::<u32>() < turn.count {
-                return None;
-            }
-            taken.fill(0);
-            self.steps += table.openings[index].tiers.len();
-            Some((index, table.openings[index].cheapest(turn.count, free, taken)?))
-        });
-        let Some((index, cost)) = place else { return passed };
+        let taken = &self.taken[depth * table.words..][..table.words];
         let (left, spare) = spare.split_at_mut(free.len());
         let overlaps = &table.openings[index].overlaps[later..];
         for (word, taken) in taken.iter().enumerate() {
@@ -59,6 +50,30 @@ impl Search<'_> {
         passed.max(gain + ahead)
     }
 
+    /// The opening that costs least now, and its cost. Its nodes become the turn's `taken`.
+    fn take_cheapest(&mut self, depth: usize, turn: &Turn, free: &[u64]) -> Option<(usize, Weight)> {
+        let (table, mut best) = (self.table, None);
+        self.steps += STEPS_IN_A_TURN;
+        for (index, opening) in turn.openings.clone().zip(&table.openings[turn.openings.clone()]) {
+            if best.is_some_and(|(_, least)| least <= opening.floor) {
+                break;
+            }
+            let free = |word| free[word * table.openings.len() + index];
+            self.steps += 2 * table.words;
+            if (0..table.words).map(|word| free(word).count_ones()).sum::<u32>() < turn.count {
+                continue;
+            }
+            self.tried.fill(0);
+            self.steps += opening.tiers.len();
+            let cost = opening.cheapest(turn.count, free, &mut self.tried)?;
+            if best.is_none_or(|(_, least)| cost < least) {
+                best = Some((index, cost));
+                self.taken[depth * table.words..][..table.words].copy_from_slice(&self.tried);
+            }
+        }
+        best
+    }
+
     fn keep(&mut self, weight: Weight) {
         self.tally.best = weight;
         for ((turn, won), taken) in self.table.turns.iter().zip(&self.won).zip(self.taken.chunks(self.table.words)) {
@@ -70,7 +85,8 @@ impl Search<'_> {
 /// Returns the steps that it took, which do not depend on what is bid.
 pub(super) fn search(table: &Table, tally: &mut Tally) -> usize {
     let turns = table.turns.len();
-    let mut search = Search { table, tally, won: vec![None; turns], taken: vec![0; turns * table.words], steps: 0 };
+    let (taken, tried) = (vec![0; turns * table.words], vec![0; table.words]);
+    let mut search = Search { table, tally, won: vec![None; turns], taken, tried, steps: 0 };
     search.descend(0, 0, &table.free, &mut vec![0; turns * table.free.len()]);
     search.steps
 }

@@ -14,6 +14,8 @@ pub(super) struct Tier {
 
 pub(super) struct Opening {
     start: i64,
+    /// What it costs when no other bid is in the way. A turn's openings are in order of this.
+    pub floor: Weight,
     /// Each node that it could have, with the field's number for its lot at that time.
     lots: Vec<(usize, usize)>,
     /// The cheapest first.
@@ -76,7 +78,13 @@ impl Table {
                     0
                 }
             });
-            openings.push(Opening { start: slot.start, lots, tiers, overlaps: overlaps.collect() });
+            openings.push(Opening {
+                start: slot.start,
+                floor: weight(slot.floor),
+                lots,
+                tiers,
+                overlaps: overlaps.collect(),
+            });
         }
         Self { words, turns, openings, free }
     }

@@ -125,3 +125,20 @@ fn the_largest_amounts_do_not_overflow() {
         assert!(matches!(verdicts[..], [Verdict::Lost(Loss::BelowLeastPrice { .. }), Verdict::Won(_)]), "{verdicts:?}");
     }
 }
+
+#[test]
+fn a_tiny_bid_among_very_many_stretches_wins() {
+    let nightly =
+        (0..5 * 365).map(|day| Stretch { clear_until: (day + 1) * 24 * HOUR, ..stretch(day * 24, day * 24 + 8, 0) });
+    let bid = Bid { end: 5 * 365 * 24 * HOUR, duration: 1, ..first_hour(1) };
+    for effort in [Effort::default(), large_rule()] {
+        assert_eq!(payments(&clear(vec![nightly.clone().collect(); 40], &[(bid, 1)], effort)), [Some(0)]);
+    }
+}
+
+#[test]
+fn beyond_64_nodes_a_bid_still_waits_for_the_cheap_ones() {
+    let nodes = [1, 100].into_iter().flat_map(|price| vec![vec![stretch(0, 10, price)]; 40]).collect();
+    let bid = Bid { end: 10 * HOUR, ..first_hour(40) };
+    assert_eq!(payments(&clear(nodes, &[(bid, 5); 2], Effort::default())), [Some(40); 2]);
+}
