@@ -44,7 +44,7 @@ views! {
         pub cost: Option<Credits>,
         /// Why it lost.
         pub reason: Option<String>,
-        /// The lowest price that would have won, had all other bids been the same. Null if none would have.
+        /// The lowest price that would have won, had all other bids been the same. Null unless it was outbid.
         pub winning_price: Option<Credits>,
         #[schema(value_type = String, format = DateTime)]
         pub created: Timestamp,

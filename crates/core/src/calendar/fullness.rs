@@ -73,6 +73,7 @@ impl Fullness {
             time,
             price: low + (high - low).share(percent, 100),
             cap: None,
+            least_price: None,
         }))
     }
 }

@@ -240,7 +240,8 @@ impl<'a> Shop<'a> {
             }
             // The round has set the price, and the new seller gets what the old one would have.
             Some(market) if market.rule == MarketRule::Auction => {
-                Tariff::lump(time, agreed.unwrap_or_default().max(offer.price.rent(time.length())))
+                let least_price = self.wish.instead_of.as_ref().and_then(|it| it.as_ref()?.tariff.least_price());
+                Tariff::lump(time, agreed.unwrap_or_default().max(offer.price.rent(time.length())), least_price)
             }
             _ => Tariff::flat(time, offer.price),
         };

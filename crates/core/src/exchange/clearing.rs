@@ -1,6 +1,6 @@
 //! Working out a round from a snapshot. It can take seconds, so it is no command, and runs off the writer.
 
-use crate::model::{Bid, Defeat, Offer};
+use crate::model::{Bid, Defeat, LeaseBoot, Offer};
 use crate::{BidId, Credits, Filter, Lot, MarketId, NodeId, Span, State};
 use jiff::Timestamp;
 use rackshare_clearing::{self as clearing, Effort, Loss, Round, Stretch, Verdict};
@@ -70,9 +70,7 @@ impl Shelf {
             Verdict::Lost(Loss::Outbid { winning_price }) => {
                 Err(Defeat::Outbid { winning_price: Credits(winning_price) })
             }
-            Verdict::Lost(Loss::BelowLeastPrice { winning_price }) => {
-                Err(Defeat::BelowLeastPrice { winning_price: Credits(winning_price) })
-            }
+            Verdict::Lost(Loss::BelowLeastPrice { .. }) => Err(Defeat::BelowLeastPrice { winning_price: None }),
         }
     }
 }
@@ -105,10 +103,15 @@ impl State {
         let (mut sets, mut by_filter, mut by_terms) = (Sets::default(), BTreeMap::new(), BTreeMap::new());
         let demand = |bid: &&Arc<Bid>| {
             let (window, duration) = bid.left_at(now.as_second());
-            let nodes = *by_filter.entry(bid.filter.clone()).or_insert_with(|| {
+            let boots = bid.boot.as_ref().and_then(LeaseBoot::boots);
+            let nodes = *by_filter.entry((bid.filter.clone(), boots)).or_insert_with(|| {
                 // A property that it names may have left the inventory since.
                 let filter = Filter::new(bid.filter.as_deref(), self);
-                let matches = |node: &NodeId| filter.as_ref().is_ok_and(|it| it.matches(&self.nodes[*node], self));
+                let matches = |node: &NodeId| {
+                    let node = &self.nodes[*node];
+                    filter.as_ref().is_ok_and(|it| it.matches(node, self))
+                        && boots.is_none_or(|boots| self.can_boot(node, boots))
+                };
                 sets.of(&shelf.nodes, matches)
             });
             let offers = *by_terms.entry((bid.project, bid.recallable, duration)).or_insert_with(|| {

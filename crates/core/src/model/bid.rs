@@ -49,7 +49,9 @@ pub enum Defeat {
         winning_price: Credits,
     },
     BelowLeastPrice {
-        winning_price: Credits,
+        /// Only in stored records, and never shown: a bid that cannot win would learn sealed prices at no risk.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        winning_price: Option<Credits>,
     },
     TooFewNodes {
         offered: u32,
@@ -64,7 +66,7 @@ impl Defeat {
     /// The lowest price that would have won, had all other bids been the same.
     pub fn winning_price(&self) -> Option<Credits> {
         match self {
-            Self::Outbid { winning_price } | Self::BelowLeastPrice { winning_price } => Some(*winning_price),
+            Self::Outbid { winning_price } => Some(*winning_price),
             _ => None,
         }
     }
@@ -74,8 +76,8 @@ impl std::fmt::Display for Defeat {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Outbid { winning_price } => write!(f, "it was outbid; {winning_price} would have won"),
-            Self::BelowLeastPrice { winning_price } => {
-                write!(f, "it was below the sellers' least prices; {winning_price} would have won")
+            Self::BelowLeastPrice { .. } => {
+                f.write_str("it was below the sellers' least prices, which `rackshare market depth` shows")
             }
             Self::TooFewNodes { offered } => write!(
                 f,
@@ -104,7 +106,7 @@ impl Bid {
         Span::between(self.start, self.end)
     }
 
-    fn is_fixed(&self) -> bool {
+    pub(crate) fn is_fixed(&self) -> bool {
         self.window().length() == i64::from(self.duration_s)
     }
 

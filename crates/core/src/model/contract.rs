@@ -12,6 +12,9 @@ pub struct Rate {
     /// An auction fixes the sum, which no price for an hour may give exactly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cap: Option<Credits>,
+    /// For an auction's winner, the offer's price. What it pays beyond that is the premium.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub least_price: Option<Credits>,
 }
 
 /// What one node costs at each time. The rates are in order and apart, and time outside them is free.
@@ -34,14 +37,14 @@ impl Tariff {
     }
 
     pub(crate) fn flat(time: Span, price: Credits) -> Self {
-        Self::of([Rate { time, price, cap: None }])
+        Self::of([Rate { time, price, cap: None, least_price: None }])
     }
 
     /// One under which all of `time` costs exactly `amount`.
-    pub(crate) fn lump(time: Span, amount: Credits) -> Self {
+    pub(crate) fn lump(time: Span, amount: Credits, least_price: Option<Credits>) -> Self {
         let below = amount.share(3600, time.length());
         let price = if below.rent(time.length()) < amount { below + Credits(1) } else { below };
-        Self::of([Rate { time, price, cap: Some(amount) }])
+        Self::of([Rate { time, price, cap: Some(amount), least_price }])
     }
 
     pub fn rates(&self) -> &[Rate] {
@@ -64,6 +67,17 @@ impl Tariff {
             rate.time.shared_with(time).map(|part| up_to(part.end) - up_to(part.start))
         };
         self.0[self.0.partition_point(|rate| rate.time.end <= time.start)..].iter().map_while(of_rate).sum()
+    }
+
+    /// None unless it was won in an auction.
+    pub(crate) fn least_price(&self) -> Option<Credits> {
+        self.0.first()?.least_price
+    }
+
+    /// The part of a time's cost that its rivals drove an auction's winner to.
+    pub(crate) fn premium(&self, time: Span) -> Credits {
+        let above = |least: Credits| (self.cost(time) - least.rent(time.length())).max(Credits::ZERO);
+        self.least_price().map_or(Credits::ZERO, above)
     }
 
     pub(crate) fn cut_to(&self, time: Span) -> Self {

@@ -72,9 +72,12 @@ impl State {
     }
 
     fn require_share(&self, bid: &Bid, market: &Market) -> Result<()> {
-        let Some(left) = self.share_left(market, bid.project, bid.start..bid.end) else { return Ok(()) };
+        let window = bid.window();
+        let cap = if bid.is_fixed() { self.share_cap(market, window) } else { self.least_share_cap(market, window) };
+        let Some(cap) = cap else { return Ok(()) };
+        let won = self.most_bought(bid.project, window, |contract| contract.market == Some(market.id));
         let others = self.open_bids_of(bid.project).filter(|other| other.market == market.id);
-        let left = left.saturating_sub(peak(others.map(|it| (it.window(), it.count as usize)), bid.window()));
+        let left = cap.saturating_sub(won + peak(others.map(|it| (it.window(), it.count as usize)), window));
         if left < bid.count as usize {
             refuse!(
                 Policy,

@@ -34,11 +34,18 @@ impl Machine {
 }
 
 impl Contract {
-    /// What giving up one node for a time costs.
+    /// What giving up one node for a time costs. An auction's premium stays owed, or it would pay to pad a bid with
+    /// time that nobody else wants, and then give that up.
     pub(super) fn fee_for(&self, time: Span, now: i64) -> Credits {
+        let ahead = time.shared_with(Span { start: now, end: Span::NEVER });
+        ahead.map_or(Credits::ZERO, |ahead| self.tariff.premium(ahead)) + self.offers_fee_for(time, now)
+    }
+
+    fn offers_fee_for(&self, time: Span, now: i64) -> Credits {
         let Some(terms) = self.terms.cancellation else { return Credits::ZERO };
         let near = Span { start: now, end: terms.notice_s.map_or(Span::NEVER, |notice| now + i64::from(notice)) };
-        time.shared_with(near).map_or(Credits::ZERO, |time| self.tariff.cost(time).share(terms.percent.into(), 100))
+        let refund = |time| self.tariff.cost(time) - self.tariff.premium(time);
+        time.shared_with(near).map_or(Credits::ZERO, |time| refund(time).share(terms.percent.into(), 100))
     }
 
     /// From when a node that is handed over now is paid for.
@@ -112,7 +119,7 @@ impl Txn<'_> {
 
     /// The places that it would cost a fee to give up. One that is lost or recalled is given up for nothing.
     pub(super) fn liable(&self, lease: &Lease) -> BTreeSet<NodeId> {
-        if self.contracts_of(lease.id).all(|contract| contract.terms.cancellation.is_none()) {
+        if self.contracts_of(lease.id).all(|it| it.terms.cancellation.is_none() && it.tariff.least_price().is_none()) {
             return BTreeSet::new();
         }
         let bought = lease.nodes().filter(|place| place.deal.is_some() && !place.is_recalled());
@@ -130,6 +137,9 @@ impl Txn<'_> {
             [before.nodes().map(|it| it.id).collect(), later().map(|it| it.id).collect()];
         // A node that was exchanged for another under the same contract is not given up.
         let mut arrivals: Vec<_> = later().filter(|place| !had.contains(&place.id)).filter_map(contract).collect();
+        // One that is replaced under another offer in the auction takes its premium along, and does not owe it twice.
+        let keeps_premium = arrivals.iter().any(|id| self.contracts[*id].tariff.least_price().is_some());
+        let fee_for = if keeps_premium { Contract::offers_fee_for } else { Contract::fee_for };
         let (mut fees, now) = (BTreeMap::<_, Credits>::new(), self.now.as_second());
         for (place, id) in
             before.nodes().filter(|it| liable.contains(&it.id)).filter_map(|it| Some((it, contract(it)?)))
@@ -138,7 +148,7 @@ impl Txn<'_> {
                 || arrivals.iter().position(|other| *other == id).map(|at| arrivals.swap_remove(at)).is_some();
             let given_up = before.time_of(place).without(after.filter(|_| stays).map(Lease::own_time).as_slice());
             *fees.entry(id).or_default() +=
-                given_up.into_iter().map(|time| self.contracts[id].fee_for(time, now)).sum();
+                given_up.into_iter().map(|time| fee_for(&self.contracts[id], time, now)).sum();
         }
         fees.into_iter().for_each(|(contract, fee)| self.charge_fee(contract, fee));
     }

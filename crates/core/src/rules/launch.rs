@@ -95,10 +95,16 @@ impl Node {
     }
 }
 
-impl Lease {
-    /// The disk that its nodes are chosen for, and whether that is to be installed.
+impl crate::model::LeaseBoot {
+    /// The disk that nodes are chosen for, and whether that is to be installed.
     pub(crate) fn boots(&self) -> Option<(DiskId, bool)> {
-        self.boot.as_ref().and_then(|boot| Some((boot.chosen_for?, boot.seed.install)))
+        Some((self.chosen_for?, self.seed.install))
+    }
+}
+
+impl Lease {
+    pub(crate) fn boots(&self) -> Option<(DiskId, bool)> {
+        self.boot.as_ref()?.boots()
     }
 }
 

@@ -7,9 +7,7 @@ use crate::refusal::{Result, refuse};
 use crate::request::{MarketUpdate, NewMarket};
 use crate::table::{not_found, under};
 use crate::{Actor, Credits, MarketId, ProjectId, Span, State, Txn};
-use jiff::Timestamp;
-use std::collections::BTreeSet;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// A setting that is left out stays, and one of 0 goes.
@@ -17,6 +15,11 @@ fn change<T: Default + PartialEq>(setting: &mut Option<T>, update: Option<T>) {
     if let Some(value) = update {
         *setting = (value != T::default()).then_some(value);
     }
+}
+
+/// It is at least one.
+fn share_of(nodes: usize, percent: u8) -> usize {
+    (nodes * usize::from(percent) / 100).max(1)
 }
 
 impl State {
@@ -50,20 +53,41 @@ impl State {
         peak(bought.map(|(lease, place)| (lease.time_of(place), 1)), time)
     }
 
-    /// The most nodes that one project may have at once during a time. It is at least one.
+    /// The most nodes that one project may have at once during a time.
     pub(super) fn share_cap(&self, market: &Market, time: Span) -> Option<usize> {
-        let percent = usize::from(market.max_share?);
+        let percent = market.max_share?;
         let offers =
             self.offers_in(market.id).filter(|offer| offer.open && offer.schedule.within(time).next().is_some());
         let nodes = offers.flat_map(|offer| offer.nodes.iter().filter(|node| offer.back_from(**node) < time.end));
-        Some((nodes.collect::<BTreeSet<_>>().len() * percent / 100).max(1))
+        Some(share_of(nodes.collect::<BTreeSet<_>>().len(), percent))
     }
 
-    /// How many more nodes a project may take for all of a time. None if the market has no cap.
-    pub fn share_left(&self, market: &Market, project: ProjectId, time: Range<Timestamp>) -> Option<usize> {
-        let time = Span::between(time.start, time.end);
-        let cap = self.share_cap(market, time)?;
-        Some(cap.saturating_sub(self.most_bought(project, time, |contract| contract.market == Some(market.id))))
+    /// The smallest cap among the parts of a window in which something is on offer.
+    pub(super) fn least_share_cap(&self, market: &Market, window: Span) -> Option<usize> {
+        let percent = market.max_share?;
+        let mut listings = BTreeMap::<_, Vec<_>>::new();
+        for offer in self.offers_in(market.id).filter(|offer| offer.open) {
+            for &node in &offer.nodes {
+                listings.entry(node).or_default().push((offer.id, offer.back_from(node).max(window.start)));
+            }
+        }
+        // A schedule can have thousands of stretches, so nodes that are listed alike go through it together.
+        let mut alike = BTreeMap::<_, isize>::new();
+        listings.into_values().for_each(|offers| *alike.entry(offers).or_default() += 1);
+        let mut changes = BTreeMap::<_, isize>::new();
+        for (offers, nodes) in alike {
+            let offers = offers.into_iter().filter(|(_, start)| *start < window.end);
+            let times = offers.flat_map(|(offer, start)| self.offers[offer].schedule.within(Span { start, ..window }));
+            for time in Span::merged(times) {
+                *changes.entry(time.start).or_default() += nodes;
+                *changes.entry(time.end).or_default() -= nodes;
+            }
+        }
+        let offered = changes.into_values().scan(0, |nodes: &mut isize, change| {
+            *nodes += change;
+            Some(nodes.unsigned_abs())
+        });
+        Some(share_of(offered.filter(|nodes| *nodes > 0).min().unwrap_or(0), percent))
     }
 }
 

@@ -27,7 +27,8 @@ impl State {
     /// Rounds run one at a time, since two markets can offer the same node.
     pub fn next_round(&self) -> Option<(Timestamp, MarketId)> {
         let due = |auction: &Auction| auction.frozen.map(|_| Timestamp::UNIX_EPOCH).or(auction.due);
-        self.auctions.iter().filter_map(|auction| Some((due(auction)?, auction.id))).min()
+        let waiting = self.auctions.iter().filter_map(|it| Some((it.frozen.is_none(), due(it)?, it.id)));
+        waiting.min().map(|(_, due, market)| (due, market))
     }
 
     /// The market whose round keeps others from booking a node for some of that time.

@@ -131,7 +131,8 @@ impl Txn<'_> {
 
         let mut deals = BTreeMap::new();
         for Lot { offer, amount, .. } in &sale.lots {
-            let (record, tariff) = (self.offers[*offer].clone(), Tariff::lump(lease.own_time(), *amount));
+            let record = self.offers[*offer].clone();
+            let tariff = Tariff::lump(lease.own_time(), *amount, Some(record.price));
             deals.entry((*offer, *amount)).or_insert_with(|| self.sign(&lease, &record, tariff));
         }
         lease

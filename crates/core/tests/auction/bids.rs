@@ -1,6 +1,7 @@
 use crate::hall::{Hall, assert_refused, at, bid, offer};
 use rackshare_core::Credits;
-use rackshare_core::model::{Defeat, Limit};
+use rackshare_core::facts::{Architecture, System};
+use rackshare_core::model::{Defeat, Fate, Limit};
 use rackshare_core::request::*;
 
 #[test]
@@ -106,4 +107,59 @@ fn a_share_cap_counts_what_was_won_and_what_is_bid_for() {
     hall.bid("a", &bid("open", 1, 5)).unwrap();
     assert_refused(hall.bid("a", &bid("third", 1, 5)), "0 more nodes");
     hall.bid("b", &bid("rival", 2, 5)).unwrap();
+}
+
+#[test]
+fn a_wide_window_does_not_widen_a_share() {
+    let mut hall = Hall::new(4);
+    for (node, start) in [("n1", 10), ("n2", 10), ("n3", 16), ("n4", 16)] {
+        hall.offer(&NewOffer { start: Some(at(start)), end: at(start + 2), ..offer(node, 1) });
+    }
+    let cap = MarketUpdate { max_share: Some(50), ..MarketUpdate::default() };
+    hall.run(None, |txn, actor| txn.update_market(actor, "m", &cap)).unwrap();
+    let wide = |count| NewBid { end: Some(at(20)), duration_s: Some(7200), ..bid("wide", count, 5) };
+    assert_refused(hall.bid("a", &wide(2)), "1 more nodes");
+    for (node, start) in [("n1", 16), ("n2", 16), ("n3", 10), ("n4", 10)] {
+        let name = format!("{node}-too");
+        hall.offer(&NewOffer { name, start: Some(at(start)), end: at(start + 2), ..offer(node, 1) });
+    }
+    assert_refused(hall.bid("a", &wide(3)), "2 more nodes");
+    hall.bid("a", &wide(2)).expect("the hours without an offer do not count");
+}
+
+#[test]
+fn a_bid_with_an_image_wins_only_nodes_that_can_boot_it() {
+    let mut hall = Hall::new(2);
+    let prepared = hall.run(None, |txn, actor| {
+        let image = txn.create_image(actor, &NewImage { name: "x86".into(), public: true, ..NewImage::default() })?;
+        let system = System { architecture: Some(Architecture::X86_64), ..System::default() };
+        txn.upload_stored(image.id, 1 << 30, None, system).unwrap();
+        let properties = serde_json::from_str(r#"{"arch": "arm64"}"#).unwrap();
+        txn.import_nodes(actor, &[NodeSpec { name: "n1".into(), properties, ..NodeSpec::default() }]).map(drop)
+    });
+    prepared.unwrap();
+    hall.offer(&offer("n1", 1));
+    hall.offer(&offer("n2", 2));
+    let later = NewBid { start: Some(at(15)), end: Some(at(16)), ..bid("plain", 1, 5) };
+    hall.bid("b", &later).unwrap();
+    hall.bid("a", &NewBid { image: Some("x86".into()), ..bid("booting", 1, 5) }).unwrap();
+    hall.clear();
+    hall.assert_won("plain", &["n1"], 1);
+    hall.assert_won("booting", &["n2"], 2);
+}
+
+#[test]
+fn a_bid_below_the_least_prices_learns_no_sealed_price() {
+    let mut hall = Hall::new(1);
+    hall.offer(&offer("n1", 2));
+    for (project, price) in [("a", 43), ("b", 2), ("c", 0)] {
+        hall.bid(project, &bid(project, 1, price)).unwrap();
+    }
+    hall.clear();
+    hall.assert_lost("b", Defeat::Outbid { winning_price: Credits(43_000_001) });
+    let Some(Fate::Lost(defeat)) = hall.fate("c") else { panic!("it has lost") };
+    assert_eq!(defeat.winning_price(), None);
+    assert!(defeat.to_string().contains("least prices") && !defeat.to_string().contains("43"), "{defeat}");
+    let stored: Defeat = serde_json::from_str(r#"{"below_least_price":{"winning_price":"3"}}"#).unwrap();
+    assert_eq!(stored.to_string(), defeat.to_string());
 }

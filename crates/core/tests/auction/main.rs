@@ -2,4 +2,5 @@
 
 mod bids;
 mod hall;
+mod premiums;
 mod rounds;

@@ -154,3 +154,19 @@ fn regular_rounds_are_due_only_while_a_bid_waits() {
     assert_eq!(hall.state.next_round(), None);
     hall.run(None, |txn, actor| txn.delete_market(actor, "m")).unwrap();
 }
+
+#[test]
+fn a_round_that_was_broken_off_goes_before_one_that_is_asked_for() {
+    for [frozen, asked] in [["m", "other"], ["other", "m"]] {
+        let mut hall = Hall::new(1);
+        let other = NewMarket { name: "other".into(), rule: MarketRule::Auction, settings: MarketUpdate::default() };
+        let begun = hall.run(None, |txn, actor| {
+            txn.create_market(actor, &other)?;
+            let mut begin = |name| txn.ask_for_round(actor, name).map(|(id, _)| id).inspect(|id| txn.begin_round(*id));
+            Ok((begin(frozen)?, begin(asked)?))
+        });
+        let (frozen, asked) = begun.unwrap();
+        assert_eq!(hall.state.next_round(), Some((at(0), frozen)));
+        assert_eq!(hall.state.auction(asked).frozen, None);
+    }
+}
