@@ -5,7 +5,7 @@ use super::some_of;
 use crate::calendar::{Part, Plan, Wish};
 use crate::model::{
     Bound, Choice, Disk, DiskKind, Extra, Group, Kit, Lease, LeaseBoot, LeasePhase, Link, NetworkKind, Pool, Project,
-    Role, Same, Unit,
+    Role, Same, Title, Unit,
 };
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::{NewLease, NodeGroup, NodeSpec, ResourcePart, VlanPart};
@@ -333,6 +333,15 @@ impl Txn<'_> {
             && !self.offers_of(node.id).any(|it| it.project == lease.project || self.is_offered_to(it, lease.project))
         {
             refuse!(DoesNotFit, "{name} belongs to another project, which has not offered it");
+        }
+        let is_own_recallable = |title: &Arc<Title>| {
+            let contract = &self.contracts[title.contract];
+            contract.buyer == lease.project
+                && title.time.overlaps(lease.own_time())
+                && self.offers.get(title.offer).is_some_and(|offer| offer.terms.recall_notice_s.is_some())
+        };
+        if !lease.recallable && self.titles_on(node.id).any(is_own_recallable) {
+            refuse!(DoesNotFit, "{name} is sublet on recallable terms then; --recallable books that time back");
         }
         if !is_anothers && !node.is_open_to(lease.project) {
             refuse!(DoesNotFit, "{name} has a link that the site does not control; an operator can accept that");

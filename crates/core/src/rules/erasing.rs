@@ -29,6 +29,10 @@ impl State {
         match self.machines[node.id].upkeep.disks {
             _ if !self.minds_disks_of(node) => Passage::AsTheyAre,
             DiskContent::Left { by } if by != lease.project => Passage::Erased,
+            // An exposed lease would leave it there for good, although its own lease's terms were to erase it.
+            DiskContent::Left { .. } if self.disk_consent(lease, node.id) == Some(DiskConsent::Expose) => {
+                Passage::Erased
+            }
             DiskContent::Erased | DiskContent::Left { .. } => Passage::AsTheyAre,
             DiskContent::Kept if node.owner == Some(lease.project) => Passage::AsTheyAre,
             DiskContent::Kept if node.owner.is_some() => match self.disk_consent(lease, node.id) {

@@ -45,9 +45,12 @@ impl State {
 
     fn too_poor(&self, project: ProjectId, needed: Credits, available: Credits) -> crate::Refusal {
         let name = self.project_name(project);
-        let message = format!(
-            "that takes {needed} credits, and {name} has {available} available; ask for less, or ask an operator for a grant"
-        );
+        let message = match needed > Credits::MOST {
+            true => "that takes more credits than a site can have; ask for less".into(),
+            false => format!(
+                "that takes {needed} credits, and {name} has {available} available; ask for less, or ask an operator for a grant"
+            ),
+        };
         crate::Refusal::new(crate::Ground::Conflict, message)
     }
 

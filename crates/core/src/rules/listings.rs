@@ -104,6 +104,18 @@ impl State {
         self.nodes.iter().filter(move |node| is_of(node, seller) && filter.matches(node, self)).map(|node| node.id)
     }
 
+    /// Those that are open, and in a market.
+    fn filter_offers_by(&self, seller: ProjectId) -> Vec<OfferId> {
+        let offers = self.offers_by(seller).filter(|it| it.open && it.market().is_some() && it.choice != Choice::Name);
+        offers.map(|offer| offer.id).collect()
+    }
+
+    /// A seller's offers in markets that list a node, and of those `by_filter` the ones that it could come to match.
+    fn might_sell(&self, seller: ProjectId, node: NodeId, by_filter: &[OfferId]) -> BTreeSet<OfferId> {
+        let listing = self.offers_of(node).filter(|it| it.project == seller && it.market().is_some()).map(|it| it.id);
+        listing.chain(by_filter.iter().copied().filter(|_| is_of(&self.nodes[node], seller))).collect()
+    }
+
     /// Whether somebody has bought time of the node that is not over.
     pub(super) fn is_sold(&self, node: NodeId, now: Timestamp) -> bool {
         self.titles_on(node).next().is_some()
@@ -190,25 +202,29 @@ impl Txn<'_> {
         nodes: &[NodeId],
         until: Option<Timestamp>,
     ) -> Vec<Arc<Offer>> {
-        let listing = nodes.iter().flat_map(|node| self.offers_of(*node));
-        let offers: BTreeSet<_> =
-            listing.filter(|it| it.project == seller && it.market().is_some()).map(|it| it.id).collect();
-        let take_out = |offer: &mut Offer| {
-            for &node in nodes.iter().filter(|node| offer.nodes.contains(node)) {
+        let by_filter = self.filter_offers_by(seller);
+        let mut offers = BTreeMap::<_, Vec<_>>::new();
+        for &node in nodes {
+            self.might_sell(seller, node, &by_filter)
+                .into_iter()
+                .for_each(|id| offers.entry(id).or_default().push(node));
+        }
+        let take_out = |offer: &mut Offer, nodes: Vec<NodeId>| {
+            for node in nodes {
                 let until = until.unwrap_or(offer.schedule.end);
                 offer.withheld.entry(node).and_modify(|kept| *kept = until.max(*kept)).or_insert(until);
             }
         };
-        offers.into_iter().map(|offer| self.edit(offer, take_out)).collect()
+        offers.into_iter().map(|(id, nodes)| self.edit(id, |offer| take_out(offer, nodes))).collect()
     }
 
     pub fn withdraw_nodes(&mut self, actor: &Actor, request: &Withdrawal) -> Result<Vec<Arc<Offer>>> {
         let seller = self.home(actor, request.project.as_deref(), Role::Admin)?;
         let until = request.until.map(|until| self.end_time(self.this_second(), until)).transpose()?;
-        let mut nodes = Vec::new();
+        let (mut nodes, by_filter) = (Vec::new(), self.filter_offers_by(seller.id));
         for name in &request.nodes {
             let node = self.nodes.find(name)?;
-            if !self.offers_of(node.id).any(|offer| offer.project == seller.id && offer.market().is_some()) {
+            if self.might_sell(seller.id, node.id, &by_filter).is_empty() {
                 refuse!(
                     Conflict,
                     "{} is in no offer of {}; `rackshare offer list` shows those",

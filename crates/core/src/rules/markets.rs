@@ -144,7 +144,14 @@ impl Txn<'_> {
             refuse!(Invalid, "a share is a percentage, from 1 to 100");
         }
         self.schedule_round(&market);
+        // The pool would be free without the site's own offers.
+        let is_expelled = |it: &&Arc<Offer>| it.open && it.project != ProjectId::SITE && !market.admits(it.project);
+        let expelled: Vec<_> = self.offers_in(market.id).filter(is_expelled).cloned().collect();
         let id = self.put(market).id;
+        for offer in expelled {
+            self.as_site(|txn| txn.log_offer(&offer, "delete", "its project is no longer a member of the market"));
+            self.close_offer(offer.id);
+        }
         self.welcome(id);
         Ok(self.markets[id].clone())
     }

@@ -18,6 +18,8 @@ const POOL_YEARS: i64 = 99;
 
 fn terms(request: &NewOffer) -> Result<Terms> {
     let cancellation = match (request.cancel_fee, request.cancel_notice_s) {
+        // Others have lost the nodes by then, whether or not they are used.
+        (None, None) if request.emergency.is_some() => Some(Cancellation { percent: 100, notice_s: None }),
         (None | Some(0), None) => None,
         (Some(percent @ 1..=100), notice_s) => Some(Cancellation { percent, notice_s }),
         _ => refuse!(Invalid, "a cancellation fee is a percentage from 1 to 100, and a notice goes with one"),
@@ -150,7 +152,7 @@ impl Txn<'_> {
             created: self.this_second(),
         };
         self.choose_nodes(&mut offer, request)?;
-        self.work_out_schedule(&mut offer.schedule, &request.except)?;
+        self.work_out_schedule(&mut offer, &request.except)?;
         self.require_lendable(&offer)?;
         self.require_no_overlap(&offer)?;
         let Schedule { start, end, .. } = offer.schedule;
@@ -197,7 +199,7 @@ impl Txn<'_> {
             // What was taken out for good stays out.
             let for_good = offer.withheld.values_mut().filter(|until| **until >= before);
             for_good.for_each(|until| *until = offer.schedule.end.max(*until));
-            self.work_out_schedule(&mut offer.schedule, &update.except)?;
+            self.work_out_schedule(&mut offer, &update.except)?;
         }
         self.require_no_overlap(&offer)?;
         self.log_offer(&offer, "update", &format!("to {}, at {}", offer.schedule.end, offer.price));

@@ -169,10 +169,11 @@ impl Txn<'_> {
             return Ok(());
         }
         let is_sublet = self.titles_of(lease.id).next().is_some();
-        if (is_sublet && time.end < old.end)
-            || (time.start != old.start && (is_sublet || lease.nodes().any(|it| it.leaving.is_some())))
-        {
+        if is_sublet || (time.start != old.start && lease.nodes().any(|it| it.leaving.is_some())) {
             refuse!(Conflict, "some of its nodes are sublet or recalled, which fixes those times; book another lease");
+        }
+        if time.start < old.start && self.contracts_of(lease.id).any(|contract| contract.market.is_none()) {
+            refuse!(Conflict, "an emergency lease cannot start earlier, since the owner was given that much notice");
         }
         let end = lease.end;
         lease

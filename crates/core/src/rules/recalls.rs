@@ -1,7 +1,7 @@
 //! Taking nodes back before their leases end. A borrower moves to another node if one matches, and pays for no more.
 
 use super::some_of;
-use crate::model::{Bound, Choice, Lease, LeaseEvent, Leaving, Offer, Title};
+use crate::model::{Bound, Choice, Contract, Lease, LeaseEvent, Leaving, Offer, Title};
 use crate::refusal::{Result, refuse};
 use crate::request::Recall;
 use crate::{Actor, LeaseId, NodeId, ProjectId, Span, State, Txn};
@@ -12,6 +12,14 @@ use std::sync::Arc;
 /// Which nodes each lease loses, and when.
 pub(super) type Cuts = BTreeMap<LeaseId, BTreeMap<NodeId, Timestamp>>;
 
+impl Contract {
+    /// None if it is firm, or another seller's.
+    pub(super) fn notice_by(&self, seller: ProjectId) -> Option<SignedDuration> {
+        let notice = self.terms.recall_notice_s.filter(|_| self.seller == seller)?;
+        Some(SignedDuration::from_secs(notice.into()))
+    }
+}
+
 impl State {
     /// The notice with which a seller can take a node back from a lease. None if it is firm, or not the seller's to take.
     pub(super) fn notice_for(&self, seller: ProjectId, lease: &Lease, node: NodeId) -> Option<SignedDuration> {
@@ -19,8 +27,7 @@ impl State {
         let title = self.titles_on(node).find(|title| title.offer == direct.offer);
         let contract =
             title.filter(|_| direct.seller != seller).map_or(direct, |title| &self.contracts[title.contract]);
-        let notice = contract.terms.recall_notice_s.filter(|_| contract.seller == seller)?;
-        Some(SignedDuration::from_secs(notice.into()))
+        contract.notice_by(seller)
     }
 
     /// From when no borrower has the node, up to some time.
@@ -101,18 +108,25 @@ impl Txn<'_> {
             (Some(_), _) => refuse!(Invalid, "give either a number of nodes or their names"),
         }
         self.withhold(offer.project, &nodes, Some(until));
-        let mut cuts = Cuts::new();
+        let (mut cuts, mut titles) = (Cuts::new(), Vec::new());
         for &node in &nodes {
-            // Sublet time is lost whole, with all that was sold of it.
-            let sublet = self.titles_on(node).filter(|it| it.offer != offer.id && it.time.starts() < until);
-            let until = sublet.map(|title| title.time.ends()).fold(until, Timestamp::max);
-            for lease in self.claims_after(node, self.now).filter(|lease| lease.start < until) {
+            // Sublet time is lost whole, with its sublessor's own and with all that was sold of it.
+            let mut reach = until;
+            for title in
+                self.titles_on(node).filter(|title| self.leases[self.contracts[title.contract].lease].start < until)
+            {
+                if let Some(notice) = self.contracts[title.contract].notice_by(offer.project) {
+                    reach = reach.max(title.time.ends());
+                    titles.push((title.clone(), self.after_notice(notice)));
+                }
+            }
+            for lease in self.claims_after(node, self.now).filter(|lease| lease.start < reach) {
                 if let Some(notice) = self.notice_for(offer.project, lease, node) {
                     cuts.entry(lease.id).or_default().insert(node, self.after_notice(notice));
                 }
             }
         }
-        let sublessors = self.cut_titles(offer.project, &nodes, until);
+        let sublessors = self.cut_titles(titles, "recalled by the lender");
         self.log_offer(&offer, "recall", &some_of(nodes.iter().map(|node| &self.nodes[*node].name)));
         let cut = self.cut_places(cuts, "recalled by the lender");
         cut.into_iter().for_each(|lease| self.vacate_places(lease));
@@ -121,21 +135,16 @@ impl Txn<'_> {
         Ok(self.offers.get(offer.id).cloned().unwrap_or(offer))
     }
 
-    /// Ends sublet time with the notice that its sublessor has. Gives their leases.
-    pub(super) fn cut_titles(&mut self, seller: ProjectId, nodes: &[NodeId], until: Timestamp) -> BTreeSet<LeaseId> {
-        let titles: Vec<_> = nodes.iter().flat_map(|node| self.titles_on(*node)).cloned().collect();
+    /// Ends each one's sublet time at the time beside it. Each lease that it gives must be settled next.
+    pub(super) fn cut_titles(&mut self, titles: Vec<(Arc<Title>, Timestamp)>, why: &str) -> BTreeSet<LeaseId> {
         let mut lost = BTreeMap::<_, Vec<_>>::new();
-        for title in titles.into_iter().filter(|title| title.time.starts() < until) {
-            let contract = self.contracts[title.contract].clone();
-            let Some(notice) = contract.terms.recall_notice_s.filter(|_| contract.seller == seller) else { continue };
-            let at = self.after_notice(SignedDuration::from_secs(notice.into()));
-            if at < title.time.ends() {
-                lost.entry((contract.lease, at)).or_default().push(self.nodes[title.node].name.clone());
-                self.shorten_title(&title, at.as_second());
-            }
+        for (title, at) in titles.into_iter().filter(|(title, at)| *at < title.time.ends()) {
+            let lease = self.contracts[title.contract].lease;
+            lost.entry((lease, at)).or_default().push(self.nodes[title.node].name.clone());
+            self.shorten_title(&title, at.as_second());
         }
         for ((lease, at), names) in &lost {
-            let detail = format!("{}, which it sublets: recalled by the lender, from {at}", some_of(names));
+            let detail = format!("{}, which it sublets: {why}, from {at}", some_of(names));
             self.announce(&self.leases[*lease].clone(), LeaseEvent::Recalled, &detail);
         }
         lost.into_keys().map(|(lease, _)| lease).collect()
@@ -157,6 +166,7 @@ impl Txn<'_> {
     }
 
     /// Tells the leases, and frees the calendar from those times on. Each that it gives must be vacated next.
+    /// The caller has cut what they sublet of those nodes.
     pub(super) fn cut_places(&mut self, cuts: Cuts, why: &str) -> Vec<LeaseId> {
         let mut cut = Vec::new();
         for (id, nodes) in cuts {
@@ -165,7 +175,7 @@ impl Txn<'_> {
             for place in lease.nodes_mut() {
                 let has_until = place.leaving.as_ref().map_or(end, |leaving| leaving.at);
                 if let Some(&at) = nodes.get(&place.id).filter(|at| **at < has_until) {
-                    place.leaving = Some(Leaving { at, sublet: place.is_sublet() }.into());
+                    place.leaving = Some(Leaving { at, sublet: false }.into());
                     losses.entry(at).or_default().push(place.name.clone());
                 }
             }

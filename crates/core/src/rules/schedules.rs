@@ -1,6 +1,6 @@
 //! From weekly hours in a time zone, and their exceptions, to stretches of time.
 
-use crate::model::{Schedule, Weekly};
+use crate::model::{Offer, Weekly};
 use crate::refusal::{Result, quoted, refuse};
 use crate::request::Window;
 use crate::{Span, Txn};
@@ -11,6 +11,9 @@ const DAY: i64 = 86_400;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MOST_HOURS: usize = 14;
 const MOST_EXCEPTIONS: usize = 500;
+/// They are stored again with each change to their offer.
+const MOST_STRETCHES: usize = 4000;
+const MOST_STRETCHES_OF_A_PROJECT: usize = 50_000;
 const LONGEST_RECURRING_DAYS: i64 = 5 * 366;
 
 /// Some days of the week, counted from Monday, and the seconds from each one's midnight.
@@ -71,7 +74,8 @@ impl Txn<'_> {
     }
 
     /// Adds exceptions, and works out the stretches afresh.
-    pub(super) fn work_out_schedule(&self, schedule: &mut Schedule, except: &[Window]) -> Result<()> {
+    pub(super) fn work_out_schedule(&self, offer: &mut Offer, except: &[Window]) -> Result<()> {
+        let schedule = &mut offer.schedule;
         if except.iter().any(|window| window.end <= window.start) {
             refuse!(Invalid, "an exception must end after its start");
         }
@@ -86,6 +90,16 @@ impl Txn<'_> {
         schedule.stretches = all.into_iter().flat_map(|stretch| stretch.without(&schedule.except)).collect();
         if schedule.after(self.now.as_second()).is_empty() {
             refuse!(Invalid, "its hours and exceptions leave no time between its start and its end");
+        }
+        let others = self.offers_by(offer.project).filter(|other| other.id != offer.id);
+        let (own, others) =
+            (schedule.stretches.len(), others.map(|other| other.schedule.stretches.len()).sum::<usize>());
+        if own > MOST_STRETCHES || own + others > MOST_STRETCHES_OF_A_PROJECT {
+            refuse!(
+                Invalid,
+                "that comes to {own} stretches of time; an offer has at most {MOST_STRETCHES}, and a project's offers \
+                 {MOST_STRETCHES_OF_A_PROJECT} together, so end it sooner"
+            );
         }
         Ok(())
     }

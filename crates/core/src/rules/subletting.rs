@@ -1,6 +1,6 @@
 //! Offering the rest of a lease again. The borrower gives the nodes up, goes on paying their owner, and sells that time.
 
-use crate::model::{Lease, LeasePhase, Leaving, Node, Offer, Title};
+use crate::model::{Bound, Lease, LeasePhase, Leaving, Node, Offer, Title};
 use crate::refusal::{Result, refuse};
 use crate::{LeaseId, Span, Txn};
 use jiff::SignedDuration;
@@ -99,7 +99,9 @@ impl Txn<'_> {
             let others: Vec<_> = claims.filter(|claim| claim.lease != id).map(|claim| claim.span).collect();
             let is_whole =
                 title.time.end == time.end && now <= title.time.start && !others.iter().any(|it| it.overlaps(span));
-            if let Some(place) = places.get_mut(&title.node).filter(|_| is_open && is_whole) {
+            let is_for_this =
+                |place: &Bound| place.leaving.as_deref() == Some(&Leaving { at: title.time.starts(), sublet: true });
+            if let Some(place) = places.get_mut(&title.node).filter(|place| is_open && is_whole && is_for_this(place)) {
                 place.leaving = None;
                 self.remove::<Title>(title.id);
                 continue;
@@ -121,6 +123,7 @@ impl Txn<'_> {
         if self.contracts_of(lease.id).next().is_none() {
             return lease;
         }
+        self.call_off_emergency(&lease);
         let sublets: Vec<_> =
             self.offers_by(lease.project).filter(|it| it.open && it.sublet_of == Some(lease.id)).cloned().collect();
         for offer in sublets {

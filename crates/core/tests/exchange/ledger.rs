@@ -27,7 +27,10 @@ fn a_site_has_a_limit_and_no_cost_overflows() {
     refused(grant("1000000000000"), "999999999600 are left");
     grant("999999999600").unwrap();
     site.offer("a", "o", json!({"price": "1000000000", "end": at(800_000 * HOUR)})).unwrap();
-    refused(site.book("b", "x", 2, (0, 800_000), json!({"max_price": "1000000000"})), "available");
+    refused(
+        site.book("b", "x", 2, (0, 800_000), json!({"max_price": "1000000000"})),
+        "more credits than a site can have",
+    );
 }
 
 #[test]

@@ -165,3 +165,44 @@ fn what_is_sold_stands_when_its_node_or_offer_is_withdrawn() {
     assert_eq!(["a", "b", "c"].map(|it| site.funds(it)), ["107/0", "95/0", "98/0"]);
     assert!(!site.state.has_offers());
 }
+
+#[test]
+fn a_withdrawn_or_recalled_node_stays_out_of_offers_that_it_comes_to_match() {
+    for is_recalled in [false, true] {
+        let mut site = Site::new(&["a", "a"]);
+        site.offer("a", "first", json!({"filter": "n = 1", "recall_notice_s": 60})).unwrap();
+        site.offer("a", "others", json!({"filter": "n > 1"})).unwrap();
+        if is_recalled {
+            site.recall("a", "first", json!({})).unwrap();
+        } else {
+            site.ok("a", |txn, actor| txn.withdraw_nodes(actor, &body(json!({}), json!({"nodes": ["n1"]}))));
+        }
+        import(&mut site, json!({"name": "n1", "properties": {"n": 9}})).unwrap();
+        refused(site.book("b", "x", 2, (1, 2), json!({"recallable": true})), "1 free");
+    }
+}
+
+#[test]
+fn a_seller_that_leaves_a_market_sells_no_more_there() {
+    let mut site = Site::new(&["a"]);
+    site.offer("a", "o", json!({})).unwrap();
+    site.book("b", "x", 1, (1, 2), json!({})).unwrap();
+    site.ok("site", |txn, actor| txn.update_market(actor, "m", &body(json!({}), json!({"members": ["b"]}))));
+    refused(site.book("b", "y", 1, (3, 4), json!({})), "0 free");
+    assert!(site.state.stock(site.state.markets.find("m").unwrap().id, at(0)..at(9 * HOUR)).is_empty());
+    site.wait_until(2 * HOUR);
+    assert_eq!(site.funds("a"), "105/0");
+}
+
+#[test]
+fn the_stretches_of_an_offer_and_of_a_project_are_limited() {
+    let mut site = Site::new(&["a"; 14]);
+    let twice_a_day = ["daily 01:00-02:00", "daily 03:00-04:00"];
+    let mut offer = |n: usize, every: &[&str]| {
+        let fields = json!({"nodes": [format!("n{n}")], "every": every, "end": at(1800 * DAY * HOUR)});
+        site.offer("a", &format!("o{n}"), fields)
+    };
+    refused(offer(1, &[&twice_a_day[..], &["daily 05:00-06:00"]].concat()), "comes to 5400 stretches");
+    (1..=13).for_each(|n| offer(n, &twice_a_day).unwrap());
+    refused(offer(14, &twice_a_day), "50000 together");
+}

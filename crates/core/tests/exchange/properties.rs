@@ -151,7 +151,7 @@ fn exactly_the_time_that_is_had_is_paid_for_within_both_sides_prices() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes about three minutes"]
 fn the_same_holds_for_many_more_cases() {
     check(1000);
 }

@@ -126,3 +126,17 @@ fn an_emergency_takes_its_share_from_the_owner_and_recallable_borrowers_and_pays
     site.wait_until(2 * HOUR);
     assert_eq!(["a", "b", "d"].map(|it| site.funds(it)), ["152/0", "98/0", "70/0"]);
 }
+
+#[test]
+fn an_emergency_keeps_its_notice_and_is_paid_for_even_if_it_is_called_off() {
+    let mut site = Site::new(&["a", "a"]);
+    let right = json!({"market": null, "emergency": {"share": 100, "notice_s": HOUR}, "to": ["d"], "price": "10"});
+    site.offer("a", "storm", right).unwrap();
+    site.book("a", "own", 1, (0, 99), json!({})).unwrap();
+    take(&mut site, "d", "idle", 1).unwrap();
+    refused(site.update("d", "idle", json!({"start": at(0)})), "cannot start earlier");
+    take(&mut site, "d", "e", 1).unwrap();
+    assert_eq!(site.end("d", "e"), "10");
+    site.wait_until(3 * HOUR);
+    assert_eq!((site.holder("n1"), site.funds("a")), (Some("own"), "120/0".into()));
+}

@@ -84,3 +84,51 @@ fn ending_a_sublet_honours_what_it_has_sold() {
     assert_eq!(funds(&site), ["110/0", "96/0", "94/0"]);
     assert!(site.state.leases.is_empty());
 }
+
+#[test]
+fn deleting_a_sublet_does_not_undo_a_recall() {
+    for spare in [false, true] {
+        let mut site = Site::new(&["a", "a"]);
+        site.offer("a", "o", json!({"price": "2", "allow_sublet": true, "recall_notice_s": HOUR})).unwrap();
+        site.book("b", "x", 1, (0, 10), json!({"recallable": true})).unwrap();
+        sublet(&mut site, json!({"start": at(8 * HOUR), "recall_notice_s": 60})).unwrap();
+        let nodes = &["n1", "n2"][..2 - usize::from(spare)];
+        site.recall("a", "o", json!({"nodes": nodes, "until": at(3 * HOUR)})).unwrap();
+        assert!(site.lease("x").unwrap().nodes().all(|place| place.is_recalled()));
+        site.ok("b", |txn, actor| txn.delete_offer(actor, "again"));
+        site.wait_until(HOUR);
+        assert_eq!([site.holder("n1"), site.holder("n2")], [None, spare.then_some("x")]);
+        site.wait_until(10 * HOUR);
+        assert_eq!(site.funds("b"), if spare { "80/0" } else { "98/0" });
+    }
+}
+
+#[test]
+fn a_sublet_lease_keeps_its_times_and_its_holder_is_told_how_to_book_them_back() {
+    let mut site = lent(json!({"recall_notice_s": 600}));
+    sublet(&mut site, json!({"recall_notice_s": 60})).unwrap();
+    for end in [9, 12] {
+        refused(site.update("b", "x", json!({"end": at(end * HOUR)})), "fixes those times");
+    }
+    for nodes in [json!([{"names": ["n1"]}]), json!([{"count": 1}])] {
+        refused(site.book("b", "back", 1, (3, 4), json!({"nodes": nodes, "max_price": null})), "--recallable");
+    }
+    site.book("b", "back", 1, (3, 4), json!({"max_price": null, "recallable": true})).unwrap();
+}
+
+#[test]
+fn a_sublet_shields_no_node_from_an_emergency() {
+    // In its time, and before it.
+    for (hour, paid_by_b) in [(3, "94/0"), (1, "98/0")] {
+        let mut site = lent(json!({"recall_notice_s": MINUTE}));
+        let right = json!({"market": null, "emergency": {"share": 100, "notice_s": 15 * MINUTE}, "to": ["d"]});
+        site.offer("a", "storm", right).unwrap();
+        sublet(&mut site, json!({"recall_notice_s": MINUTE})).unwrap();
+        site.book("c", "y", 1, (8, 9), json!({"recallable": true})).unwrap();
+        site.book("d", "e", 1, (hour, hour + 1), json!({"emergency": "storm"})).unwrap();
+        site.wait_until(hour * HOUR);
+        assert_eq!(site.holder("n1"), Some("e"));
+        site.wait_until(10 * HOUR);
+        assert_eq!(["b", "c", "d"].map(|it| site.funds(it)), [paid_by_b, "100/0", "95/0"]);
+    }
+}

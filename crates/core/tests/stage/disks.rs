@@ -157,3 +157,26 @@ fn a_tenant_that_becomes_the_owner_keeps_its_data() {
     rack.end("x");
     assert_eq!(rack.server("n1").disk.as_deref(), Some("a"));
 }
+
+#[test]
+fn what_a_borrower_left_under_an_erasing_offer_is_erased_before_its_exposed_lease() {
+    let mut rack = Rack::new();
+    rack.enrol(|spec, _| spec.owner = Some("a".into()));
+    let hour = |hours| rack.now + SignedDuration::from_hours(hours);
+    let (later, end) = (hour(5), hour(9));
+    rack.ok(|txn, actor| {
+        txn.create_market(actor, &serde_json::from_value(serde_json::json!({"name": "m", "rule": "posted"})).unwrap())?;
+        [("erase", None, later), ("expose", Some(later), end)].into_iter().try_for_each(|(disks, start, end)| {
+            let offer = serde_json::json!({
+                "name": disks, "market": "m", "nodes": ["n1"], "start": start, "end": end, "price": "0", "disks": disks,
+            });
+            txn.create_offer(actor, &serde_json::from_value(offer).unwrap()).map(drop)
+        })
+    });
+    rack.lease("x", "b", |_| {}).unwrap();
+    rack.lease("y", "b", |request| request.start = Some(later)).unwrap();
+    rack.settle();
+    assert_eq!(rack.server("n1").disk.as_deref(), Some("b"));
+    rack.wait(SignedDuration::from_hours(2));
+    assert_eq!(rack.server("n1").disk, None);
+}
