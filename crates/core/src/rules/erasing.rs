@@ -120,16 +120,15 @@ impl Txn<'_> {
         }
     }
 
-    /// Whether a free node can go to the lease as it is. If not, it has been sent to be cleaned.
-    pub(super) fn is_clean_for(&mut self, node: NodeId, lease: &Lease) -> bool {
+    /// A free node goes to the lease if it can as it is, and otherwise to be cleaned.
+    pub(super) fn prepare_or_clean_for(&mut self, node: NodeId, lease: &Lease) {
         if self.passage(&self.nodes[node], lease) == Passage::Barred {
             let why = "its local disks hold data that nobody has agreed to erase or expose";
             self.edit_machine(node, |machine| machine.upkeep.hold = Some(why.into()));
         } else if !self.needs_stage(node) {
-            return true;
+            return self.prepare_for(node, lease);
         }
         self.begin_cleaning(node);
-        false
     }
 
     /// The project may write anywhere on the node from now on.

@@ -20,9 +20,7 @@ impl Txn<'_> {
                     // It is further on than a cold start would be.
                     _ if before.upkeep.mooring.is_some() && !before.is_warm() => txn.advance_berth(&before),
                     Some(lease) if (before.power.is_off() || before.is_warm()) && before.bios.original.is_empty() => {
-                        if txn.is_clean_for(node, &lease) {
-                            txn.prepare_for(node, &lease);
-                        }
+                        txn.prepare_or_clean_for(node, &lease);
                     }
                     // Whatever it was left running must not reach its next holder's network.
                     Some(_) => txn.begin_cleaning(node),
