@@ -105,8 +105,10 @@ impl Node {
         if let BmcAddress::Redfish(address) = self.bmc_address()? { Some(address) } else { None }
     }
 
+    /// By the scheme alone, since a booking asks it of every node on offer.
     pub fn is_simulated(&self) -> bool {
-        self.bmc_address() == Some(BmcAddress::Sim)
+        let address = self.bmc.as_deref().and_then(|address| address.split_once(':'));
+        address.is_some_and(|(scheme, _)| scheme.trim().eq_ignore_ascii_case("sim"))
     }
 }
 

@@ -262,8 +262,9 @@ impl Rack {
 
     /// One of the things that hardware and provisioner have to do. False if there is none.
     pub(crate) fn step(&mut self, choice: usize) -> bool {
+        type Job = Box<dyn FnOnce(&mut Rack)>;
         let state = self.state.clone();
-        let mut jobs: Vec<Box<dyn FnOnce(&mut Self)>> = Vec::new();
+        let mut jobs: Vec<Job> = Vec::new();
         for machine in state.machines.iter().cloned() {
             let (id, generation) = (machine.id, machine.wiring.generation);
             if let Some(switch) = machine.wiring.unconfirmed.first().cloned() {

@@ -11,7 +11,7 @@ fn second(time: &Value) -> i64 {
 }
 
 fn millionths(amount: &Value) -> i64 {
-    (amount.as_str().unwrap().parse::<f64>().unwrap() * 1e6).round() as i64
+    format!("{:.6}", amount.as_str().unwrap().parse::<f64>().unwrap()).replace('.', "").parse().unwrap()
 }
 
 fn rent(statement: &Value) -> i64 {
