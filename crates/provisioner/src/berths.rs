@@ -98,7 +98,7 @@ impl Berths {
     }
 
     fn admit(&self, berth: &Berth, services: &Services) {
-        let (name, boot) = (berth.name.clone(), self.stages.boot(|| true));
+        let (name, boot) = (berth.name.clone(), self.stages.boot(&berth.macs, || true));
         // The table is new, so the address is free.
         _ = services.hosts.add(Host { mac: None, address: BERTH_ADDRESS, name, boot, on_milestone: Box::new(drop) });
     }

@@ -62,7 +62,8 @@ impl Launcher {
             Launch::Install { disk, disk_bytes } => {
                 let (volume, seed, disk) = (self.volume.clone(), self.seed.clone(), disk.clone());
                 let install = Install { volume, seed, disk, disk_bytes: *disk_bytes, attempt: attempt.clone() };
-                (self.stages.boot(move || !attempt.is_installed()), Work::Install(Arc::new(install)))
+                let boot = self.stages.boot(std::slice::from_ref(&host.mac), move || !attempt.is_installed());
+                (boot, Work::Install(Arc::new(install)))
             }
         };
         Ok((boot, Plan { work, ended }))

@@ -1,13 +1,17 @@
 //! What the site and a provisioner say of nodes in the boot stage, and of how a node leaves it.
 
 use rackshare_api::provisioning::{self as wire, BerthOrder, Chores};
-use rackshare_core::model::{Berth, BerthStep, Launch, Seat};
+use rackshare_core::model::{Berth, BerthStep, Launch, Node, Seat};
 use rackshare_core::{BerthNews, ProvisionerId, State};
 
 /// Switches announce a port every 30 s.
 const LLDP_WAIT_S: u32 = 35;
 
-fn order(berth: &Berth) -> BerthOrder {
+fn cabled_macs(node: &Node) -> Option<Vec<String>> {
+    node.nics.iter().filter(|nic| nic.port.is_some()).map(|nic| Some(nic.mac.as_ref()?.to_string())).collect()
+}
+
+fn order(berth: &Berth, state: &State) -> BerthOrder {
     let chores = || Chores {
         erase: berth.erase,
         known_disks: Some(berth.known_disks.clone()),
@@ -21,6 +25,7 @@ fn order(berth: &Berth) -> BerthOrder {
             id: berth.id.0,
             vlan: berth.vlan.0,
             name: crate::provisioning::host_name(&berth.node_name),
+            macs: state.nodes.get(berth.node).and_then(|node| cabled_macs(node)).unwrap_or_default(),
             chores: (step != BerthStep::Warm).then(chores),
         })),
     }
@@ -32,7 +37,7 @@ pub(crate) fn orders_since(before: &State, state: &State, to: ProvisionerId) -> 
         .changed_since(&before.berths)
         .filter(|(old, new)| old.or(*new).is_some_and(|it| it.provisioner == to));
     let news = |(old, new): (Option<&Berth>, Option<&Berth>)| match new {
-        Some(new) => Some(order(new)).filter(|new| old.map(order).as_ref() != Some(new)),
+        Some(new) => Some(order(new, state)).filter(|new| old.map(|old| order(old, state)).as_ref() != Some(new)),
         // It was given up while its provisioner was silent.
         None => old.filter(|old| old.step != BerthStep::Closing).map(|old| BerthOrder::Close { berth: old.id.0 }),
     };

@@ -66,6 +66,9 @@ pub enum Answer {
     Failed { reason: String },
 }
 
+/// On the stage's command line, before the MAC addresses of the NICs that the site controls, with commas between.
+pub const NICS_ARGUMENT: &str = "rackshare.nics=";
+
 /// A built stage: these files, in a directory that is named after its architecture.
 pub mod files {
     pub const KERNEL: &str = "vmlinuz";

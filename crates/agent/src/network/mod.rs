@@ -1,4 +1,4 @@
-//! Finding the provisioner: DHCP on every NIC, then a connection to whoever answered.
+//! Finding the provisioner: DHCP on the NICs that the site controls, then a connection to whoever answered.
 
 mod dhcp;
 pub(crate) mod interface;
@@ -40,6 +40,8 @@ impl Drop for Link {
 
 pub(crate) struct Search {
     devices: &'static Devices,
+    /// The MAC addresses of the NICs on the site's switches, if the site knows them.
+    controlled: Vec<String>,
     /// Servers that gave an address and then no service: since when and for how long each is ignored.
     shunned: BTreeMap<(String, Ipv4Addr), (Instant, Duration)>,
 }
@@ -53,14 +55,27 @@ impl Search {
     pub(crate) fn new(devices: &'static Devices) -> io::Result<Self> {
         // Otherwise every NIC would answer ARP for the address of one.
         std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
-        Ok(Self { devices, shunned: BTreeMap::new() })
+        let command_line = sysfs::text("/proc/cmdline");
+        let macs = command_line.split(' ').filter_map(|word| word.strip_prefix(rackshare_stage::NICS_ARGUMENT));
+        let controlled = macs.flat_map(|macs| macs.split(',')).map(str::to_lowercase).collect();
+        Ok(Self { devices, controlled, shunned: BTreeMap::new() })
+    }
+
+    /// On any other, a stranger could answer and order the disks erased. A card that has been replaced has a new address,
+    /// so once one is known to be missing, any may be the site's.
+    fn trusted_nics(&self) -> Vec<String> {
+        let is_settled = self.devices.is_settled();
+        let nics: Vec<_> = self.devices.nics().into_keys().map(|nic| (mac_of(&nic), nic)).collect();
+        let is_missing = |wanted: &String| nics.iter().all(|(mac, _)| mac != wanted);
+        let is_any = self.controlled.is_empty() || (is_settled && self.controlled.iter().any(is_missing));
+        nics.into_iter().filter(|(mac, _)| is_any || self.controlled.contains(mac)).map(|(_, nic)| nic).collect()
     }
 
     pub(crate) fn connect(&mut self) -> Link {
         let began = Instant::now();
         let mut askers = BTreeMap::new();
         loop {
-            for nic in self.devices.nics().into_keys() {
+            for nic in self.trusted_nics() {
                 if !askers.contains_key(&nic)
                     && let Ok(asker) = Asker::new(&nic)
                 {
@@ -135,8 +150,7 @@ impl Asker {
         socket.set_broadcast(true)?;
         socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, dhcp::CLIENT_PORT)).into())?;
         let mut mac = [0; 6];
-        let text = sysfs::text(format!("/sys/class/net/{nic}/address")).replace(':', "");
-        hex::decode_to_slice(text, &mut mac).map_err(io::Error::other)?;
+        hex::decode_to_slice(mac_of(nic).replace(':', ""), &mut mac).map_err(io::Error::other)?;
         let [transaction @ .., _, _, _, _] = RandomState::new().hash_one(mac).to_ne_bytes();
         Ok(Self { socket: socket.into(), client: Client { mac, transaction } })
     }
@@ -145,6 +159,10 @@ impl Asker {
     fn send(&self, message: &[u8]) {
         let _ = self.socket.send_to(message, (Ipv4Addr::BROADCAST, dhcp::SERVER_PORT));
     }
+}
+
+fn mac_of(nic: &str) -> String {
+    sysfs::text(format!("/sys/class/net/{nic}/address"))
 }
 
 fn dial(nic: &str, lease: Lease) -> io::Result<TcpStream> {

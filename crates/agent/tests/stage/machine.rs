@@ -88,9 +88,13 @@ impl Machine {
     }
 
     pub(crate) fn power_on(&mut self, stage: &Path, qemu: &str) {
+        self.power_on_with(stage, qemu, "");
+    }
+
+    pub(crate) fn power_on_with(&mut self, stage: &Path, qemu: &str, argument: &str) {
         let mut command = self.qemu(qemu);
         command.arg("-kernel").arg(stage.join(files::KERNEL)).arg("-initrd").arg(stage.join(files::INITRD));
-        self.spawn(command.arg("-append").arg(command_line(stage)));
+        self.spawn(command.arg("-append").arg(format!("{} {argument}", command_line(stage))));
     }
 
     pub(crate) fn accept(&mut self) -> Agent {

@@ -62,6 +62,26 @@ fn the_same_packages_and_agent_give_the_same_stage() {
 }
 
 #[test]
+fn orders_are_taken_only_on_the_sites_nics_unless_one_was_replaced() {
+    isolated(Architecture::X86_64, |stage| {
+        let qemu = "qemu-system-x86_64 -M q35 -m 256 -netdev user,id=site,ipv6=off,net=10.0.3.0/24
+                    -device e1000,netdev=site,mac=52:54:00:00:00:0a,romfile=";
+        let mut machine = Machine::new();
+        machine.power_on_with(stage, qemu, "rackshare.nics=52:54:00:00:00:0a");
+        (0..3).for_each(|_| drop(machine.accept()));
+        let console = wait_for("word of the connection", || {
+            Some(fs::read_to_string(machine.path("console")).ok()?).filter(|text| text.contains("has reached"))
+        });
+        assert!(console.contains("has reached 10.0.3.2") && !console.contains("10.0.2.2"), "{console}");
+
+        drop(machine);
+        let mut machine = Machine::new();
+        machine.power_on_with(stage, qemu, "rackshare.nics=52:54:00:00:00:0b");
+        assert_eq!(discover(&mut machine.accept()).nics.len(), 2);
+    });
+}
+
+#[test]
 fn a_used_server_is_discovered_cleaned_and_installed() {
     isolated(Architecture::X86_64, |stage| {
         let mut machine = Machine::new();

@@ -34,6 +34,8 @@ pub struct Berth {
     pub vlan: u16,
     /// Whatever asks on the VLAN is this node, whose MAC addresses may not be known yet.
     pub name: String,
+    /// Of its NICs on the site's switches, the only ones on which the stage takes orders. Empty until all are known.
+    pub macs: Vec<String>,
     /// Each berth has its chores done once, for one power-on. None once the site has their result.
     pub chores: Option<Chores>,
 }

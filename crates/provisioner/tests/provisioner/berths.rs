@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 fn berth(vlan: u16, chores: Option<Chores>) -> Berth {
-    Berth { id: Uuid::new_v4(), vlan, name: "n1".into(), chores }
+    Berth { id: Uuid::new_v4(), vlan, name: "n1".into(), macs: vec!["52:54:00:00:00:01".into()], chores }
 }
 
 fn order(berth: &Berth) -> BerthOrder {
@@ -85,7 +85,7 @@ fn a_berth_serves_the_stage_has_the_chores_done_once_and_hangs_up() {
 
         let guest = plug("g1", 100).await;
         assert_eq!(guest.lease().await.unwrap(), "198.18.255.254/16 n1 undionly.kpxe");
-        assert_eq!(guest.command_line().await.unwrap(), "quiet");
+        assert_eq!(guest.command_line().await.unwrap(), "quiet rackshare.nics=52:54:00:00:00:01");
         assert_eq!(guest.fetch("kernel").await, STAGE_KERNEL.as_bytes());
         assert!(guest.attempt("busybox nc -w 20 198.18.0.1 3260 -e true").await.is_none());
 
