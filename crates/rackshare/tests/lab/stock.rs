@@ -6,6 +6,11 @@ use rackshare_lab::{Stock, stock_image};
 
 const ROOT_TRANSPORT: &str = "lsblk -snro TRAN,SUBSYSTEMS \"$(findmnt -no SOURCE /)\" | tail -n 1";
 
+/// A general-purpose initramfs and cloud-init are several times slower than the lab's own image.
+fn patient_lab(flags: &str) -> Lab {
+    Lab::configured(flags, &format!("boot_timeout = \"{}s\"", 3 * PATIENCE_S))
+}
+
 fn lease(lab: &Lab, stock: Stock, flags: &str) -> User {
     let physics = lab.project("physics");
     physics.ok(&format!("image import stock {} --user debian", stock_image(stock).unwrap().display()));
@@ -20,7 +25,7 @@ fn once_up(guest: Guest, script: &str) -> String {
 
 /// A warm start, and then the guest's own reboot, which is a cold one.
 fn boots_diskless(firmware: &str, stock: Stock) {
-    let lab = Lab::of(&format!("--nodes 1 --firmware {firmware} --warm 1"));
+    let lab = patient_lab(&format!("--nodes 1 --firmware {firmware} --warm 1"));
     let physics = lease(&lab, stock, "");
     let guest = Guest { tenant: &physics, node: "node1" };
     let first = once_up(guest, "! command -v iscsiadm; cat /proc/sys/kernel/random/boot_id");
@@ -34,7 +39,7 @@ fn boots_diskless(firmware: &str, stock: Stock) {
 }
 
 fn installs_locally(firmware: &str, bus: &str) {
-    let lab = Lab::of(&format!("--nodes 1 --firmware {firmware} --local-disk 4 --disk-bus {bus}"));
+    let lab = patient_lab(&format!("--nodes 1 --firmware {firmware} --local-disk 4 --disk-bus {bus}"));
     let physics = lease(&lab, Stock::Cloud, "--install local");
     let guest = Guest { tenant: &physics, node: "node1" };
     assert!(once_up(guest, ROOT_TRANSPORT).contains(bus));
