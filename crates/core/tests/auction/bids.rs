@@ -29,7 +29,8 @@ fn senseless_bids_are_refused() {
     for (request, cause) in [
         (bid("x", 0, 1), "at least 1 node"),
         (bid("x", 1, -1), "a price is from 0"),
-        (NewBid { end: Some(at(800_000)), ..bid("x", u32::MAX, 1_000_000_000) }, "100 available"),
+        (NewBid { end: Some(at(800_000)), ..bid("x", u32::MAX, 1_000_000_000) }, "more credits than a site can have"),
+        (bid("x", 1, 101), "100 available"),
         (NewBid { end: None, ..bid("x", 1, 1) }, "give an end"),
         (NewBid { end: Some(at(9)), ..bid("x", 1, 1) }, "not after the start"),
         (NewBid { duration_s: Some(3601), ..bid("x", 1, 1) }, "longer than"),
