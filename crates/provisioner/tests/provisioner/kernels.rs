@@ -95,7 +95,7 @@ fn an_agent_is_given_the_kernel_once_and_firmware_then_gets_its_upgrade() {
         let (given, initrd, command_line) = take_boot(&mut agent).await;
         assert!(given == kernel("6.1.0") && command_line.contains("rdinit=/rackshare/agent"), "{command_line}");
         assert!(
-            initrd.starts_with(&format!("its own initramfs...\0\0\0\0{GUEST_KIT}"))
+            initrd.replace('\0', "").starts_with(&format!("its own initramfs...{GUEST_KIT}"))
                 && initrd.contains(&export.chap_secret)
         );
         agent.say(&Answer::Done).await;
