@@ -5,9 +5,11 @@
 
 mod stage;
 mod streams;
+mod trust;
 
 pub use stage::*;
 pub use streams::*;
+pub use trust::*;
 
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
@@ -61,6 +63,8 @@ pub struct Work {
     /// The hosts of the site's BMCs and switches, as names or addresses, which no node may reach. It is the whole
     /// list, sent on the first line and whenever it changes.
     pub devices: Option<Vec<String>>,
+    /// Sent on the first line and whenever it changes. It holds for the orders of the same line.
+    pub trust: Option<Trust>,
     pub disks: Vec<DiskOrder>,
     pub exports: Vec<ExportOrder>,
     pub berths: Vec<BerthOrder>,
@@ -175,6 +179,8 @@ pub struct Host {
     pub user_data: Option<String>,
     /// An address can move between exports, whose orders may be carried out in either sequence.
     pub public: Vec<PublicAddress>,
+    /// With it, [`Launch::Kernel`] goes through the stage, and only once that is attested.
+    pub guard: Option<Box<Guard>>,
 }
 
 /// Mapped one to one onto a node. Nothing comes in but through its ports.
@@ -279,6 +285,19 @@ pub enum Report {
         export: Uuid,
         attempt: u32,
         done: bool,
+    },
+    /// A guarded node has proved its stage, and is being sent its kernel and keys. One that fails is a
+    /// [`Report::LaunchFailed`].
+    Admitted {
+        export: Uuid,
+        attempt: u32,
+        admission: Box<Admission>,
+    },
+    /// Whenever a watched node's standing changes, and again with each repeated order.
+    Watched {
+        export: Uuid,
+        attempt: u32,
+        standing: Standing,
     },
     Berth {
         berth: Uuid,

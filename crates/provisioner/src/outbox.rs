@@ -34,6 +34,8 @@ enum Subject {
     Export(Uuid),
     Progress(Uuid),
     Launch(Uuid),
+    Admission(Uuid, bool),
+    Standing(Uuid, bool),
     Berth(Uuid, std::mem::Discriminant<rackshare_api::provisioning::BerthNews>),
 }
 
@@ -53,6 +55,9 @@ impl Subject {
             Report::KexecFailed { export, .. }
             | Report::LaunchFailed { export, .. }
             | Report::Installing { export, .. } => Self::Launch(export),
+            // An alarm is not superseded by good news.
+            Report::Admitted { export, ref admission, .. } => Self::Admission(export, admission.unexpected),
+            Report::Watched { export, ref standing, .. } => Self::Standing(export, standing.is_alarm()),
             Report::Berth { berth, ref news } => Self::Berth(berth, std::mem::discriminant(news)),
         }
     }

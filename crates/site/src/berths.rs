@@ -26,6 +26,7 @@ fn order(berth: &Berth, state: &State) -> BerthOrder {
             vlan: berth.vlan.0,
             name: crate::provisioning::host_name(&berth.node_name),
             macs: state.nodes.get(berth.node).and_then(|node| cabled_macs(node)).unwrap_or_default(),
+            expected: None,
             chores: (step != BerthStep::Warm).then(chores),
         })),
     }
@@ -48,7 +49,7 @@ pub(crate) fn news(news: wire::BerthNews, brief: impl Fn(String) -> String) -> B
     match news {
         wire::BerthNews::Open => BerthNews::Served(Ok(())),
         wire::BerthNews::Unserved { reason } => BerthNews::Served(Err(brief(reason))),
-        wire::BerthNews::Present { .. } => BerthNews::Present,
+        wire::BerthNews::Present { .. } | wire::BerthNews::Examined(_) => BerthNews::Present,
         wire::BerthNews::Done { hardware, erased, .. } => BerthNews::Done { hardware: hardware.into(), erased },
         wire::BerthNews::Failed { reason } => BerthNews::Failed(brief(reason)),
         wire::BerthNews::Gone => BerthNews::Gone,

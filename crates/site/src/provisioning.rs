@@ -49,6 +49,7 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
             user: state.disks[export.volume].user.to_string(),
             user_data: user_data.map(|data| data.0),
             public: seat.public.iter().map(public).collect(),
+            guard: None,
         }))
     };
     wire::Export {
@@ -168,6 +169,8 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
             txn.launch_failed(ExportId(export), attempt, &brief(reason))
         }
         Report::Installing { export, attempt, done } => txn.installing(ExportId(export), attempt, done),
+        Report::Admitted { .. } | Report::Watched { .. } => {}
+        Report::Berth { berth, news: wire::BerthNews::Examined(_) } => _ = berth,
         Report::Berth { berth, news } => txn.berth_reported(BerthId(berth), berths::news(news, brief)),
         Report::Progress { export, attempt, milestone } => {
             let step = match milestone {

@@ -7,6 +7,7 @@
 //! A message is a line of JSON. Some announce bytes, which follow the line at once.
 
 pub mod cpio;
+pub mod guard;
 pub mod line;
 
 use rackshare_facts::{Architecture, BootMenu, Erasure, Hardware};
@@ -104,6 +105,10 @@ pub mod guest {
     pub const MODULES: &str = "/rackshare/modules";
     /// A [`super::Login`], as JSON.
     pub const LOGIN: &str = "/rackshare/login.json";
+    /// A [`super::guard::Guard`], as JSON. Only an attested system has it.
+    pub const GUARD: &str = "/rackshare/guard.json";
+    /// In the running system, for root alone.
+    pub const PAYLOAD: &str = "/run/rackshare/payload";
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,6 +36,8 @@ pub struct Berth {
     pub name: String,
     /// Of its NICs on the site's switches, the only ones on which the stage takes orders. Empty until all are known.
     pub macs: Vec<String>,
+    /// With it the stage is examined before any chore, and again when it connects anew or this or the trust changes.
+    pub expected: Option<super::Expected>,
     /// Each berth has its chores done once, for one power-on. None once the site has their result.
     pub chores: Option<Chores>,
 }
@@ -65,6 +67,8 @@ pub enum BerthNews {
     Present {
         boot_id: String,
     },
+    /// After a refusal no chore is begun.
+    Examined(Box<super::Examination>),
     /// The chores are done, and the agent waits.
     Done {
         boot_id: String,

@@ -17,6 +17,7 @@ pub(super) struct News {
 enum Topic {
     Leg,
     Agent,
+    Verdict,
     Chores,
 }
 
@@ -24,6 +25,7 @@ fn topic(news: &BerthNews) -> Topic {
     match news {
         BerthNews::Open | BerthNews::Unserved { .. } | BerthNews::Closed => Topic::Leg,
         BerthNews::Present { .. } | BerthNews::Gone => Topic::Agent,
+        BerthNews::Examined(_) => Topic::Verdict,
         BerthNews::Done { .. } | BerthNews::Failed { .. } => Topic::Chores,
     }
 }

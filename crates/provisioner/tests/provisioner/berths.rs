@@ -13,7 +13,14 @@ use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
 fn berth(vlan: u16, chores: Option<Chores>) -> Berth {
-    Berth { id: Uuid::new_v4(), vlan, name: "n1".into(), macs: vec!["52:54:00:00:00:01".into()], chores }
+    Berth {
+        id: Uuid::new_v4(),
+        vlan,
+        name: "n1".into(),
+        macs: vec!["52:54:00:00:00:01".into()],
+        expected: None,
+        chores,
+    }
 }
 
 fn order(berth: &Berth) -> BerthOrder {

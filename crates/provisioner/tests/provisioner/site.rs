@@ -264,6 +264,7 @@ pub(crate) fn serve(export: &Export) -> ExportOrder {
 
 pub(crate) fn host(number: u8, vlan: u16) -> Host {
     Host {
+        guard: None,
         node: Uuid::from_u128(number.into()),
         name: format!("n{number}"),
         vlan,
