@@ -1,0 +1,46 @@
+//! What is kept from one observation to the next. With none of it, nothing is given away.
+
+use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory(BTreeMap<String, History>);
+
+impl Memory {
+    pub(crate) fn of(&mut self, cluster: &str, now: i64) -> &mut History {
+        if !self.0.contains_key(cluster) {
+            let history = History { first_seen: now, watched_since: now, last_seen: now, ..History::default() };
+            self.0.insert(cluster.into(), history);
+        }
+        self.0.get_mut(cluster).expect("it was put in above")
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    pub first_seen: i64,
+    /// With no gap since then.
+    pub watched_since: i64,
+    pub last_seen: i64,
+    pub demand_sum: u64,
+    pub samples: u64,
+    /// Of the demand negated, so that its peak is the lowest demand.
+    pub trough: Peak,
+    pub surge: Peak,
+    pub for_giving_back: Peak,
+    pub for_lending: Peak,
+    pub priced_at: i64,
+    pub booked_at: Option<i64>,
+}
+
+/// The largest value of a sliding window of time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Peak(VecDeque<(i64, i64)>);
+
+impl Peak {
+    pub(crate) fn with(&mut self, now: i64, value: i64, window: i64) -> i64 {
+        while self.0.pop_back_if(|(_, earlier)| *earlier <= value).is_some() {}
+        self.0.push_back((now, value));
+        while self.0.pop_front_if(|(at, _)| *at < now - window).is_some() {}
+        self.0[0].1
+    }
+}

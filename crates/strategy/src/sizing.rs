@@ -1,0 +1,112 @@
+//! How many nodes a cluster should have.
+
+use crate::memory::History;
+use crate::{Cluster, Kind, Observation, Reserve, Seconds};
+use std::fmt;
+
+/// Long enough to hold a monthly peak.
+const SURGES_KEPT: Seconds = Seconds::days(35);
+
+/// Between `least` and the others, nothing moves.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    demand: u32,
+    reserve: u32,
+    pub least: u32,
+    /// Borrowed nodes beyond this go back.
+    pub with_borrowed: u32,
+    /// Its own beyond this are lent.
+    pub with_own: u32,
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a demand of {}", self.demand)?;
+        if self.reserve > 0 {
+            write!(f, " and a reserve of {}", self.reserve)?;
+        }
+        write!(f, " wants {} nodes", self.least)
+    }
+}
+
+fn count(nodes: impl TryInto<u32>) -> u32 {
+    nodes.try_into().unwrap_or(u32::MAX)
+}
+
+fn scaled(nodes: u32, by: u32, over: u32) -> u32 {
+    count((u64::from(nodes) * u64::from(by)).div_ceil(over.into()))
+}
+
+/// From a rise in demand until a lent node works on it: it is noticed, recalled, noticed to be back, and moved.
+pub(crate) fn time_to_get_back(seen: &Observation, cluster: &Cluster) -> i64 {
+    2 * seen.interval.get() + cluster.strategy.notice.get() + seen.move_time.get()
+}
+
+fn reserve(seen: &Observation, cluster: &Cluster, history: &mut History) -> u32 {
+    let (demand, strategy) = (cluster.nodes.demand(), cluster.strategy);
+    match strategy.reserve_for(cluster.kind) {
+        Reserve::Share(percent) => scaled(demand, percent, 100),
+        Reserve::Average => {
+            history.demand_sum += u64::from(demand);
+            history.samples += 1;
+            count(history.demand_sum.div_ceil(history.samples)).saturating_sub(demand)
+        }
+        Reserve::Surge => {
+            let lowest = -history.trough.with(seen.now, -i64::from(demand), time_to_get_back(seen, cluster));
+            let surge = history.surge.with(seen.now, i64::from(demand) - lowest, SURGES_KEPT.get());
+            // With no spare node at all, a cluster that has been quiet would turn away its first request.
+            scaled(count(surge), 100 + strategy.margin, 100).max(1)
+        }
+    }
+}
+
+/// What its needs ask of it, from when it must begin to get its nodes back.
+fn needed(seen: &Observation, cluster: &Cluster) -> u32 {
+    let lead = time_to_get_back(seen, cluster) + seen.interval.get();
+    let current = cluster.strategy.needs.iter().filter_map(|need| {
+        let (by, arrival) = (need.by.as_second(), need.by.as_second() - seen.move_time.get());
+        // What is booked for it shows only from then, and must not be borrowed a second time.
+        let nodes = if seen.now < arrival { need.nodes.min(cluster.nodes.owned) } else { need.nodes };
+        (by - lead..by + need.duration.get()).contains(&seen.now).then_some(nodes)
+    });
+    current.max().unwrap_or(0)
+}
+
+pub(crate) fn size(seen: &Observation, cluster: &Cluster, history: &mut History) -> Size {
+    let (nodes, strategy, now) = (cluster.nodes, cluster.strategy, seen.now);
+    if now - history.last_seen > strategy.give_back_after.get().max(3 * seen.interval.get()) {
+        history.watched_since = now;
+    }
+    history.last_seen = now;
+    let (demand, reserve) = (nodes.demand(), reserve(seen, cluster, history));
+    let floor = strategy.min_nodes.max(needed(seen, cluster));
+    let buys_headroom = cluster.kind == Kind::Batch || strategy.max_price.is_some();
+    let ceiling = if buys_headroom { u32::MAX } else { nodes.owned.max(demand) };
+    let at = |percent: u32| {
+        let wanted = scaled(demand.saturating_add(reserve), 100, percent);
+        wanted.min(ceiling).max(floor).min(strategy.max_nodes.unwrap_or(u32::MAX))
+    };
+    // It shrinks to halfway between the marks, so that a small change crosses neither.
+    let kept = if at(strategy.low) < nodes.held() || demand == 0 {
+        at(strategy.low.midpoint(strategy.high))
+    } else {
+        at(strategy.low)
+    };
+    let watched = now - history.watched_since;
+    // A node that would be wanted again within its move is not worth moving.
+    let windows = [strategy.give_back_after, strategy.lend_after].map(|wait| wait.max(seen.move_time).get());
+    let peaks = [(&mut history.for_giving_back, windows[0]), (&mut history.for_lending, windows[1])];
+    let [with_borrowed, with_own] = peaks.map(|(peak, window)| {
+        let highest = count(peak.with(now, kept.into(), window));
+        if watched < window { u32::MAX } else { highest }
+    });
+    let learns = !matches!(strategy.reserve_for(cluster.kind), Reserve::Share(_));
+    let is_learning =
+        learns && now - history.first_seen < strategy.learn.get().max(2 * time_to_get_back(seen, cluster));
+    if is_learning || !strategy.lend {
+        let own = nodes.owned.min(strategy.max_nodes.unwrap_or(u32::MAX));
+        let least = at(strategy.high).max(own);
+        return Size { demand, reserve, least, with_borrowed: with_borrowed.max(least), with_own: u32::MAX };
+    }
+    Size { demand, reserve, least: at(strategy.high), with_borrowed, with_own }
+}

@@ -1,0 +1,83 @@
+//! Prices: what a cluster asks, and what it can pay.
+
+use crate::memory::History;
+use crate::{Action, Cluster, Observation, Rule, Seconds};
+use rackshare_core::Credits;
+
+const REPRICE_EVERY: Seconds = Seconds::hours(1);
+/// What a price of nothing rises to.
+const FIRST_PRICE: Credits = Credits(10_000);
+
+/// A trader feels for the price at which all that it can spare is just sold.
+pub(crate) fn ask(now: i64, cluster: &Cluster, spare: u32, history: &mut History) -> Option<(Action, String)> {
+    let (nodes, strategy) = (cluster.nodes, cluster.strategy);
+    if !strategy.lend || nodes.owned == 0 {
+        return None;
+    }
+    let (price, reason) = match cluster.offer_price {
+        None => (strategy.price, "it has no offer yet".into()),
+        Some(price) if strategy.rule == Rule::Watermark || price < strategy.price => {
+            (price != strategy.price).then(|| (strategy.price, "that is its set price".into()))?
+        }
+        Some(_) if now - history.priced_at < REPRICE_EVERY.get() => return None,
+        Some(price) if nodes.lent > 0 && nodes.unsold + spare == 0 => {
+            let higher = price.share(11, 10).clamp(FIRST_PRICE, Credits::HIGHEST_PRICE);
+            (higher, format!("all {} that it can spare are sold at {price}", nodes.lent))
+        }
+        Some(price) if nodes.unsold > 0 && price > strategy.price => {
+            (price.share(8, 10).max(strategy.price), format!("{} are unsold at {price}", nodes.unsold))
+        }
+        Some(_) => return None,
+    };
+    history.priced_at = now;
+    Some((Action::Offer { price }, reason))
+}
+
+/// A budget buys the most hours when it goes on the cheapest. So a trader that has spent faster than its period passes
+/// lowers its limit by as much, and the limit recovers with time.
+fn limit(now: i64, cluster: &Cluster) -> Credits {
+    let strategy = cluster.strategy;
+    let most = strategy.max_price.unwrap_or_default();
+    let Some(budget) = strategy.budget.filter(|_| strategy.rule == Rule::Trader) else { return most };
+    let on_pace = budget.share(strategy.period_at(now).end - now, strategy.budget_period.get());
+    if cluster.budget_left >= on_pace { most } else { most.share(cluster.budget_left.0.max(0), on_pace.0.max(1)) }
+}
+
+/// As many of `wanted` as are on offer within its limit and its budget, after the cheapest `taken` have gone to others.
+pub(crate) fn buy(now: i64, cluster: &Cluster, wanted: u32, mut taken: u32) -> (u32, Credits) {
+    let limit = limit(now, cluster);
+    let mut offered = 0;
+    for rung in cluster.on_offer.iter().filter(|rung| rung.price <= limit) {
+        offered += rung.nodes.saturating_sub(taken);
+        taken = taken.saturating_sub(rung.nodes);
+    }
+    // At the limit, since a price can rise before the booking lands.
+    let each = limit.rent(cluster.strategy.term.get());
+    let affordable = cluster.budget_left.0.max(0).checked_div(each.0).and_then(|count| count.try_into().ok());
+    (wanted.min(offered).min(affordable.unwrap_or(u32::MAX)), limit)
+}
+
+/// Each node gets an equal part of a need's budget, so the whole keeps within it however many bookings it takes.
+pub(crate) fn book_ahead(seen: &Observation, cluster: &Cluster, history: &mut History) -> Vec<(Action, String)> {
+    let strategy = cluster.strategy;
+    if history.booked_at.is_some_and(|at| seen.now - at < strategy.give_back_after.get()) {
+        return Vec::new();
+    }
+    let bookings = strategy.needs.iter().filter_map(|need| {
+        let (start, end) = (need.by.as_second() - seen.move_time.get(), need.by.as_second() + need.duration.get());
+        let (beyond_own, booked) = (need.nodes.saturating_sub(cluster.nodes.owned), cluster.booked.get(&need.name));
+        let nodes = beyond_own.saturating_sub(booked.copied().unwrap_or(0));
+        (nodes > 0 && seen.now < start).then(|| {
+            let node_seconds = (end - start).saturating_mul(beyond_own.into());
+            let max_price = need.budget.share(3600, node_seconds).min(Credits::HIGHEST_PRICE);
+            let (name, recallable) = (need.name.clone(), need.recallable);
+            let reason = format!("it needs {} nodes by {}, and owns {}", need.nodes, need.by, cluster.nodes.owned);
+            (Action::BookAhead { need: name, nodes, start, end, max_price, recallable }, reason)
+        })
+    });
+    let bookings = Vec::from_iter(bookings);
+    if !bookings.is_empty() {
+        history.booked_at = Some(seen.now);
+    }
+    bookings
+}
