@@ -1,4 +1,4 @@
-//! Holds the disks, boots the nodes and serves each its volume, on the orders of a site.
+//! Holds the disks, boots the nodes and serves each its volume, on the orders of a site or of an enclave.
 //!
 //! It speaks to the site only through the API, even in the same process, and knows nothing of leases or projects.
 //! It keeps no state but its disks: the site repeats every order on each new connection.
@@ -10,6 +10,7 @@ mod berths;
 mod config;
 mod disks;
 mod exports;
+mod feed;
 mod gateway;
 mod inspections;
 mod keeper;
@@ -30,8 +31,9 @@ mod uploads;
 mod wanted;
 
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
-pub use provisioner::{Error, Provisioner};
+pub use provisioner::{Error, Provisioner, Running};
 pub use rackshare_inspect::serve_if_child;
+pub use ssh::{Tunnel, TunnelError};
 pub use stages::StageError;
 
 use std::io;

@@ -1,4 +1,4 @@
-//! Reports on their way to the site.
+//! Reports on their way to whoever gives the orders.
 
 use crate::retry::{Retry, SITE_DELAY};
 use rackshare_api::Client;
@@ -96,6 +96,12 @@ impl Outbox {
 
     pub(crate) async fn room(&self) {
         self.wait_for(|queue| queue.reports.len() < MAX_WAITING).await;
+    }
+
+    /// Takes all that wait, once there is one.
+    pub(crate) async fn collect(&self) -> Vec<Report> {
+        self.wait_for(|queue| !queue.reports.is_empty()).await;
+        self.0.send_replace(Queue::default()).reports.into_values().collect()
     }
 
     /// Sends at once. What is pushed meanwhile shares the next request.

@@ -1,4 +1,4 @@
-//! Start-up, the feed of orders, and shutdown.
+//! Start-up, the ways in and out of a running provisioner, and shutdown.
 
 use crate::berths::Berths;
 use crate::disks::Disks;
@@ -7,26 +7,23 @@ use crate::gateway::Gateway;
 use crate::inspections::Inspections;
 use crate::legs::Legs;
 use crate::outbox::Outbox;
-use crate::retry::{Retry, SITE_DELAY, SITE_PATIENCE};
-use crate::ssh::Doors;
+use crate::ssh::{Doors, Tunnel, TunnelError};
 use crate::stages::{StageError, Stages};
-use crate::streams::Streams;
+use crate::streams::{CHUNK_BYTES, CHUNKS_AHEAD};
 use crate::uploads::Uploads;
-use crate::{Config, GatewayConfig, GatewayConfigError};
-use rackshare_api::provisioning::{DiskOrder, Hello, Work};
-use rackshare_api::{Client, ClientError};
+use crate::{Config, GatewayConfig, GatewayConfigError, blocking};
+use rackshare_api::provisioning::{DiskOrder, Hello, Report, StreamReply, UploadJob, Work};
 use rackshare_ceph::{CephConfig, CephStore};
 use rackshare_disk::{LocalStore, Store};
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{LoaderError, Loaders};
-use std::convert::Infallible;
-use std::fs::DirBuilder;
-use std::io;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
 use std::net::TcpListener;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use tokio::time::timeout;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -113,14 +110,13 @@ impl Provisioner {
         Ok(Self { store, uploads_dir, legs, stages, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
     }
 
-    /// Follows the site's orders, reconnecting for ever, until `stop`. Then flushes every volume and removes every leg.
-    pub async fn run(self, client: Client, stop: CancellationToken) -> Result<(), Error> {
+    /// Serves nothing until it is given orders. `stop` makes it flush every volume and remove every leg.
+    pub fn start(self, stop: CancellationToken) -> Result<Running, Error> {
         let portal = Portal::new(self.portal).map_err(Error::Portal)?;
         let (outbox, doors, tasks) = (Outbox::default(), Doors::default(), TaskTracker::new());
         let disks = Arc::new(Disks::new(self.store, self.uploads_dir, outbox.clone(), stop.clone()));
         let inspections = Arc::new(Inspections::new(self.stages.clone()));
-        let uploads = Uploads::new(disks.clone(), inspections.clone(), stop.clone());
-        let streams = Arc::new(Streams::new(client.clone(), disks.clone(), uploads, doors.clone(), stop.clone()));
+        let uploads = Arc::new(Uploads::new(disks.clone(), inspections.clone(), stop.clone()));
         let gateway = self
             .gateway
             .zip(self.legs.clone())
@@ -139,29 +135,14 @@ impl Provisioner {
             stop: stop.clone(),
             wanted: Default::default(),
         });
-        let orders = Orders { disks, streams, exports, berths, gateway, outbox, tasks };
 
-        orders
-            .tasks
-            .spawn(stop.clone().run_until_cancelled_owned(crate::uploads::sweep(orders.disks.uploads_dir.clone())));
+        tasks.spawn(stop.clone().run_until_cancelled_owned(crate::uploads::sweep(disks.uploads_dir.clone())));
         if let Some(legs) = self.legs {
-            orders.tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
+            tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
         }
-        let disks = orders.disks.clone();
-        orders.tasks.spawn(async move { disks.keep_tidy().await });
-        tokio::select! {
-            // Nothing is reported after the stop: what is closed then is still wanted.
-            biased;
-            () = stop.cancelled() => {}
-            never = orders.outbox.deliver(&client) => match never {},
-            never = orders.disks.pulse(self.hello.id) => match never {},
-            never = orders.follow(&client, &self.hello) => match never {},
-        }
-        orders.tasks.close();
-        orders.tasks.wait().await;
-        orders.exports.portal.close().await;
-        orders.disks.idle().await;
-        Ok(())
+        let untidy = disks.clone();
+        tasks.spawn(async move { untidy.keep_tidy().await });
+        Ok(Running { hello: self.hello, disks, uploads, exports, berths, gateway, outbox, tasks })
     }
 }
 
@@ -174,51 +155,25 @@ fn own_id(data_dir: &Path) -> Result<Uuid, Error> {
     id.map_err(|cause| Error::Id { file, cause })
 }
 
-#[derive(Debug, thiserror::Error)]
-enum FeedError {
-    #[error(transparent)]
-    Client(#[from] ClientError),
-    #[error("it took the connection, but did not answer")]
-    Silent,
-}
-
-struct Orders {
-    disks: Arc<Disks>,
-    streams: Arc<Streams>,
-    exports: Arc<Exports>,
+/// A provisioner as whoever gives it orders sees it: a site's feed, or a tenant's own program.
+pub struct Running {
+    pub(crate) hello: Hello,
+    pub(crate) disks: Arc<Disks>,
+    pub(crate) uploads: Arc<Uploads>,
+    pub(crate) exports: Arc<Exports>,
     berths: Arc<Berths>,
     gateway: Option<Gateway>,
-    outbox: Outbox,
-    tasks: TaskTracker,
+    pub(crate) outbox: Outbox,
+    pub(crate) tasks: TaskTracker,
 }
 
-impl Orders {
-    async fn follow(&self, client: &Client, hello: &Hello) -> Infallible {
-        let mut retry = Retry::new("get work from the site", SITE_DELAY);
-        loop {
-            let Err(error) = self.read_feed(client, hello, &mut retry).await;
-            retry.failed(&error);
-            retry.pause().await;
-        }
-    }
-
-    async fn read_feed(&self, client: &Client, hello: &Hello, retry: &mut Retry) -> Result<Infallible, FeedError> {
-        self.outbox.room().await;
-        let mut feed = timeout(SITE_PATIENCE, client.work(hello)).await.map_err(|_| FeedError::Silent)??;
-        loop {
-            self.take(feed.next().await?);
-            retry.succeeded();
-            self.outbox.room().await;
-        }
-    }
-
+impl Running {
     /// Never waits. Within one line, a disk is deleted after it is copied, and exported after it is made.
-    fn take(&self, mut work: Work) {
+    ///
+    /// Streams are left to the caller, since they lead to a site.
+    pub fn take(&self, mut work: Work) {
         if let (Some(gateway), Some(devices)) = (&self.gateway, work.devices) {
             gateway.set_devices(devices);
-        }
-        for order in work.streams {
-            self.tasks.spawn(self.streams.take(order));
         }
         work.disks.sort_by_key(|order| matches!(order, DiskOrder::Delete { .. }));
         for job in work.disks.into_iter().filter_map(|order| self.disks.take(order)) {
@@ -226,5 +181,48 @@ impl Orders {
         }
         self.berths.take(work.berths, work.complete, &self.tasks);
         self.exports.take(work.exports, work.complete, &self.tasks);
+    }
+
+    /// Waits for at least one. None is lost if the future is dropped.
+    pub async fn reports(&self) -> Vec<Report> {
+        self.outbox.collect().await
+    }
+
+    /// Stores a file, in any format that an upload may have, as an image that is not there yet.
+    pub async fn import(&self, image: Uuid, file: File) -> io::Result<()> {
+        let job = UploadJob { image, bytes: Some(file.metadata()?.len()), uninspected: true, ..UploadJob::default() };
+        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+        let read = blocking(move || {
+            loop {
+                let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+                if (&file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0
+                    || sender.blocking_send(chunk).is_err()
+                {
+                    return io::Result::Ok(());
+                }
+            }
+        });
+        let (read, reply) = tokio::join!(read, self.uploads.import(self.uploads.attempt(job), chunks));
+        read?;
+        match reply {
+            StreamReply::Later { reason } | StreamReply::Refused { reason } | StreamReply::Failed { reason } => {
+                Err(io::Error::other(reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Connects to port 22 of the export's node.
+    pub async fn tunnel(&self, export: Uuid) -> Result<Tunnel, TunnelError> {
+        self.exports.doors.open(export).await
+    }
+
+    /// Returns after the stop, once every volume is flushed and every leg removed.
+    pub async fn stopped(&self) {
+        self.exports.stop.cancelled().await;
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.exports.portal.close().await;
+        self.disks.idle().await;
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -30,7 +30,7 @@ const BANNER_WAIT: Duration = Duration::from_secs(30);
 const MAX_BANNER_BYTES: u64 = 4096;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum TunnelError {
+pub enum TunnelError {
     #[error("the node is not in a boot network of this provisioner; boot it first")]
     NotServed,
     #[error("the node has {MAX_TUNNELS} tunnels already; close one, or share one with OpenSSH's ControlMaster")]
@@ -48,11 +48,19 @@ pub(crate) struct Door {
     probes: watch::Sender<()>,
 }
 
-pub(crate) struct Tunnel {
-    pub(crate) node: TcpStream,
-    /// When this is cancelled the tunnel must be dropped: closing its export waits for that.
-    pub(crate) closed: CancellationToken,
+/// Closing its export waits until it is dropped.
+pub struct Tunnel {
+    node: TcpStream,
+    closed: CancellationToken,
     _permit: OwnedSemaphorePermit,
+}
+
+impl Tunnel {
+    /// Copies both ways, until both ends have finished or the export closes.
+    pub async fn relay(mut self, user: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+        let copy = tokio::io::copy_bidirectional(user, &mut self.node);
+        self.closed.run_until_cancelled(copy).await.transpose().map(drop)
+    }
 }
 
 /// The doors of the open exports.
@@ -118,7 +126,7 @@ impl Door {
 }
 
 /// RFC 4253 lets other lines come first.
-async fn sends_banner(node: impl tokio::io::AsyncRead + Unpin) -> bool {
+async fn sends_banner(node: impl AsyncRead + Unpin) -> bool {
     let mut lines = BufReader::new(node.take(MAX_BANNER_BYTES)).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         if line.starts_with(b"SSH-") {

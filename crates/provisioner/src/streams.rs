@@ -19,9 +19,9 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 const MAX_TRANSFERS: usize = 32;
-const CHUNK_BYTES: usize = 512 << 10;
+pub(crate) const CHUNK_BYTES: usize = 512 << 10;
 /// Between the network and the thread that works on the disk, so that neither waits for the other.
-const CHUNKS_AHEAD: usize = 4;
+pub(crate) const CHUNKS_AHEAD: usize = 4;
 /// An upload that pauses for this long is saved.
 const PAUSE: Duration = Duration::from_secs(1);
 /// A transfer that moves nothing for this long gives its place up.
@@ -49,11 +49,11 @@ impl Streams {
     pub(crate) fn new(
         client: Client,
         disks: Arc<Disks>,
-        uploads: Uploads,
+        uploads: Arc<Uploads>,
         doors: Doors,
         stop: CancellationToken,
     ) -> Self {
-        Self { client, disks, uploads: Arc::new(uploads), doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
+        Self { client, disks, uploads, doors, transfers: Semaphore::new(MAX_TRANSFERS), stop }
     }
 
     /// Claims an upload's image now, ahead of any later `Delete`. The future does the rest.
@@ -83,15 +83,12 @@ impl Streams {
     }
 
     async fn tunnel(&self, mut stream: Stream, export: Uuid) -> io::Result<()> {
-        let mut tunnel = match self.doors.open(export).await {
+        let tunnel = match self.doors.open(export).await {
             Ok(tunnel) => tunnel,
             Err(error) => return finish(&mut stream, failed(error)).await,
         };
-        let relay = async {
-            reply(&mut stream, StreamReply::Done { size: 0 }).await?;
-            tokio::io::copy_bidirectional(&mut stream, &mut tunnel.node).await.map(drop)
-        };
-        tunnel.closed.run_until_cancelled(relay).await.unwrap_or(Ok(()))
+        reply(&mut stream, StreamReply::Done { size: 0 }).await?;
+        tunnel.relay(&mut stream).await
     }
 
     async fn upload(&self, mut stream: Stream, attempt: Arc<Attempt>) -> io::Result<()> {
