@@ -5,7 +5,7 @@ mod ext;
 mod fat;
 mod xfs;
 
-use crate::{Device, Fault, Volume};
+use crate::{Device, Fault, Volume, luks};
 use std::fmt;
 use std::rc::Rc;
 use uuid::Uuid;
@@ -89,11 +89,28 @@ impl From<std::io::Error> for Trouble {
 /// Reads some of a file from an offset, and says how much.
 pub(crate) type Contents<'a> = Box<dyn FnMut(&mut [u8], u64) -> Result<usize, Trouble> + 'a>;
 
+/// Parts of a mode.
+pub(crate) const KIND: u32 = 0o170_000;
+pub(crate) const REGULAR: u32 = 0o100_000;
+pub(crate) const DIRECTORY: u32 = 0o040_000;
+
+/// An entry of a directory, ready to be read if it is a regular file.
+pub(crate) struct Child<'a> {
+    pub(crate) name: Vec<u8>,
+    /// In a Btrfs, the upper half is its subvolume. FAT has none.
+    pub(crate) inode: Option<u128>,
+    pub(crate) mode: u32,
+    pub(crate) size: u64,
+    pub(crate) contents: Contents<'a>,
+}
+
 /// Paths are absolute, and all but their last name are known to be directories.
 pub(crate) trait FileSystem {
     fn entry(&self, path: &str) -> Result<Option<Entry>, Trouble>;
     fn list(&self, directory: &str) -> Result<Vec<String>, Trouble>;
     fn open(&self, file: &str) -> Result<Contents<'_>, Trouble>;
+    /// `inode` is the one that the directory had as a child, and none for the root.
+    fn children(&self, directory: &[u8], inode: Option<u128>) -> Result<Vec<Child<'_>>, Trouble>;
 }
 
 pub(crate) fn open(volume: &Volume, subvolume: &Subvolume) -> Result<Rc<dyn FileSystem>, Fault> {
@@ -122,7 +139,7 @@ pub(crate) fn probe(device: &Device) -> Option<(Format, String, String)> {
     };
     if has(0, b"XFSB") {
         named(Format::Xfs, &head[32..48], &head[108..120])
-    } else if has(0, b"LUKS\xba\xbe") {
+    } else if has(0, luks::MAGIC) {
         nameless(Format::Luks)
     } else if (0..4).any(|sector| has(sector * 512, b"LABELONE")) {
         nameless(Format::Lvm)
@@ -140,6 +157,6 @@ pub(crate) fn probe(device: &Device) -> Option<(Format, String, String)> {
     }
 }
 
-fn text(bytes: &[u8]) -> String {
+pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

@@ -1,13 +1,14 @@
 //! Reads the files on a disk that nobody vouches for, in user space.
 //!
-//! [`confined`] runs a child process that can do nothing but ask for the disk's blocks. There, a [`Disk`] finds the
-//! volumes, and a [`Tree`] joins their file systems as the disk's own system would. This crate knows nothing of what
-//! the files mean.
+//! [`confined`] runs a child process that can do nothing but ask for the disk's blocks. There, [`luks`] opens an
+//! encrypted one, a [`Disk`] finds the volumes, and a [`Tree`] joins their file systems as the disk's own system would.
+//! This crate knows nothing of what the files mean.
 
 pub mod confined;
 mod device;
 mod disk;
 mod formats;
+pub mod luks;
 mod lvm;
 mod tree;
 mod volume;
@@ -15,7 +16,7 @@ mod volume;
 pub use device::Device;
 pub use disk::{Disk, Table};
 pub use formats::{Format, Subvolume};
-pub use tree::{File, FstabLine, Tree};
+pub use tree::{File, Found, FstabLine, Tree};
 pub use volume::{Partition, Place, Volume};
 
 use std::io;

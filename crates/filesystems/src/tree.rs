@@ -1,5 +1,9 @@
 //! File systems joined at their mount points. Symbolic links are followed as under `chroot`: none leads out.
 
+mod walk;
+
+pub use walk::Found;
+
 use crate::formats::{Contents, Entry, FileSystem, Trouble};
 use crate::{Disk, Fault, Format, Subvolume, Volume};
 use std::cell::{OnceCell, RefCell};

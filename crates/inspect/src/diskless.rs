@@ -3,6 +3,7 @@
 use crate::{BootFiles, command_line};
 use rackshare_facts::Architecture;
 use rackshare_stage::cpio::Archive;
+use rackshare_stage::guard::Guard;
 use rackshare_stage::{Login, guest};
 
 /// What every command line gets, beside `rdinit=`. Each replaces the image's own argument of that name.
@@ -17,19 +18,19 @@ const FIRMWARE: &str = "/rackshare/firmware";
 
 pub struct Diskless {
     pub kernel: Vec<u8>,
-    /// It holds the login's secret.
+    /// It holds the login's secret, and the guard's.
     pub initrd: Vec<u8>,
     pub command_line: String,
 }
 
 impl BootFiles {
     /// `guest_kit` is a cpio archive with the agent in it.
-    pub fn into_diskless(mut self, guest_kit: &[u8], login: &Login) -> Diskless {
+    pub fn into_diskless(mut self, guest_kit: &[u8], login: &Login, guard: Option<&Guard>) -> Diskless {
         let mut initrd = std::mem::take(&mut self.initrd);
         initrd.extend_from_slice(gap_after(initrd.len()));
         initrd.extend_from_slice(guest_kit);
         initrd.extend_from_slice(gap_after(initrd.len()));
-        initrd.extend(self.archive(login));
+        initrd.extend(self.archive(login, guard));
 
         let (rdinit, firmware) = (format!("rdinit={}", guest::AGENT), format!("firmware_class.path={FIRMWARE}"));
         let mut added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS].concat();
@@ -39,7 +40,7 @@ impl BootFiles {
         Diskless { kernel: self.kernel, initrd, command_line }
     }
 
-    fn archive(&self, login: &Login) -> Vec<u8> {
+    fn archive(&self, login: &Login, guard: Option<&Guard>) -> Vec<u8> {
         let mut archive = Archive::default();
         archive.directory(guest::MODULES);
         for (order, (name, bytes)) in self.modules.iter().enumerate() {
@@ -49,6 +50,9 @@ impl BootFiles {
             archive.file(&format!("{FIRMWARE}/{path}"), 0o644, bytes);
         }
         archive.file(guest::LOGIN, 0o600, &serde_json::to_vec(login).expect("a login is plain data"));
+        if let Some(guard) = guard {
+            archive.file(guest::GUARD, 0o600, &serde_json::to_vec(guard).expect("a guard is plain data"));
+        }
         archive.finish()
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out what a tenant's disk boots, and fetches its kernel, initramfs and drivers.
+//! Finds out what a tenant's disk boots, and fetches its kernel, initramfs and drivers. It also lists its programs.
 //!
 //! This file and `diskless` run in the caller. All else runs in a confined child, whose answers are checked here. The
 //! crate knows nothing of leases, or of where a disk is stored.
@@ -8,10 +8,12 @@ mod command_line;
 mod diskless;
 mod grub;
 mod image;
+mod initramfs;
 mod kernel;
 mod loaders;
 mod modules;
 mod pe;
+mod programs;
 mod reader;
 mod shelf;
 mod text;
@@ -23,7 +25,10 @@ pub use rackshare_filesystems::confined::Error;
 
 use rackshare_facts::{Architecture, Kernel, System};
 use rackshare_filesystems::confined::{self, Limits, Reply, printable};
+use rackshare_filesystems::luks;
+use rackshare_stage::guard::DiskKey;
 use reader::{Answer, Question};
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -37,6 +42,16 @@ const LIMITS: Limits = Limits {
     returned_bytes: 1 << 30,
     returned_files: 1024,
 };
+const PROGRAMS_LIMITS: Limits = Limits {
+    memory_bytes: 2 << 30,
+    cpu_seconds: 600,
+    wall_time: Duration::from_secs(1800),
+    read_bytes: 256 << 30,
+    returned_bytes: 256 << 20,
+    returned_files: 1,
+};
+/// cryptsetup aims at 2 s on four cores, of a machine that may be faster than this one.
+const KDF_SECONDS: u64 = 60;
 const MAX_TEXT_CHARS: usize = 200;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_NIC_DRIVERS: usize = 1024;
@@ -53,6 +68,16 @@ pub struct Inspector {
     program: PathBuf,
 }
 
+/// What a node must be able to do before the image's own `/init` runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Needs {
+    /// Of the NIC that will carry the disk, and of the bus devices above it.
+    pub modaliases: Vec<String>,
+    /// Of a disk that is a LUKS2 container.
+    pub passphrase: Option<String>,
+    pub wireguard: bool,
+}
+
 /// What the image's own loader would start, and what that kernel needs to reach a network disk.
 #[derive(Clone, PartialEq, Eq)]
 pub struct BootFiles {
@@ -65,6 +90,8 @@ pub struct BootFiles {
     pub modules: Vec<(String, Vec<u8>)>,
     /// By path below `/lib/firmware`, uncompressed.
     pub firmware: Vec<(String, Vec<u8>)>,
+    /// If there was a passphrase.
+    pub disk_key: Option<DiskKey>,
 }
 
 impl Inspector {
@@ -73,19 +100,48 @@ impl Inspector {
         Self { program }
     }
 
-    /// An unknown or empty disk gives the default.
+    /// An unknown, encrypted or empty disk gives the default.
     pub fn system(&self, source: &dyn Source) -> Result<System, Error> {
         let limits = Limits { returned_files: 0, ..LIMITS };
         match confined::ask(&self.program, ROLE, limits, source, Question::System)?.answer {
             Answer::System(system) => Ok(tamed(system)),
-            Answer::BootFiles { .. } => Err(nonsense()),
+            _ => Err(nonsense()),
         }
     }
 
-    /// `modaliases` are those of the NIC that will carry the disk, and of the bus devices above it.
-    pub fn boot_files(&self, source: &dyn Source, modaliases: &[String]) -> Result<BootFiles, Error> {
-        let question = Question::BootFiles { modaliases: modaliases.to_vec() };
-        checked(confined::ask(&self.program, ROLE, LIMITS, source, question)?)
+    pub fn boot_files(&self, source: &dyn Source, needs: &Needs) -> Result<BootFiles, Error> {
+        let limits = with_room_to_unlock(LIMITS, needs.passphrase.as_deref());
+        let files = checked(confined::ask(&self.program, ROLE, limits, source, Question::BootFiles(needs.clone()))?)?;
+        if files.disk_key.is_some() == needs.passphrase.is_some() { Ok(files) } else { Err(nonsense()) }
+    }
+
+    /// The path and SHA-256 of all that IMA could measure as code, in the initramfs and on the file systems of fstab.
+    /// A compressed module or kernel comes twice: as it is stored, and unpacked. The paths may hold any characters.
+    pub fn programs(&self, source: &dyn Source, passphrase: Option<&str>) -> Result<Vec<(String, [u8; 32])>, Error> {
+        let question = Question::Programs { passphrase: passphrase.map(str::to_owned) };
+        let limits = with_room_to_unlock(PROGRAMS_LIMITS, passphrase);
+        let reply: Reply<Answer> = confined::ask(&self.program, ROLE, limits, source, question)?;
+        reply.files.first().and_then(|list| programs::decode(list)).ok_or_else(nonsense)
+    }
+}
+
+/// As [`Inspector::programs`], for an uncompressed cpio archive. It is read in this process, so it must be trusted.
+pub fn programs_in_archive(archive: &[u8]) -> Result<Vec<(String, [u8; 32])>, Error> {
+    let mut programs = programs::Programs::new();
+    initramfs::archives("the archive", archive, &mut programs).map_err(|fault| Error::Contents(fault.to_string()))?;
+    Ok(programs.list)
+}
+
+fn with_room_to_unlock(limits: Limits, passphrase: Option<&str>) -> Limits {
+    if passphrase.is_none() {
+        return limits;
+    }
+    Limits {
+        // The key is derived, and its memory freed, before any file is read.
+        memory_bytes: limits.memory_bytes.max(luks::MAX_KDF_BYTES + (512 << 20)),
+        cpu_seconds: limits.cpu_seconds + KDF_SECONDS,
+        wall_time: limits.wall_time + Duration::from_secs(KDF_SECONDS),
+        ..limits
     }
 }
 
@@ -101,7 +157,7 @@ fn tamed(system: System) -> System {
 }
 
 fn checked(reply: Reply<Answer>) -> Result<BootFiles, Error> {
-    let Answer::BootFiles { architecture, command_line, modules, firmware } = reply.answer else {
+    let Answer::BootFiles { architecture, command_line, modules, firmware, disk_key } = reply.answer else {
         return Err(nonsense());
     };
     if let Some(lack) = command_line::lack(&command_line) {
@@ -110,6 +166,7 @@ fn checked(reply: Reply<Answer>) -> Result<BootFiles, Error> {
     if reply.files.len() != 2 + modules.len() + firmware.len()
         || !modules.iter().all(|name| is_name(name))
         || !firmware.iter().all(|path| is_path_below(path))
+        || !disk_key.as_ref().is_none_or(is_for_dm_crypt)
     {
         return Err(nonsense());
     }
@@ -121,7 +178,12 @@ fn checked(reply: Reply<Answer>) -> Result<BootFiles, Error> {
         initrd: files.next().unwrap_or_default(),
         modules: modules.into_iter().zip(&mut files).collect(),
         firmware: firmware.into_iter().zip(files).collect(),
+        disk_key,
     })
+}
+
+fn is_for_dm_crypt(key: &DiskKey) -> bool {
+    matches!(key.volume_key.len(), 32 | 64) && luks::is_layout(key.offset_bytes, key.sector_bytes)
 }
 
 fn is_name(name: &str) -> bool {

@@ -12,6 +12,12 @@ use std::ffi::CStr;
 const REQUIRED: [&str; 2] = ["iscsi_tcp", "sd_mod"];
 /// For iSCSI's digests. Older kernels ask for it by name, and newer ones have no such module.
 const CHECKSUM: &str = "crc32c";
+/// An encrypted disk is a loop device on dm-crypt. There is no `modprobe` yet, so `xts(aes)` needs its parts named.
+const FOR_LUKS: [&str; 4] = ["ecb", "xts", "dm_crypt", "loop"];
+/// Kernels differ in what they call it.
+const PLAIN_AES: [&str; 2] = ["aes_generic", "aes"];
+/// Taken where the image has them: AES in the processor's own instructions, and what puts `xts(aes)` together.
+const AIDS_FOR_LUKS: [&str; 4] = ["cryptomgr", "aesni_intel", "aes_ce_blk", "aes_neon_bs"];
 /// Drivers that leave their Ethernet ports to another module, which they ask `modprobe` for.
 const COMPANIONS: [(&str, &str); 1] = [("mlx4_core", "mlx4_en")];
 /// The Ethernet drivers that are outside `ethernet/` and `usb/`, and how their devices' modaliases start.
@@ -80,13 +86,34 @@ impl<'t> Modules<'t> {
         if self.loadable.is_empty() && self.built_in.is_empty() {
             return vec![format!("its kernel's modules (there is no /lib/modules/{}/modules.dep)", self.version)];
         }
-        let missing =
-            REQUIRED.iter().filter(|&&name| !self.loadable.contains_key(name) && !self.built_in.contains_key(name));
-        let mut lacks: Vec<_> = missing.map(|name| format!("the module {name}")).collect();
+        let mut lacks = self.missing(&REQUIRED);
         if !self.loadable.iter().chain(&self.built_in).any(|(name, line)| is_nic_driver(name, line)) {
             lacks.push("an Ethernet driver".into());
         }
         lacks
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.loadable.contains_key(name) || self.built_in.contains_key(name)
+    }
+
+    fn missing(&self, names: &[&str]) -> Vec<String> {
+        names.iter().filter(|name| !self.has(name)).map(|name| format!("the module {name}")).collect()
+    }
+
+    /// The modules for an encrypted disk and an encrypted network, or what is lacking.
+    pub(crate) fn for_encryption(&self, luks: bool, wireguard: bool) -> Result<Vec<&str>, Vec<String>> {
+        let mut modules = Vec::new();
+        if luks {
+            modules.extend(AIDS_FOR_LUKS.into_iter().filter(|name| self.has(name)));
+            modules.push(PLAIN_AES.into_iter().find(|name| self.has(name)).unwrap_or(PLAIN_AES[0]));
+            modules.extend(FOR_LUKS);
+        }
+        modules.extend(wireguard.then_some("wireguard"));
+        let lacks = self.missing(&modules);
+        // The name of one that is built in would be taken for an alias of others.
+        modules.retain(|&name| self.loadable.contains_key(name));
+        if lacks.is_empty() { Ok(modules) } else { Err(lacks) }
     }
 
     /// The modules for these devices, or what is lacking.

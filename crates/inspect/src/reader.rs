@@ -1,22 +1,26 @@
-//! The two questions that the child answers.
+//! The questions that the child answers.
 
 use crate::diskless::gap_after;
-use crate::image::Image;
+use crate::image::{Boot, Image};
 use crate::kernel::KernelFile;
 use crate::modules::Modules;
+use crate::programs::{self, Programs};
 use crate::shelf::{Shelf, Spot};
-use crate::{command_line, loaders};
+use crate::{Needs, command_line, initramfs, loaders};
 use rackshare_facts::{Architecture, Kernel, System};
 use rackshare_filesystems::confined::Outbox;
-use rackshare_filesystems::{Device, Disk, Fault};
+use rackshare_filesystems::{Device, Disk, Fault, Tree, luks};
+use rackshare_stage::guard::DiskKey;
 use serde::{Deserialize, Serialize};
+use std::rc::Rc;
 
 const MAX_INITRD_BYTES: u64 = 768 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
     System,
-    BootFiles { modaliases: Vec<String> },
+    BootFiles(Needs),
+    Programs { passphrase: Option<String> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,22 +32,27 @@ pub(crate) enum Answer {
         command_line: String,
         modules: Vec<String>,
         firmware: Vec<String>,
+        disk_key: Option<DiskKey>,
     },
+    /// The one file is the list.
+    Programs,
 }
 
 /// A [`Fault`], or a sentence.
 pub(crate) type Failure = Box<dyn std::error::Error>;
 
 pub(crate) fn answer(question: Question, device: Device, outbox: &mut Outbox) -> Result<Answer, String> {
-    let disk = Disk::open(device).map_err(|fault| fault.to_string())?;
     let answer = match question {
-        Question::System => system(&Shelf::new(&disk)).map(Answer::System),
-        Question::BootFiles { modaliases } => boot_files(&Shelf::new(&disk), &modaliases, outbox),
+        Question::System => system(device).map(Answer::System),
+        Question::BootFiles(needs) => boot_files(device, &needs, outbox),
+        Question::Programs { passphrase } => programs(device, passphrase.as_deref(), outbox),
     };
     answer.map_err(|failure| failure.to_string())
 }
 
-fn system(shelf: &Shelf) -> Result<System, Failure> {
+fn system(device: Device) -> Result<System, Failure> {
+    let disk = Disk::open(device)?;
+    let shelf = &Shelf::new(&disk);
     let mut system = loaders::find(shelf)?;
     match describe(shelf, &mut system) {
         // Its own loader may read what cannot be read here.
@@ -69,10 +78,17 @@ fn describe(shelf: &Shelf, system: &mut System) -> Result<(), Failure> {
     Ok(())
 }
 
-fn boot_files(shelf: &Shelf, modaliases: &[String], outbox: &mut Outbox) -> Result<Answer, Failure> {
-    let Some(Image { root, boot: Some(boot) }) = Image::find(shelf)? else {
-        return Err("no Linux kernel was found on the disk, so only its own boot loader can start it".into());
-    };
+/// The disk's root, and what it boots.
+fn linux(device: Device) -> Result<(Rc<Tree>, Boot), Failure> {
+    match Image::find(&Shelf::new(&Disk::open(device)?))? {
+        Some(Image { root, boot: Some(boot) }) => Ok((root, boot)),
+        _ => Err("no Linux kernel was found on the disk, so only its own boot loader can start it".into()),
+    }
+}
+
+fn boot_files(device: Device, needs: &Needs, outbox: &mut Outbox) -> Result<Answer, Failure> {
+    let (device, unlocked) = luks::open(device, needs.passphrase.as_deref())?;
+    let (root, boot) = linux(device)?;
     let kernel = KernelFile::open(&boot.kernel)?;
     let modules = Modules::read(&root, &kernel.version)?;
     let initrds = boot.initrds(&kernel.version)?;
@@ -80,13 +96,30 @@ fn boot_files(shelf: &Shelf, modaliases: &[String], outbox: &mut Outbox) -> Resu
     if !lacks.is_empty() {
         return Err(lacking(&lacks).into());
     }
-    let drivers = modules.for_nic(modaliases).map_err(|lack| lacking(&[lack]))?;
+    let mut drivers = modules.for_nic(&needs.modaliases).map_err(|lack| lacking(&[lack]))?;
+    drivers.extend(modules.for_encryption(unlocked.is_some(), needs.wireguard).map_err(|lacks| lacking(&lacks))?);
 
     let architecture = kernel.architecture;
     kernel.send(outbox)?;
     send_joined(&initrds, outbox)?;
     let (modules, firmware) = modules.send(&drivers, outbox)?;
-    Ok(Answer::BootFiles { architecture, command_line: boot.command_line.clone(), modules, firmware })
+    let disk_key = unlocked.map(|luks::Unlocked { volume_key, offset_bytes, sector_bytes, .. }| DiskKey {
+        volume_key: volume_key[..].into(),
+        offset_bytes,
+        sector_bytes,
+    });
+    Ok(Answer::BootFiles { architecture, command_line: boot.command_line.clone(), modules, firmware, disk_key })
+}
+
+fn programs(device: Device, passphrase: Option<&str>, outbox: &mut Outbox) -> Result<Answer, Failure> {
+    let (root, boot) = linux(luks::open(device, passphrase)?.0)?;
+    let mut programs = Programs::new();
+    for initrd in boot.initrds(&KernelFile::open(&boot.kernel)?.version)? {
+        initramfs::read(&initrd.path, &initrd.open(MAX_INITRD_BYTES)?.into_bytes()?, &mut programs)?;
+    }
+    programs.add_tree(&root)?;
+    outbox.send(&programs::encode(&programs.list));
+    Ok(Answer::Programs)
 }
 
 fn lacks(modules: &Modules, initrds: &[Spot], command_line: &str) -> Vec<String> {

@@ -5,7 +5,7 @@ use crate::{Locked, blocking};
 use bytes::Bytes;
 use rackshare_disk::{Disk, Store};
 use rackshare_facts::{Architecture, System};
-use rackshare_inspect::{Inspector, Source};
+use rackshare_inspect::{Inspector, Needs, Source};
 use rackshare_netboot::Linux;
 use rackshare_stage::Login;
 use std::collections::HashMap;
@@ -111,10 +111,11 @@ impl Inspections {
         let (_cancel_on_drop, this) = (reader.cancel.clone().drop_guard(), self.clone());
         // The places go with the thread, which may outlast the future.
         let (architecture, files, _places) = blocking(move || {
-            let files = this.inspector.boot_files(&reader, &from.modaliases)?;
+            let needs = Needs { modaliases: from.modaliases.clone(), ..Needs::default() };
+            let files = this.inspector.boot_files(&reader, &needs)?;
             let architecture = files.architecture;
             let kit = this.stages.guest_kit(architecture).ok_or(BootError::NoStage(architecture))?;
-            Ok::<_, BootError>((architecture, files.into_diskless(kit, &from.login), places))
+            Ok::<_, BootError>((architecture, files.into_diskless(kit, &from.login, None), places))
         })
         .await?;
 

@@ -1,6 +1,6 @@
 //! A target on loopback, and one QEMU machine whose user-mode network reaches it.
 
-use rackshare_inspect::{Inspector, Source};
+use rackshare_inspect::{Inspector, Needs, Source};
 use rackshare_iscsi::{BlockDevice, Lun, Portal, Target};
 use rackshare_stage::Login;
 use std::collections::BTreeMap;
@@ -158,8 +158,9 @@ impl Machine {
     /// With what `disk` holds now, as a provisioner would start it.
     pub(crate) fn diskless(user: &'static str) -> Self {
         let inspector = Inspector::new(std::env::current_exe().unwrap());
-        let files = inspector.boot_files(&Disk(File::open("disk").unwrap()), &MODALIASES.map(String::from)).unwrap();
-        let diskless = files.into_diskless(&fs::read("guest.cpio").unwrap(), &login());
+        let needs = Needs { modaliases: MODALIASES.map(String::from).into(), ..Needs::default() };
+        let files = inspector.boot_files(&Disk(File::open("disk").unwrap()), &needs).unwrap();
+        let diskless = files.into_diskless(&fs::read("guest.cpio").unwrap(), &login(), None);
         fs::write("kernel", diskless.kernel).unwrap();
         fs::write("initrd", diskless.initrd).unwrap();
         // On a busy host the kernel's check of its timer can fail, and services can take minutes.

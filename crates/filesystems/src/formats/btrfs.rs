@@ -1,8 +1,8 @@
 //! Btrfs on one device, as of its last commit.
 
-use super::{Contents, Entry, FileSystem, Subvolume, Trouble, text};
+use super::{Child, Contents, Entry, FileSystem, Subvolume, Trouble, text};
 use crate::Device;
-use lambutter::{Btrfs, Error, Path};
+use lambutter::{Btrfs, Error, Inode, Metadata, Path};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -58,6 +58,20 @@ impl FileSystem for RefCell<Btrfs<Device>> {
 
     fn open(&self, file: &str) -> Result<Contents<'_>, Trouble> {
         let inode = self.borrow_mut().resolve(absolute(file)?)?;
-        Ok(Box::new(move |buffer, offset| Ok(self.borrow_mut().read_file_at(&inode, offset, buffer)?)))
+        Ok(contents(self, inode))
     }
+
+    fn children(&self, directory: &[u8], _: Option<u128>) -> Result<Vec<Child<'_>>, Trouble> {
+        let entries = self.borrow_mut().read_dir(Path::new(directory).ok_or(Error::NotFound)?)?;
+        let children = entries.into_iter().map(|entry| {
+            let Metadata { mode, size, .. } = self.borrow_mut().metadata(&entry.inode)?;
+            let inode = u128::from(entry.inode.subvolume()) << 64 | u128::from(entry.inode.objectid());
+            Ok(Child { name: entry.name, inode: Some(inode), mode, size, contents: contents(self, entry.inode) })
+        });
+        children.collect()
+    }
+}
+
+fn contents(btrfs: &RefCell<Btrfs<Device>>, inode: Inode) -> Contents<'_> {
+    Box::new(move |buffer, offset| Ok(btrfs.borrow_mut().read_file_at(&inode, offset, buffer)?))
 }

@@ -3,10 +3,10 @@
 mod inode;
 mod journal;
 
-use super::{Contents, Entry, FileSystem, Trouble, text};
+use super::{Child, Contents, Entry, FileSystem, Trouble, text};
 use crate::Device;
 use ext4_view::{Ext4, Ext4Error, FileType};
-use inode::Inode;
+use inode::{Inode, ROOT};
 use std::rc::Rc;
 
 struct Ext {
@@ -51,5 +51,20 @@ impl FileSystem for Ext {
         self.names.open(file)?;
         let inode = Inode::at(&self.device, file)?;
         Ok(Box::new(move |buffer, offset| inode.read_at(buffer, offset)))
+    }
+
+    /// What fscrypt hides is left out.
+    fn children(&self, _: &[u8], inode: Option<u128>) -> Result<Vec<Child<'_>>, Trouble> {
+        let number = inode.and_then(|inode| inode.try_into().ok()).unwrap_or(ROOT);
+        let mut children = Vec::new();
+        for (name, number) in Inode::numbered(&self.device, number)?.entries()? {
+            let inode = Inode::numbered(&self.device, number)?;
+            if !inode.is_encrypted() {
+                let (mode, size) = (inode.mode(), inode.size());
+                let contents = Box::new(move |buffer: &mut [u8], offset| inode.read_at(buffer, offset));
+                children.push(Child { name, inode: Some(number.into()), mode, size, contents });
+            }
+        }
+        Ok(children)
     }
 }

@@ -1,6 +1,6 @@
 //! FAT, whose names match in either case.
 
-use super::{Contents, Entry, FileSystem, Trouble};
+use super::{Child, Contents, DIRECTORY, Entry, FileSystem, REGULAR, Trouble, text};
 use crate::Device;
 use crate::device::Cursor;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -39,10 +39,25 @@ impl FileSystem for Fat {
     }
 
     fn open(&self, file: &str) -> Result<Contents<'_>, Trouble> {
-        let mut file = self.root_dir().open_file(file)?;
-        Ok(Box::new(move |buffer, offset| {
-            file.seek(SeekFrom::Start(offset))?;
-            Ok(file.read(buffer)?)
-        }))
+        Ok(contents(self.root_dir().open_file(file)?))
     }
+
+    /// It has no modes, and Linux lets all its files be run.
+    fn children(&self, directory: &[u8], _: Option<u128>) -> Result<Vec<Child<'_>>, Trouble> {
+        let children = entries(self, &text(directory))?.into_iter().map(|entry| {
+            let (mode, contents): (_, Contents) = match entry.is_dir() {
+                true => (DIRECTORY, Box::new(|_, _| Ok(0))),
+                false => (REGULAR | 0o755, contents(entry.to_file())),
+            };
+            Child { name: entry.file_name().into(), inode: None, mode, size: entry.len(), contents }
+        });
+        Ok(children.collect())
+    }
+}
+
+fn contents(mut file: fatfs::File<'_, Cursor>) -> Contents<'_> {
+    Box::new(move |buffer, offset| {
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(file.read(buffer)?)
+    })
 }

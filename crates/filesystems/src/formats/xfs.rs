@@ -1,8 +1,8 @@
 //! XFS. The library replays its log in memory.
 
-use super::{Contents, Entry, FileSystem, Trouble, text};
+use super::{Child, Contents, Entry, FileSystem, Trouble, text};
 use crate::Device;
-use lamxfs::{Error, Path, SuperblockReason as Reason, Xfs};
+use lamxfs::{Error, Inode, Path, SuperblockReason as Reason, Xfs};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -47,6 +47,21 @@ impl FileSystem for RefCell<Xfs<Device>> {
 
     fn open(&self, file: &str) -> Result<Contents<'_>, Trouble> {
         let inode = self.borrow_mut().resolve(Path::new(file.as_bytes()))?;
-        Ok(Box::new(move |buffer, offset| Ok(self.borrow_mut().read_file_at(&inode, offset, buffer)?)))
+        Ok(contents(self, inode))
     }
+
+    fn children(&self, directory: &[u8], _: Option<u128>) -> Result<Vec<Child<'_>>, Trouble> {
+        let entries = self.borrow_mut().read_dir(Path::new(directory))?;
+        let children = entries.into_iter().map(|entry| {
+            let inode = Inode { ino: entry.inode_number };
+            let metadata = self.borrow_mut().metadata(&inode)?;
+            let (mode, size, contents) = (metadata.mode(), metadata.size(), contents(self, inode));
+            Ok(Child { name: entry.name, inode: Some(inode.ino.into()), mode, size, contents })
+        });
+        children.collect()
+    }
+}
+
+fn contents(xfs: &RefCell<Xfs<Device>>, inode: Inode) -> Contents<'_> {
+    Box::new(move |buffer, offset| Ok(xfs.borrow_mut().read_file_at(&inode, offset, buffer)?))
 }

@@ -94,7 +94,7 @@ fn scattered_damage_gives_an_error_or_the_right_kernel() {
         for offset in noise(8, block as u64) {
             let at = block * 1024 + usize::from(offset) * 4;
             disk.0[at] ^= 0x55;
-            match inspector().boot_files(&disk, &[]) {
+            match inspector().boot_files(&disk, &Default::default()) {
                 Ok(files) => assert!(files.kernel == kernel("6.1")),
                 Err(Error::Contents(_)) => refused += 1,
                 Err(error) => panic!("at byte {at}: {error}"),

@@ -4,6 +4,8 @@ use crate::making::Shop;
 use rackshare_facts::Architecture;
 use rackshare_inspect::{BootFiles, Diskless};
 use rackshare_stage::Login;
+use rackshare_stage::guard::Guard;
+use rackshare_stage::guest::GUARD;
 
 fn login() -> Login {
     Login {
@@ -20,6 +22,10 @@ fn login() -> Login {
     }
 }
 
+fn guard() -> Guard {
+    Guard { payload: Some("the tenant's".into()), ..Guard::default() }
+}
+
 fn diskless(architecture: Architecture, command_line: &str) -> Diskless {
     let files = BootFiles {
         architecture,
@@ -28,8 +34,9 @@ fn diskless(architecture: Architecture, command_line: &str) -> Diskless {
         command_line: command_line.into(),
         modules: vec![("virtio".into(), b"first".to_vec()), ("iscsi_tcp".into(), b"second".to_vec())],
         firmware: vec![("maker/card.bin".into(), b"blob".to_vec())],
+        disk_key: None,
     };
-    files.into_diskless(b"kit", &login())
+    files.into_diskless(b"kit", &login(), Some(&guard()))
 }
 
 #[test]
@@ -40,6 +47,8 @@ fn the_archives_follow_the_initramfs_and_replace_nothing_of_it() {
     assert_eq!(shop.run("cd tree/rackshare; cat modules/* firmware/maker/card.bin"), "firstsecondblob");
     assert_eq!(shop.run("stat -c %a tree/rackshare/login.json"), "600");
     assert!(serde_json::from_str::<Login>(&shop.run("cat tree/rackshare/login.json")).unwrap() == login());
+    assert_eq!(shop.run(&format!("stat -c %a tree{GUARD}")), "600");
+    assert!(serde_json::from_str::<Guard>(&shop.run(&format!("cat tree{GUARD}"))).unwrap() == guard());
 }
 
 #[test]

@@ -3,14 +3,16 @@
 mod damage;
 mod diskless;
 mod drivers;
+mod encryption;
 mod firmwares;
 #[path = "../../../filesystems/tests/formats/making.rs"]
 mod making;
 mod menus;
+mod programs;
 
 use making::{Shop, noise};
 use rackshare_facts::System;
-use rackshare_inspect::{BootFiles, Inspector};
+use rackshare_inspect::{BootFiles, Inspector, Needs};
 use std::fs::File;
 
 const ROOT_UUID: &str = "0b5c1e2a-1111-4222-8333-444455556666";
@@ -86,8 +88,12 @@ impl Shop {
     }
 
     fn boot_files(&self, modaliases: &[&str]) -> Result<BootFiles, String> {
-        let modaliases: Vec<_> = modaliases.iter().map(|&modalias| modalias.to_owned()).collect();
-        inspector().boot_files(&File::open(self.path("disk")).unwrap(), &modaliases).map_err(|error| error.to_string())
+        let modaliases = modaliases.iter().map(|&modalias| modalias.to_owned()).collect();
+        self.boot_files_for(&Needs { modaliases, ..Needs::default() })
+    }
+
+    fn boot_files_for(&self, needs: &Needs) -> Result<BootFiles, String> {
+        inspector().boot_files(&File::open(self.path("disk")).unwrap(), needs).map_err(|error| error.to_string())
     }
 
     fn refusal(&self) -> String {

@@ -7,11 +7,12 @@ use super::Trouble;
 use crate::Device;
 
 pub(super) const SUPERBLOCK_AT: u64 = 1024;
-const ROOT: u64 = 2;
+pub(super) const ROOT: u64 = 2;
 const IS_64_BIT: u64 = 0x80;
 const HAS_CHECKSUM_SEED: u64 = 0x2000;
 const HAS_CHECKSUMS: u64 = 0x400;
 
+const IS_ENCRYPTED: u64 = 0x800;
 const USES_EXTENTS: u64 = 0x8_0000;
 const EXTENT_MAGIC: [u8; 2] = [0x0a, 0xf3];
 const MAX_DEPTH: u32 = 5;
@@ -109,27 +110,52 @@ impl Inode {
         Ok(read(&self.device, number.saturating_mul(self.block_bytes), self.block_bytes)?)
     }
 
-    fn size(&self) -> u64 {
+    pub(super) fn mode(&self) -> u32 {
+        u16::from_le_bytes([self.fields[0], self.fields[1]]).into()
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        little(&self.fields[0x20..0x24]) & IS_ENCRYPTED != 0
+    }
+
+    pub(super) fn size(&self) -> u64 {
         little(&self.fields[0x6c..0x70]) << 32 | little(&self.fields[4..8])
     }
 
-    /// The inode of a name in this directory. A hashed directory's index is laid out to look like unused entries.
+    /// The inode of a name in this directory.
     fn find(&self, name: &str) -> Result<u64, Trouble> {
+        let found = self.scan(|own, inode| (own == name.as_bytes()).then_some(inode))?;
+        found.ok_or_else(|| Trouble::Damaged("a directory and its index disagree".into()))
+    }
+
+    /// This directory's names, and their inodes.
+    pub(super) fn entries(&self) -> Result<Vec<(Vec<u8>, u64)>, Trouble> {
+        let mut entries = Vec::new();
+        self.scan(|name, inode| {
+            entries.push((name.to_vec(), inode));
+            None
+        })?;
+        Ok(entries)
+    }
+
+    /// Stops at the first entry that is chosen. A hashed directory's index is laid out to look like unused entries.
+    fn scan(&self, mut choose: impl FnMut(&[u8], u64) -> Option<u64>) -> Result<Option<u64>, Trouble> {
         for index in 0..self.size() / self.block_bytes {
             let Some(number) = self.run(index)?.start else { continue };
             let block = self.block(number)?;
             let mut rest = &block[..];
             while let Some((head, tail)) = rest.split_first_chunk::<8>() {
                 let inode = little(&head[..4]);
-                if inode != 0 && tail.get(..head[6].into()) == Some(name.as_bytes()) {
-                    return Ok(inode);
+                let name = tail.get(..head[6].into()).filter(|_| inode != 0);
+                if let Some(chosen) = name.and_then(|name| choose(name, inode)) {
+                    return Ok(Some(chosen));
                 }
                 // An entry that fills a block of 64 KiB has the length 0 or 65535.
                 let length = usize::from(u16::from_le_bytes([head[4], head[5]]));
                 rest = rest.get(length..).filter(|_| length > 0).unwrap_or_default();
             }
         }
-        Err(Trouble::Damaged("a directory and its index disagree".into()))
+        Ok(None)
     }
 
     fn by_extents(&self, root: &[u8], index: u64) -> Result<Run, Trouble> {
