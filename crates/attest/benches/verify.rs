@@ -78,7 +78,7 @@ fn main() {
         let path = format!("/usr/lib/x86_64-linux-gnu/package-{}/lib{number}.so", number / 20);
         let digest = Digest::of(&[path.as_bytes()]);
         machine.measure(&path, digest);
-        allowed.allow(&path, &digest);
+        allowed.allow(&path, &digest.0);
         write!(text, "\n{}", line(&path, digest)).unwrap();
     }
     let pcr = machine.tpm.read_pcrs(1 << IMA_PCR).unwrap()[&IMA_PCR];

@@ -2,24 +2,40 @@
 
 use super::Entry;
 use crate::{Reason, Refusal};
-use rackshare_tpm::Blob;
-use serde::{Deserialize, Serialize, Serializer};
-use std::collections::{BTreeMap, HashMap};
+use rackshare_tpm::{Blob, Digest};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::collections::HashSet;
 
-/// The default allows nothing.
+/// A known digest is allowed at any path: a program has other paths in an initramfs or a container, and a copy of it
+/// can do nothing new. The default allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AllowList {
-    /// The digests that each path, or buffer's name, may have.
-    #[serde(serialize_with = "in_order")]
-    files: HashMap<String, Vec<Blob>>,
+    digests: Set<32>,
+    /// They only word a refusal, so a short hash of each will do.
+    paths: Set<8>,
     excluded: Vec<String>,
     /// A violation's name is not measured, so exclusions cannot apply to it: all are tolerated, or none.
     pub tolerate_violations: bool,
 }
 
-fn in_order<S: Serializer>(files: &HashMap<String, Vec<Blob>>, serializer: S) -> Result<S::Ok, S::Error> {
-    files.iter().collect::<BTreeMap<_, _>>().serialize(serializer)
+/// It is written in order, in hexadecimal.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Set<const BYTES: usize>(HashSet<[u8; BYTES]>);
+
+impl<const BYTES: usize> Serialize for Set<BYTES> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut members = Vec::from_iter(&self.0);
+        members.sort_unstable();
+        serializer.collect_seq(members.into_iter().map(hex::encode))
+    }
+}
+
+impl<'de, const BYTES: usize> Deserialize<'de> for Set<BYTES> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let members = Vec::<Blob>::deserialize(deserializer)?;
+        members.iter().map(|member| member[..].try_into().map_err(de::Error::custom)).collect::<Result<_, _>>().map(Self)
+    }
 }
 
 /// The kernel logs a space as an underscore.
@@ -27,13 +43,48 @@ fn as_logged(path: &str) -> String {
     path.replace(' ', "_")
 }
 
+fn short_hash(name: &[u8]) -> [u8; 8] {
+    let digest = Digest::of(&[name]);
+    std::array::from_fn(|at| digest[at])
+}
+
+/// The path and digest in a line of `sha256sum`, `sha256sum --tag` or `openssl sha256`.
+fn checksum(line: &str) -> Option<(&str, Digest)> {
+    // `sha256sum` marks a line so if it has escaped the path.
+    let line = line.strip_prefix('\\').unwrap_or(line);
+    if let Some(tagged) = line.strip_prefix("SHA256").or_else(|| line.strip_prefix("SHA2-256")) {
+        let (path, digest) = tagged.rsplit_once('=')?;
+        return Some((path.trim().strip_prefix('(')?.strip_suffix(')')?, digest.trim().parse().ok()?));
+    }
+    let (digest, path) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    Some((path.trim_start().trim_start_matches('*'), digest.parse().ok()?))
+}
+
 impl AllowList {
-    /// The digest is by the hash that the kernel is set to, which is usually SHA-256.
-    pub fn allow(&mut self, path: &str, digest: &[u8]) {
-        let digests = self.files.entry(as_logged(path)).or_default();
-        if !digests.iter().any(|known| **known == *digest) {
-            digests.push(digest.into());
+    /// A tenant's additions: lines of `sha256sum`, bare digests, `exclude /path`, and comments after `#`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut list = Self::default();
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split(['\r', '\0']))) {
+            // Files that were joined may each begin with a byte order mark.
+            let line = line.trim_start_matches('\u{feff}').trim();
+            let refused = |cure| Err(format!("line {number} of the allow-list, {:.100}: {cure}", format!("{line:?}")));
+            match (line.split_once(char::is_whitespace), checksum(line)) {
+                _ if line.is_empty() || line.starts_with('#') => {}
+                (Some((word, path)), _) if word.eq_ignore_ascii_case("exclude") => match path.trim_start() {
+                    path if path.starts_with('/') && !path.contains('*') && !path.contains(" #") => list.exclude(path),
+                    _ => return refused("give one absolute path, with no pattern, quotes or comment"),
+                },
+                (_, Some((path, digest))) => list.allow(path, &digest.0),
+                _ => return refused("give a SHA-256 digest as `sha256sum` prints it, or `exclude /path`"),
+            }
         }
+        Ok(list)
+    }
+
+    /// The kernel must be set to SHA-256.
+    pub fn allow(&mut self, path: &str, digest: &[u8; 32]) {
+        self.digests.0.insert(*digest);
+        self.paths.0.insert(short_hash(as_logged(path).as_bytes()));
     }
 
     /// Allows anything at this path or below it. Whoever can write there can then run what they like.
@@ -43,7 +94,8 @@ impl AllowList {
 
     /// Adds a tenant's list to an image's.
     pub fn add(&mut self, more: &Self) {
-        more.files.iter().for_each(|(path, digests)| digests.iter().for_each(|digest| self.allow(path, digest)));
+        self.digests.0.extend(&more.digests.0);
+        self.paths.0.extend(&more.paths.0);
         more.excluded.iter().for_each(|path| self.exclude(path));
         self.tolerate_violations |= more.tolerate_violations;
     }
@@ -56,11 +108,7 @@ impl AllowList {
             let below = entry.name.strip_prefix(path.as_bytes()).filter(|_| !path.is_empty());
             below.is_some_and(|below| below.is_empty() || below.starts_with(b"/") || path.ends_with('/'))
         };
-        self.digests(entry).iter().any(|digest| **digest == *entry.digest) || self.excluded.iter().any(covers)
-    }
-
-    fn digests(&self, entry: &Entry) -> &[Blob] {
-        str::from_utf8(entry.name).ok().and_then(|name| self.files.get(name)).map_or(&[], Vec::as_slice)
+        self.digests.0.contains(entry.digest) || self.excluded.iter().any(covers)
     }
 
     /// For an entry that it does not allow.
@@ -71,7 +119,7 @@ impl AllowList {
                 "a file was written while it was in use, so it has no digest; it is logged as {name} (entry {number})"
             ));
         }
-        let problem = if self.digests(entry).is_empty() { "is not on the allow-list" } else { "has changed" };
+        let problem = if self.paths.0.contains(&short_hash(entry.name)) { "has changed" } else { "is not on the allow-list" };
         Reason::NotAllowed.because(format!("{name} {problem}; its digest is {digest:.128} (entry {number})"))
     }
 }

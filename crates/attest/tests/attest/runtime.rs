@@ -31,7 +31,7 @@ impl Guest {
         machine.forget();
         let monitor = Monitor::new(&attested, &Handover::new(b"kernel", b"initramfs", "ima_policy=tcb"));
         let mut allowed = AllowList::default();
-        allowed.allow("/bin/ls", &GOOD);
+        allowed.allow("/bin/ls", &GOOD.0);
         Self { machine, monitor, allowed }
     }
 
@@ -95,23 +95,53 @@ fn the_quote_may_match_a_prefix() {
 #[test]
 fn what_is_not_allowed_fails_the_node_for_good() {
     for (path, digest, words) in [
-        ("/tmp/miner", GOOD, "\"/tmp/miner\" is not on the allow-list"),
+        ("/tmp/miner", Digest([2; 32]), "\"/tmp/miner\" is not on the allow-list"),
         ("/bin/ls", Digest([2; 32]), "\"/bin/ls\" has changed; its digest is 0202"),
-        ("/srv/workshop", GOOD, "(entry 4)"),
-        ("boot_aggregate", GOOD, "(entry 4)"),
+        ("/opt/my_job", Digest([2; 32]), "has changed"),
+("/srv/workshop", Digest([2; 32]), "(entry 4)"),
+        ("boot_aggregate", Digest([2; 32]), "(entry 4)"),
     ] {
         let (mut guest, mut tenants) = (Guest::running(), AllowList::default());
-        tenants.allow("/opt/my job", &GOOD);
+        tenants.allow("/opt/my job", &[3; 32]);
         tenants.exclude("/srv/work");
         guest.allowed.add(&through_json(&tenants));
-        guest.machine.measure("/opt/my_job", GOOD);
+        guest.machine.measure("/tmp/copy", Digest([3; 32]));
         guest.machine.measure("/srv/work/a.out", Digest([9; 32]));
         assert_eq!(guest.check(), Ok(3));
         guest.machine.measure(path, digest);
         assert_refused(guest.check(), Reason::NotAllowed, words);
-        guest.allowed.allow(path, &digest);
+        guest.allowed.allow(path, &digest.0);
         assert_refused(guest.check(), Reason::NotAllowed, words);
         assert!(matches!(through_json(&guest.monitor).verdict(at(999), LIMIT), Verdict::Failed(_)));
+    }
+}
+
+#[test]
+fn a_tenants_additions_are_read_as_tools_write_them() {
+    let (digest, mut expected) = (Digest([0xab; 32]), AllowList::default());
+    expected.allow("/opt/my (job)=1", &digest.0);
+    expected.exclude("/srv/my work");
+    for line in [
+        format!("{digest}  /opt/my (job)=1"),
+        format!("\\{digest} */opt/my (job)=1"),
+        format!("  {}\t/opt/my (job)=1 ", digest.to_string().to_uppercase()),
+        format!("SHA256 (/opt/my (job)=1) = {digest}"),
+        format!("SHA2-256(/opt/my (job)=1)= {digest}"),
+    ] {
+        for end in ["\n", "\r\n", "\r", "\0"] {
+            let text = ["\u{feff}# Ours", "", &line, "exclude  /srv/my work"].join(end);
+            assert_eq!(AllowList::parse(&text).as_ref(), Ok(&expected), "{text:?}");
+        }
+    }
+    let mut guest = Guest::running();
+    guest.allowed.add(&AllowList::parse(&digest.to_string()).unwrap());
+    guest.machine.measure("/anywhere", digest);
+    assert_eq!(guest.check(), Ok(2));
+
+    let (sha1, sha512) = (format!("{digest:.40}  x"), format!("{digest}{digest}"));
+    for line in [&sha1, &sha512, "/opt/job", "exclude", "exclude srv", "exclude /srv/*", "exclude /srv # ours"] {
+        let refusal = AllowList::parse(&format!("{digest}\r\n\r\n{line}\r\n")).unwrap_err();
+        assert!(refusal.starts_with("line 3 of the allow-list, \""), "{refusal}");
     }
 }
 
