@@ -41,6 +41,15 @@ pub trait Watcher: Sync {
 /// Makes a synced raw file of at most `max_size` bytes, in whole sectors. That is `upload` itself if it is raw, and
 /// otherwise a file beside it, so give each upload a folder of its own.
 pub fn to_raw(upload: &Path, max_size: u64, watcher: &dyn Watcher) -> Result<PathBuf, Error> {
+    let path = unpack(upload, max_size, watcher)?;
+    let raw = File::options().write(true).open(&path)?;
+    raw.set_len(checked_size(raw.metadata()?.len(), max_size)?)?;
+    raw.sync_all()?;
+    Ok(path)
+}
+
+/// As [`to_raw`], but `upload` is only read, so the result may end within a sector.
+pub fn unpack(upload: &Path, max_size: u64, watcher: &dyn Watcher) -> Result<PathBuf, Error> {
     let (unpacked, converted) = (upload.with_file_name("unpacked"), upload.with_file_name("converted"));
     let mut path = upload;
     let mut format = Format::of_file(&File::open(path)?)?;
@@ -56,9 +65,7 @@ pub fn to_raw(upload: &Path, max_size: u64, watcher: &dyn Watcher) -> Result<Pat
         }
         path = &converted;
     }
-    let raw = File::options().write(true).open(path)?;
-    raw.set_len(checked_size(raw.metadata()?.len(), max_size)?)?;
-    raw.sync_all()?;
+    checked_size(fs::metadata(path)?.len(), max_size)?;
     Ok(path.into())
 }
 

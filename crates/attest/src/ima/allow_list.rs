@@ -34,7 +34,11 @@ impl<const BYTES: usize> Serialize for Set<BYTES> {
 impl<'de, const BYTES: usize> Deserialize<'de> for Set<BYTES> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let members = Vec::<Blob>::deserialize(deserializer)?;
-        members.iter().map(|member| member[..].try_into().map_err(de::Error::custom)).collect::<Result<_, _>>().map(Self)
+        members
+            .iter()
+            .map(|member| member[..].try_into().map_err(de::Error::custom))
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -119,7 +123,8 @@ impl AllowList {
                 "a file was written while it was in use, so it has no digest; it is logged as {name} (entry {number})"
             ));
         }
-        let problem = if self.paths.0.contains(&short_hash(entry.name)) { "has changed" } else { "is not on the allow-list" };
+        let problem =
+            if self.paths.0.contains(&short_hash(entry.name)) { "has changed" } else { "is not on the allow-list" };
         Reason::NotAllowed.because(format!("{name} {problem}; its digest is {digest:.128} (entry {number})"))
     }
 }

@@ -98,7 +98,7 @@ fn what_is_not_allowed_fails_the_node_for_good() {
         ("/tmp/miner", Digest([2; 32]), "\"/tmp/miner\" is not on the allow-list"),
         ("/bin/ls", Digest([2; 32]), "\"/bin/ls\" has changed; its digest is 0202"),
         ("/opt/my_job", Digest([2; 32]), "has changed"),
-("/srv/workshop", Digest([2; 32]), "(entry 4)"),
+        ("/srv/workshop", Digest([2; 32]), "(entry 4)"),
         ("boot_aggregate", Digest([2; 32]), "(entry 4)"),
     ] {
         let (mut guest, mut tenants) = (Guest::running(), AllowList::default());

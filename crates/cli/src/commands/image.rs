@@ -1,17 +1,20 @@
 //! `image`.
 
+use super::image_encrypt::Encrypt;
 use super::image_export::Export;
 use super::image_import::Import;
+use crate::Global;
 use crate::output::Output;
 use anyhow::Result;
 use rackshare_api::request::ImageUpdate;
-use rackshare_api::{BootMethod, Client, DiskKind};
+use rackshare_api::{BootMethod, DiskKind};
 
 #[derive(clap::Subcommand, Debug)]
 #[command(after_help = "\
 Examples:
   rackshare image import debian debian.qcow2 --public
   rackshare image import lab https://images.example/lab.raw.xz --checksum sha256:HEX
+  rackshare image encrypt debian.qcow2 debian.luks --key-file debian.key
   rackshare image export tuned tuned.raw")]
 pub(crate) enum Command {
     /// Upload a disk image from a file or a URL; run it again to resume
@@ -19,6 +22,8 @@ pub(crate) enum Command {
     Import(Import),
     /// Download an image as a sparse raw file
     Export(Export),
+    /// Put a disk image into a LUKS2 container, without a site
+    Encrypt(Encrypt),
     /// List your images, those shared with you and the public ones
     List,
     /// Show an image
@@ -65,21 +70,23 @@ pub(crate) struct Share {
 }
 
 impl Command {
-    pub(super) async fn run(self, client: &Client, out: Output) -> Result<()> {
+    pub(super) async fn run(self, global: &Global, out: Output) -> Result<()> {
+        let client = || global.client();
         match self {
-            Self::Import(import) => import.run(client, out).await,
-            Self::Export(export) => export.run(client, out).await,
+            Self::Encrypt(encrypt) => encrypt.run(out).await,
+            Self::Import(import) => import.run(&client()?, out).await,
+            Self::Export(export) => export.run(&client()?, out).await,
             Self::List => {
-                out.list(&client.disks(DiskKind::Image).await?, "No images. Add one with `rackshare image import`.")
+                out.list(&client()?.disks(DiskKind::Image).await?, "No images. Add one with `rackshare image import`.")
             }
-            Self::Show { image } => out.show(&client.disk(DiskKind::Image, &image).await?),
+            Self::Show { image } => out.show(&client()?.disk(DiskKind::Image, &image).await?),
             Self::Update { image, name, public, user, boot } => {
-                out.show(&client.update_image(&image, &ImageUpdate { name, public, user, boot }).await?)
+                out.show(&client()?.update_image(&image, &ImageUpdate { name, public, user, boot }).await?)
             }
-            Self::Share(share) => out.show(&client.share_image(&share.image, &share.with, true).await?),
-            Self::Unshare(share) => out.show(&client.share_image(&share.image, &share.with, false).await?),
+            Self::Share(share) => out.show(&client()?.share_image(&share.image, &share.with, true).await?),
+            Self::Unshare(share) => out.show(&client()?.share_image(&share.image, &share.with, false).await?),
             Self::Delete { image } => {
-                client.delete_disk(DiskKind::Image, &image).await?;
+                client()?.delete_disk(DiskKind::Image, &image).await?;
                 out.deleted("image", &image)
             }
         }

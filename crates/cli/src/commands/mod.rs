@@ -11,6 +11,7 @@ mod enrolment;
 mod faults;
 mod fill;
 mod image;
+mod image_encrypt;
 mod image_export;
 mod image_import;
 mod inventory;
@@ -159,7 +160,7 @@ impl Command {
             Self::Node(command) => command.run(&global.client()?, out).await?,
             Self::Ssh(ssh) => return ssh.run(&global.site()?).await,
             Self::Network(command) => command.run(&global.client()?, out).await?,
-            Self::Image(command) => command.run(&global.client()?, out).await?,
+            Self::Image(command) => command.run(global, out).await?,
             Self::Volume(command) => command.run(&global.client()?, out).await?,
             Self::Warm(command) => command.run(&global.client()?, out).await?,
             Self::Storage(command) => command.run(&global.client()?, out).await?,

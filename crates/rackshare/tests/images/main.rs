@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod encrypt;
 mod export;
 mod fill;
 mod import;
