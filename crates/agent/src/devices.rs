@@ -17,8 +17,6 @@ use std::time::{Duration, Instant};
 
 /// With no device appearing for this long, all are taken to be there.
 const QUIET: Duration = Duration::from_millis(300);
-/// The same, where being wrong is not safe.
-const LONG_QUIET: Duration = Duration::from_secs(10);
 /// Some controllers take minutes to start.
 const PATIENCE: Duration = Duration::from_secs(300);
 const KERNEL_EVENTS: u32 = 1;
@@ -63,12 +61,6 @@ impl Devices {
 
     pub(crate) fn nics(&self) -> BTreeMap<String, Instant> {
         self.state().nics.clone()
-    }
-
-    /// Whether no further device is to be expected, even a slow one.
-    pub(crate) fn is_settled(&self) -> bool {
-        let state = self.state();
-        state.jobs == 0 && state.last_change.elapsed() >= LONG_QUIET
     }
 
     /// Waits until every driver has found its devices.

@@ -34,6 +34,7 @@ fn serve() -> Result<()> {
     for (kind, place) in [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")] {
         mount_kernel(kind, place)?;
     }
+    mount_kernel("securityfs", "/sys/kernel/security")?;
     say("the boot stage has started");
     // Not before, while the kernel may still lack the keys with which it checks modules.
     fs::write("/proc/sys/kernel/modprobe", rackshare_stage::initrd::MODPROBE)?;
@@ -44,8 +45,8 @@ fn serve() -> Result<()> {
         mount_kernel("efivarfs", EFI_VARIABLES).unwrap_or_else(|error| say(format_args!("{error:#}")));
     }
     let devices = Devices::watch(modules).context("cannot watch for devices")?;
-    let node: &Node = Box::leak(Box::new(Node::new(devices, neighbours)));
     let mut search = network::Search::new(devices)?;
+    let node: &Node = Box::leak(Box::new(Node::new(devices, neighbours, search.controlled())));
     loop {
         let _ = panic::catch_unwind(AssertUnwindSafe(|| {
             let link = search.connect();

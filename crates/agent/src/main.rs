@@ -13,6 +13,7 @@ mod network;
 mod orders;
 mod session;
 mod sysfs;
+mod witness;
 
 use rackshare_stage::initrd;
 use std::process::ExitCode;

@@ -44,11 +44,11 @@ fn converse(node: &'static Node, link: &Link) -> io::Result<()> {
             }
         })?;
         SockRef::from(stream).set_tcp_user_timeout(Some(WORKING_PATIENCE))?;
-        let is_boot = matches!(order, Order::Boot { .. });
+        let is_boot = matches!(order, Order::Boot { .. } | Order::Sealed);
         let answer;
         (answer, reader) = work(node, link, order, reader)?;
         line::write(stream, &answer)?;
-        if is_boot && answer == Answer::Done {
+        if is_boot && !matches!(answer, Answer::Failed { .. }) {
             stream.shutdown(Shutdown::Write)?;
             stream.set_read_timeout(Some(FAREWELL))?;
             let _ = stream.read(&mut [0]);

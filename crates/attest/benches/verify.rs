@@ -28,7 +28,7 @@ fn running(mut machine: Machine) -> (Machine, Monitor) {
     let (attested, handover) = (machine.attest(&policy(UNIFIED)).verdict.unwrap(), Handover::new(b"", b"", ""));
     machine.tpm.leave(&handover).unwrap();
     machine.measure("boot_aggregate", Digest::default());
-    (machine, Monitor::new(&attested, &handover))
+    (machine, Monitor::new(&attested, &handover, Digest::default()))
 }
 
 /// A verifier that awaits a report, and that report.
@@ -41,7 +41,7 @@ fn polled(machine: &mut Machine, monitor: &Monitor) -> (Monitor, Report) {
 fn check_all(count: u32, mut reports: Vec<(Monitor, Report)>, allowed: &AllowList) -> f64 {
     rate(count, || {
         for (monitor, report) in &mut reports {
-            monitor.check(report, &channel(), allowed).unwrap();
+            monitor.check(report, &channel(), &[allowed]).unwrap();
         }
     })
 }

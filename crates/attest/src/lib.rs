@@ -46,7 +46,7 @@ impl TryFrom<u32> for Format {
     type Error = String;
 
     fn try_from(number: u32) -> Result<Self, String> {
-        if number == Self.into() { Ok(Self) } else { Err(format!("format {number} needs a later release")) }
+        if number == u32::from(Self) { Ok(Self) } else { Err(format!("format {number} needs a later release")) }
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::evidence::unfit_endorsement_key;
 use crate::{Evidence, ExpectedTpm, Format, Policy, Reason, Refusal, credential, random};
 use rackshare_tpm::structures::Starts;
-use rackshare_tpm::{Answer, Blob, Challenge, Channel, Digest, IMA_PCR, Identity, STAGE_PCR, VerifierKey};
+use rackshare_tpm::{Answer, Blob, Challenge, Channel, Digest, Identity, STAGE_PCR, VerifierKey};
 
 /// It makes its own nonce and takes one answer, so no challenge is used twice.
 pub struct Session {
@@ -22,7 +22,6 @@ pub struct Attested {
     pub variant: String,
     pub(crate) attestation_key: Blob,
     pub(crate) starts: Starts,
-    pub(crate) ima_pcr: Digest,
     pub(crate) stage_pcr: Digest,
 }
 
@@ -49,6 +48,7 @@ impl Session {
     pub fn finish(self, answer: Answer, policy: &Policy) -> Outcome {
         let Self { identity, verifier, channel, nonce, secret: expected } = self;
         let Answer { secret, quote, pcrs, event_log, steps } = answer;
+        let pcrs = pcrs.into_iter().collect();
         let evidence = Evidence { format: Format, identity, verifier, channel, nonce, quote, pcrs, steps, event_log };
         // There is one guess, so the time that this takes tells nothing of use.
         if *secret != *expected {
@@ -66,7 +66,6 @@ impl Session {
             variant: variant.name.clone(),
             attestation_key: evidence.identity.attestation_key.clone(),
             starts,
-            ima_pcr: evidence.pcrs[&IMA_PCR],
             stage_pcr: evidence.pcrs[&STAGE_PCR],
         });
         Outcome { verdict, evidence: Some(evidence) }

@@ -5,6 +5,7 @@
 
 use crate::log::{Event, EventLog, Meaning, Proof, Subject};
 use crate::{Reason, Refusal};
+use rackshare_stage::NIC_ARGUMENT;
 use rackshare_tpm::{Digest, IMA_PCR, STAGE_PCR};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -113,15 +114,22 @@ fn without_macs(mut text: String) -> String {
     text
 }
 
-/// The name, without the addresses that GRUB puts in it. A kernel's arguments stay exactly as they are.
+/// The one argument that differs between alike nodes: the NIC on which the stage waits for its orders.
+fn without_nic(line: &str) -> String {
+    let general = |word: &str| if word.starts_with(NIC_ARGUMENT) { without_macs(word.into()) } else { word.into() };
+    line.split_inclusive(' ').map(general).collect()
+}
+
+/// The name, without the addresses that GRUB puts in it. A kernel's other arguments stay exactly as they are.
 fn general_name(meaning: &Meaning) -> String {
     let name = meaning.name.as_str();
     match meaning.subject {
         Subject::GrubCommand | Subject::GrubFile => without_macs(without_servers(name)),
         Subject::CommandLine if name.starts_with('(') => {
             let (kernel, arguments) = name.split_at(name.find(' ').unwrap_or(name.len()));
-            without_servers(kernel) + arguments
+            without_servers(kernel) + &without_nic(arguments)
         }
+        Subject::CommandLine => without_nic(name),
         _ => name.into(),
     }
 }

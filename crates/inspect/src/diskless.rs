@@ -11,6 +11,8 @@ const ADDED_ARGUMENTS: &[&str] = &[
     // cloud-init would take down the NIC that carries the root.
     "network-config=disabled",
 ];
+/// For a watched system, whatever its kernel was built with: allow-lists are of SHA-256.
+const IMA_ARGUMENTS: &[&str] = &["ima_hash=sha256", "ima_template=ima-ng"];
 /// These would have the image's initramfs set up the network and log in a second time.
 const DROPPED_ARGUMENTS: &[&str] = &["ip", "BOOTIF", "netroot", "rd.neednet", "rd.iscsi.*", "iscsi_*"];
 /// Not below `/lib`, which in most initramfs is a link that a directory of that name would replace.
@@ -35,6 +37,9 @@ impl BootFiles {
         let (rdinit, firmware) = (format!("rdinit={}", guest::AGENT), format!("firmware_class.path={FIRMWARE}"));
         let mut added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS].concat();
         added.extend((!self.firmware.is_empty()).then_some(firmware.as_str()));
+        if guard.and_then(|guard| guard.mesh.as_ref()).is_some_and(|mesh| mesh.watched) {
+            added.extend(IMA_ARGUMENTS);
+        }
         added.push(&rdinit);
         let command_line = command_line::edited(&self.command_line, DROPPED_ARGUMENTS, &added);
         Diskless { kernel: self.kernel, initrd, command_line }

@@ -11,6 +11,8 @@ use crate::state::{DISK, STATE, lasting_copy};
 use crate::{DiskBus, Firmware, LabSpec, Machine, tpm};
 
 const KVM_PROBE_PATIENCE: Duration = Duration::from_secs(5);
+/// A file that a user has put among a machine's own, in place of its UEFI.
+const FLASHED: &str = "firmware.fd";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Accelerator {
@@ -68,7 +70,9 @@ fn add_firmware(command: &mut Command, firmware: Firmware, run: &Path, directory
         Firmware::Aarch64 => ("/usr/share/AAVMF", "AAVMF_CODE.fd", "AAVMF_VARS.fd"),
     };
     lasting_copy(&Path::new(package).join(variables), &run.join(directory).join(variables))?;
-    command.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={package}/{code}")]);
+    let flashed = format!("{directory}/{FLASHED}");
+    let code = if run.join(&flashed).exists() { flashed } else { format!("{package}/{code}") };
+    command.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={code}")]);
     command.args(["-drive", &format!("if=pflash,format=raw,file={directory}/{variables}")]);
     Ok(())
 }

@@ -122,6 +122,7 @@ fn linux(dir: &Path, architecture: Architecture) -> Linux {
     let (kernel, _) = rackshare_stage_build::kernel(architecture).unwrap();
     let port = if architecture == Architecture::Aarch64 { "ttyAMA0" } else { "ttyS0" };
     Linux {
+        nic_argument: None,
         kernel: fs::read(kernel).unwrap().into(),
         initrd: initrd.into(),
         command_line: format!("console={port} cryptomgr.notests {AWKWARD}"),

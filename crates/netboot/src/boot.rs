@@ -12,10 +12,14 @@ use tokio_util::task::AbortOnDropHandle;
 /// How long a source may take, and how long its answer is held for a loader that has stopped asking.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
+#[derive(Clone, Default)]
 pub struct Linux {
     pub kernel: Bytes,
     pub initrd: Bytes,
     pub command_line: String,
+    /// The loader adds this word, and to it the MAC address of the NIC that it came through. So the scripts, which are
+    /// measured, are the same for every machine.
+    pub nic_argument: Option<&'static str>,
 }
 
 /// Asked once for each start of the machine. After `None`, its loader waits a little and starts again.
@@ -88,7 +92,7 @@ mod tests {
         let (count, opened) = (asked.clone(), gate.clone());
         let source: LinuxSource = Arc::new(move |_| {
             count.fetch_add(1, Ordering::Relaxed);
-            let linux = Linux { kernel: Bytes::new(), initrd: Bytes::new(), command_line: String::new() };
+            let linux = Linux::default();
             opened.clone().notified_owned().map(|()| Some(Arc::new(linux))).boxed()
         });
         let start = Start::default();

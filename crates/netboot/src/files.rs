@@ -43,13 +43,14 @@ impl File {
         let script = match (self, &host.boot) {
             (Self::IpxeScript(_), Boot::San(script)) => ipxe::retrying(script),
             (Self::IpxeScript(architecture), Boot::Linux { source, .. }) => {
-                let Some(line) = begin(host, start, source, architecture).await else {
+                let Some((line, nic)) = begin(host, start, source, architecture).await else {
                     return Some(ipxe::retrying(ipxe::EMPTY_SCRIPT).into());
                 };
-                ipxe::retrying(&ipxe::linux_script(&line))
+                ipxe::retrying(&ipxe::linux_script(&line, nic))
             }
             (Self::GrubScript(architecture), Boot::Linux { source, .. }) => {
-                grub::linux_script(&begin(host, start, source, architecture).await?)
+                let (line, nic) = begin(host, start, source, architecture).await?;
+                grub::linux_script(&line, nic)
             }
             (Self::Kernel, Boot::Linux { .. }) => return Some(start.files()?.kernel.clone()),
             (Self::Initrd, Boot::Linux { .. }) => return Some(start.files()?.initrd.clone()),
@@ -60,8 +61,13 @@ impl File {
     }
 }
 
-/// The new start's command line.
-async fn begin(host: &Host, start: &Start, source: &LinuxSource, architecture: Architecture) -> Option<String> {
+/// The new start's command line, and its [`crate::Linux::nic_argument`].
+async fn begin(
+    host: &Host,
+    start: &Start,
+    source: &LinuxSource,
+    architecture: Architecture,
+) -> Option<(String, Option<&'static str>)> {
     let linux = start.begin(source, architecture).await?;
     let line = linux.command_line.trim().replace('\t', " ");
     if line.len() > MAX_COMMAND_LINE_BYTES || line.contains(char::is_control) || line.contains("${") {
@@ -72,5 +78,5 @@ async fn begin(host: &Host, start: &Start, source: &LinuxSource, architecture: A
         start.end();
         return None;
     }
-    Some(line)
+    Some((line, linux.nic_argument))
 }

@@ -12,9 +12,10 @@ pub(crate) fn first_script() -> String {
     format!("while true; do\n  source /$grub_cpu/boot.grub\n  sleep {RETRY_SECONDS}\ndone\n")
 }
 
-pub(crate) fn linux_script(command_line: &str) -> String {
+pub(crate) fn linux_script(command_line: &str, nic_argument: Option<&str>) -> String {
     let arguments: String = words(command_line).map(|word| format!(" '{}'", word.replace('\'', r"'\''"))).collect();
-    format!("if linux {KERNEL_PATH}{arguments}; then\n  if initrd {INITRD_PATH}; then boot; fi\nfi\n")
+    let nic = nic_argument.map(|word| format!(" {word}$net_default_mac")).unwrap_or_default();
+    format!("if linux {KERNEL_PATH}{arguments}{nic}; then\n  if initrd {INITRD_PATH}; then boot; fi\nfi\n")
 }
 
 /// As the kernel splits them. GRUB puts the double quotes back around a word that has a space.
@@ -33,7 +34,7 @@ mod tests {
 
     #[test]
     fn a_command_line_cannot_become_syntax() {
-        let script = linux_script(r#"ro  a="b c" $x;halt it's"#);
+        let script = linux_script(r#"ro  a="b c" $x;halt it's"#, None);
         assert!(script.starts_with(r"if linux /kernel 'ro' 'a=b c' '$x;halt' 'it'\''s'; then"), "{script}");
     }
 }

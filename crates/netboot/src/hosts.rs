@@ -149,7 +149,7 @@ pub(crate) mod tests {
         let (starts, initrd, line) = (AtomicUsize::new(1), bytes::Bytes::from(initrd), command_line.to_owned());
         let source: LinuxSource = Arc::new(move |_| {
             let kernel = format!("kernel {}", starts.fetch_add(1, Ordering::Relaxed)).into();
-            let linux = Linux { kernel, initrd: initrd.clone(), command_line: line.clone() };
+            let linux = Linux { kernel, initrd: initrd.clone(), command_line: line.clone(), nic_argument: None };
             Box::pin(async { Some(Arc::new(linux)) })
         });
         one_host_with(address, Boot::Linux { source, firmware: None }).0

@@ -43,11 +43,12 @@ impl SanBoot<'_> {
 pub(crate) const EMPTY_SCRIPT: &str = "#!ipxe\n";
 
 /// The command line goes in hexadecimal, so no part of it is parsed. iPXE would still expand a `${` in it.
-pub(crate) fn linux_script(command_line: &str) -> String {
+pub(crate) fn linux_script(command_line: &str, nic_argument: Option<&str>) -> String {
     let octets: Vec<_> = command_line.bytes().map(|octet| format!("{octet:02x}")).collect();
+    let nic = nic_argument.map(|word| format!(" {word}${{netX/mac}}")).unwrap_or_default();
     // On UEFI an image's name is the first word of its command line, and there the kernel must be told of its initramfs.
     format!(
-        "{EMPTY_SCRIPT}imgfree\nset line:hex {}\nkernel --name initrd=initrd {KERNEL_PATH} ${{line:string}} && \
+        "{EMPTY_SCRIPT}imgfree\nset line:hex {}\nkernel --name initrd=initrd {KERNEL_PATH} ${{line:string}}{nic} && \
          initrd --name initrd {INITRD_PATH} && boot ||\n",
         octets.join(":")
     )

@@ -57,9 +57,7 @@ pub(crate) struct Orders(OwnedWriteHalf);
 
 impl Agent {
     async fn greet(stream: TcpStream) -> Result<Self, AgentError> {
-        configure(&stream).map_err(|_| AgentError::Lost)?;
-        let (reader, writer) = stream.into_split();
-        let mut answers = Answers { reader: BufReader::new(reader), line: Vec::new() };
+        let (mut answers, orders) = split(stream)?;
         let line = timeout(PULSE, answers.line(MAX_HELLO_BYTES)).await.map_err(|_| AgentError::Silent)??;
         let hello: Hello = serde_json::from_slice(&line).map_err(|_| AgentError::Breach("no greeting"))?;
         if hello.version != VERSION {
@@ -68,7 +66,7 @@ impl Agent {
         if !limits::is_boot_id(&hello.boot_id) {
             return Err(AgentError::Breach("no boot id"));
         }
-        Ok(Self { hello, answers, orders: Orders(writer) })
+        Ok(Self { hello, answers, orders })
     }
 
     /// For an order that no bytes follow.
@@ -83,6 +81,12 @@ impl Agent {
             tokio::time::sleep(LINE_INTERVAL).await;
         }
     }
+}
+
+pub(crate) fn split(stream: TcpStream) -> Result<(Answers, Orders), AgentError> {
+    configure(&stream).map_err(|_| AgentError::Lost)?;
+    let (reader, writer) = stream.into_split();
+    Ok((Answers { reader: BufReader::new(reader), line: Vec::new() }, Orders(writer)))
 }
 
 fn configure(stream: &TcpStream) -> io::Result<()> {
@@ -133,7 +137,8 @@ impl Answers {
         limits::answer(&self.line(MAX_LINE_BYTES).await?)
     }
 
-    async fn line(&mut self, max_bytes: u64) -> Result<Vec<u8>, AgentError> {
+    /// After a line that is too long, a call with a higher limit goes on with it.
+    pub(crate) async fn line(&mut self, max_bytes: u64) -> Result<Vec<u8>, AgentError> {
         let mut rest = (&mut self.reader).take(max_bytes - self.line.len() as u64);
         rest.read_until(b'\n', &mut self.line).await.map_err(|_| AgentError::Lost)?;
         match (self.line.ends_with(b"\n"), rest.limit()) {

@@ -1,12 +1,14 @@
 //! The berths that the site wants. Each has a task that keeps its leg as last ordered.
 
 mod attendant;
+mod examiner;
 mod news;
 
 use crate::legs::{Legs, Services};
 use crate::outbox::Outbox;
 use crate::retry::{LOCAL_DELAY, Retry};
 use crate::stages::Stages;
+use crate::verifier::Verifier;
 use crate::wanted::WantedTable;
 use news::News;
 use rackshare_api::provisioning::{BERTH_ADDRESS, Berth, BerthNews, BerthOrder, Report};
@@ -28,14 +30,21 @@ enum Wanted {
 pub(crate) struct Berths {
     legs: Option<Arc<Legs>>,
     stages: Stages,
+    verifier: Verifier,
     outbox: Outbox,
     stop: CancellationToken,
     wanted: WantedTable<Wanted>,
 }
 
 impl Berths {
-    pub(crate) fn new(legs: Option<Arc<Legs>>, stages: Stages, outbox: Outbox, stop: CancellationToken) -> Self {
-        Self { legs, stages, outbox, stop, wanted: WantedTable::default() }
+    pub(crate) fn new(
+        legs: Option<Arc<Legs>>,
+        stages: Stages,
+        verifier: Verifier,
+        outbox: Outbox,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { legs, stages, verifier, outbox, stop, wanted: WantedTable::default() }
     }
 
     pub(crate) fn take(self: &Arc<Self>, orders: Vec<BerthOrder>, complete: bool, tasks: &TaskTracker) {
@@ -89,7 +98,7 @@ impl Berths {
         tokio::select! {
             biased;
             _ = ended => {}
-            never = attendant::attend(&mut callers, attendants_orders, &news) => match never {},
+            never = attendant::attend(&mut callers, attendants_orders, &self.verifier, &news) => match never {},
         }
         // First, or the agent would get this address again.
         services.hosts.remove(BERTH_ADDRESS);
@@ -98,7 +107,7 @@ impl Berths {
     }
 
     fn admit(&self, berth: &Berth, services: &Services) {
-        let (name, boot) = (berth.name.clone(), self.stages.boot(&berth.macs, || true));
+        let (name, boot) = (berth.name.clone(), self.stages.boot(|| true));
         // The table is new, so the address is free.
         _ = services.hosts.add(Host { mac: None, address: BERTH_ADDRESS, name, boot, on_milestone: Box::new(drop) });
     }

@@ -1,5 +1,6 @@
 //! The exports that the site wants. Each has a [`Keeper`] of its own, so none waits for another.
 
+use crate::Shared;
 use crate::disks::Disks;
 use crate::gateway::Gateway;
 use crate::inspections::Inspections;
@@ -7,9 +8,10 @@ use crate::keeper::Keeper;
 use crate::legs::Legs;
 use crate::node::Node;
 use crate::outbox::Outbox;
-use crate::shelves::Shelves;
+use crate::shelves::Shelf;
 use crate::ssh::Doors;
 use crate::stages::Stages;
+use crate::verifier::Verifier;
 use crate::wanted::WantedTable;
 use rackshare_api::provisioning::{Export, ExportOrder, Host, Report};
 use rackshare_iscsi::Portal;
@@ -36,8 +38,10 @@ pub(crate) struct Exports {
     pub(crate) gateway: Option<Gateway>,
     pub(crate) stages: Stages,
     pub(crate) inspections: Arc<Inspections>,
+    pub(crate) verifier: Verifier,
     pub(crate) doors: Doors,
-    pub(crate) shelves: Shelves,
+    /// By node.
+    pub(crate) shelves: Shared<Uuid, Shelf>,
     pub(crate) outbox: Outbox,
     pub(crate) stop: CancellationToken,
     pub(crate) wanted: WantedTable<Wanted>,

@@ -1,16 +1,21 @@
 //! Reads tenants' disks through the confined inspector, a few at a time, and counts the boot files that are in memory.
 
+mod programs;
+
+pub(crate) use programs::ImagePrograms;
+
 use crate::stages::Stages;
-use crate::{Locked, blocking};
+use crate::{Shared, blocking};
 use bytes::Bytes;
 use rackshare_disk::{Disk, Store};
 use rackshare_facts::{Architecture, System};
-use rackshare_inspect::{Inspector, Needs, Source};
+use rackshare_inspect::{Inspector, Needs, Source, programs_in_archive};
 use rackshare_netboot::Linux;
 use rackshare_stage::Login;
-use std::collections::HashMap;
+use rackshare_stage::guard::Guard;
+use rackshare_tpm::Digest;
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -22,6 +27,7 @@ const MAX_HELD_MIB: u32 = 4096;
 const SHARES: u32 = 4;
 /// Counted apart, so that imports hold up no boot.
 const MAX_IMPORT_READS: usize = 2;
+const MAX_LISTINGS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BootError {
@@ -36,17 +42,24 @@ pub(crate) enum BootError {
 impl BootError {
     /// Whether the fault is the provisioner's or its store's, so that another try may work.
     pub(crate) fn is_passing(&self) -> bool {
-        use rackshare_inspect::Error::{Slow, Source, Start};
-        matches!(self, Self::Inspection(Start(_) | Source(_) | Slow(_)))
+        matches!(self, Self::Inspection(error) if is_passing(error))
     }
+}
+
+fn is_passing(error: &rackshare_inspect::Error) -> bool {
+    use rackshare_inspect::Error::{Slow, Source, Start};
+    matches!(error, Start(_) | Source(_) | Slow(_))
 }
 
 pub(crate) struct Inspections {
     inspector: Inspector,
     stages: Stages,
     imports: Semaphore,
-    all: Arc<Allowance>,
-    tenants: Mutex<HashMap<Uuid, Weak<Allowance>>>,
+    listers: Semaphore,
+    /// By image and passphrase.
+    listings: Shared<(Uuid, Option<String>), programs::Listing>,
+    all: Allowance,
+    tenants: Shared<Uuid, Allowance>,
 }
 
 struct Allowance {
@@ -55,9 +68,16 @@ struct Allowance {
 }
 
 impl Allowance {
-    fn new(reads: u32, mebibytes: u32) -> Arc<Self> {
+    fn new(reads: u32, mebibytes: u32) -> Self {
         let semaphore = |permits| Arc::new(Semaphore::new(permits as usize));
-        Arc::new(Self { reads: semaphore(reads), mebibytes: semaphore(mebibytes) })
+        Self { reads: semaphore(reads), mebibytes: semaphore(mebibytes) }
+    }
+}
+
+/// One tenant's.
+impl Default for Allowance {
+    fn default() -> Self {
+        Self::new(MAX_BOOT_READS / SHARES, MAX_HELD_MIB / SHARES)
     }
 }
 
@@ -65,8 +85,17 @@ impl Allowance {
 pub(crate) struct BootVolume {
     pub(crate) tenant: Uuid,
     pub(crate) volume: Arc<dyn Disk>,
-    pub(crate) modaliases: Vec<String>,
+    pub(crate) needs: Needs,
     pub(crate) login: Login,
+}
+
+pub(crate) struct BootFiles {
+    pub(crate) architecture: Architecture,
+    pub(crate) linux: Linux,
+    /// What its initramfs holds.
+    pub(crate) guard: Option<Guard>,
+    /// The digests of the programs that were added to that.
+    pub(crate) kit: Vec<Digest>,
 }
 
 /// Counted until the last copy of these bytes is dropped, wherever that is.
@@ -88,8 +117,10 @@ impl Inspections {
             inspector: Inspector::new("/proc/self/exe".into()),
             stages,
             imports: Semaphore::new(MAX_IMPORT_READS),
+            listers: Semaphore::new(MAX_LISTINGS),
+            listings: Shared::default(),
             all: Allowance::new(MAX_BOOT_READS, MAX_HELD_MIB),
-            tenants: Mutex::default(),
+            tenants: Shared::default(),
         }
     }
 
@@ -104,18 +135,26 @@ impl Inspections {
     }
 
     /// Dropping the future ends the inspection at its next read.
-    pub(crate) async fn boot_files(self: Arc<Self>, from: Arc<BootVolume>) -> Result<(Architecture, Linux), BootError> {
-        let share = self.share(from.tenant);
+    pub(crate) async fn boot_files(
+        self: Arc<Self>,
+        from: Arc<BootVolume>,
+        mut guard: Option<Guard>,
+    ) -> Result<BootFiles, BootError> {
+        let share = self.tenants.of(from.tenant);
         let places = [take(&share.reads, 1).await, take(&self.all.reads, 1).await];
         let reader = Reader { disk: from.volume.clone(), cancel: CancellationToken::new() };
         let (_cancel_on_drop, this) = (reader.cancel.clone().drop_guard(), self.clone());
         // The places go with the thread, which may outlast the future.
-        let (architecture, files, _places) = blocking(move || {
-            let needs = Needs { modaliases: from.modaliases.clone(), ..Needs::default() };
-            let files = this.inspector.boot_files(&reader, &needs)?;
+        let (architecture, files, guard, kit, _places) = blocking(move || {
+            let mut files = this.inspector.boot_files(&reader, &from.needs)?;
             let architecture = files.architecture;
             let kit = this.stages.guest_kit(architecture).ok_or(BootError::NoStage(architecture))?;
-            Ok::<_, BootError>((architecture, files.into_diskless(kit, &from.login, None), places))
+            guard.iter_mut().for_each(|guard| guard.disk = files.disk_key.take());
+            let is_watched = guard.iter().flat_map(|guard| &guard.mesh).any(|mesh| mesh.watched);
+            let added = if is_watched { programs_in_archive(kit)? } else { Vec::new() };
+            let added = added.into_iter().map(|(_, digest)| Digest(digest)).collect();
+            let files = files.into_diskless(kit, &from.login, guard.as_ref());
+            Ok::<_, BootError>((architecture, files, guard, added, places))
         })
         .await?;
 
@@ -125,17 +164,8 @@ impl Inspections {
         let count = Arc::new((share, permits));
         let held = |bytes| Bytes::from_owner(Held { bytes, _count: count.clone() });
         let (kernel, initrd) = (held(files.kernel), held(files.initrd));
-        Ok((architecture, Linux { kernel, initrd, command_line: files.command_line }))
-    }
-
-    fn share(&self, tenant: Uuid) -> Arc<Allowance> {
-        let mut tenants = self.tenants.locked();
-        tenants.retain(|_, share| share.strong_count() > 0);
-        tenants.get(&tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Allowance::new(MAX_BOOT_READS / SHARES, MAX_HELD_MIB / SHARES);
-            tenants.insert(tenant, Arc::downgrade(&share));
-            share
-        })
+        let linux = Linux { kernel, initrd, command_line: files.command_line, nic_argument: None };
+        Ok(BootFiles { architecture, linux, guard, kit })
     }
 }
 

@@ -8,7 +8,8 @@ use crate::node::{Node, NodeError};
 use crate::retry::{LOCAL_DELAY, Retry};
 use crate::shelves::{Awaited, Shelf};
 use crate::targets::{volume_lun, volume_target};
-use rackshare_api::provisioning::{Export, Holder, Report};
+use crate::warden::WardenError;
+use rackshare_api::provisioning::{Export, Guard, Holder, Report};
 use rackshare_disk::{Disk, Error as DiskError};
 use rackshare_iscsi::TargetError;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ enum ExportError {
 impl ExportError {
     fn for_tenants(&self) -> String {
         match self {
-            Self::Leg(error) => error.for_tenants(),
+            Self::Leg(error) | Self::Node(NodeError::Warden(WardenError::Leg(error))) => error.for_tenants(),
             error => error.to_string(),
         }
     }
@@ -197,7 +198,7 @@ impl Keeper {
         };
         self.exports.outbox.push(Report::ExportOpen { export: self.id, epoch: export.epoch });
         if let Service::Node(node) = &open.service {
-            node.launcher.progress.report_again();
+            node.report_again();
         }
         Ok(())
     }
@@ -298,10 +299,16 @@ fn keeps_sessions(old: &Export, new: &Export) -> bool {
         (Holder::Node(old), Holder::Node(new)) => {
             (old.vlan, &old.mac, old.address, &old.initiator_iqn, is_diskless(old))
                 == (new.vlan, &new.mac, new.address, &new.initiator_iqn, is_diskless(new))
+                && old.guard.as_deref().map(lasting) == new.guard.as_deref().map(lasting)
         }
         (old, new) => old == new,
     };
     same_holder
         && (old.volume, old.epoch, &old.target_iqn, &old.chap_user, &old.chap_secret)
             == (new.volume, new.epoch, &new.target_iqn, &new.chap_user, &new.chap_secret)
+}
+
+/// What a warden is made for.
+fn lasting(guard: &Guard) -> impl PartialEq {
+    (&guard.expected, &guard.passphrase, &guard.payload, guard.mesh, guard.watch.as_ref().map(|watch| watch.image))
 }

@@ -3,10 +3,12 @@
 //! A leg is a network namespace with its own services, joined to nothing but its VLAN and the gateway, if there is
 //! one. So what a caller may have follows from the socket that it reached.
 
+mod mesh;
 mod namespace;
 pub(crate) mod tools;
 pub(crate) mod wiring;
 
+pub(crate) use mesh::{Circle, MESH_SERVER, Mesh};
 pub(crate) use namespace::Namespace;
 
 use crate::agent::Switchboard;
@@ -16,9 +18,11 @@ use ipnet::Ipv4Net;
 use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER};
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{BindError, Hosts, Link, Loaders, Offers, Server};
+use rackshare_tpm::Digest;
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
+use std::net::TcpListener;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use tokio::sync::{OnceCell, OwnedMutexGuard, Semaphore};
@@ -54,6 +58,8 @@ pub(crate) enum LegError {
     Portal(io::Error),
     #[error("cannot listen for agents in the boot network: {0}")]
     Agents(io::Error),
+    #[error("cannot serve WireGuard in the boot network: {0}; the provisioner needs /dev/net/tun")]
+    Mesh(io::Error),
 }
 
 impl LegError {
@@ -78,8 +84,16 @@ pub(crate) struct Leg {
     pub(crate) namespace: Namespace,
     pub(crate) services: Services,
     pub(crate) offers: Offers,
-    pub(crate) portal: Portal,
+    pub(crate) portal: Arc<Portal>,
+    mesh: OnceCell<Arc<Mesh>>,
     _herald: AbortOnDropHandle<()>,
+}
+
+impl Leg {
+    /// It is opened for the first node that needs it.
+    pub(crate) async fn mesh(&self, key: Digest) -> Result<Arc<Mesh>, LegError> {
+        self.mesh.get_or_try_init(async || Mesh::open(&self.namespace, key).await.map(Arc::new)).await.cloned()
+    }
 }
 
 pub(crate) struct Legs {
@@ -138,12 +152,22 @@ impl Legs {
             return Ok(leg.clone());
         }
         let namespace = self.plug(vlan, &mut state).await?;
-        let bind = || std::net::TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
+        let bind = || TcpListener::bind((BOOT_SERVER, ISCSI_PORT)).and_then(Portal::new);
         let portal = namespace.enter(bind).await.map_err(LegError::Namespace)?.map_err(LegError::Portal)?;
         let (services, offers) = (self.start_services(&namespace, self.offers).await?, self.offers);
         let herald = AbortOnDropHandle::new(tokio::spawn(announce(namespace.clone())));
         tracing::info!(vlan, "joined a boot network");
-        Ok(state.leg.insert(Arc::new(Leg { namespace, services, offers, portal, _herald: herald })).clone())
+        Ok(state
+            .leg
+            .insert(Arc::new(Leg {
+                namespace,
+                services,
+                offers,
+                portal: portal.into(),
+                mesh: OnceCell::new(),
+                _herald: herald,
+            }))
+            .clone())
     }
 
     /// Makes a leg that leads nowhere and serves no disk. Even after a failure, the berth must [`leave`](Self::leave).
@@ -192,6 +216,9 @@ impl Legs {
     async fn remove(&self, vlan: u16, state: &mut Vlan) -> Result<(), LegError> {
         if let Some(leg) = state.leg.take() {
             leg.portal.close().await;
+            if let Some(mesh) = leg.mesh.get() {
+                mesh.portal.close().await;
+            }
         }
         if let Some(namespace) = &state.namespace {
             self.wiring.unplug(namespace, vlan).await?;
@@ -204,7 +231,12 @@ impl Legs {
         let bind = move || {
             let link =
                 Link { interface: wiring::INTERFACE.into(), address: BOOT_SERVER, prefix_len: BOOT_PREFIX_LEN, offers };
-            Ok::<_, LegError>((Server::bind(link)?, Switchboard::bind().map_err(LegError::Agents)?))
+            Ok::<_, LegError>((
+                Server::bind(link)?,
+                TcpListener::bind((BOOT_SERVER, rackshare_stage::PORT))
+                    .and_then(Switchboard::on)
+                    .map_err(LegError::Agents)?,
+            ))
         };
         let (server, agents) = namespace.enter(bind).await.map_err(LegError::Namespace)??;
         let hosts = Hosts::default();

@@ -21,6 +21,7 @@ mod outbox;
 mod progress;
 mod provisioner;
 mod retry;
+mod shared;
 mod shelves;
 mod ssh;
 mod stages;
@@ -28,7 +29,9 @@ mod streams;
 mod targets;
 mod turns;
 mod uploads;
+mod verifier;
 mod wanted;
+mod warden;
 
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner, Running};
@@ -36,6 +39,7 @@ pub use rackshare_inspect::serve_if_child;
 pub use ssh::{Tunnel, TunnelError};
 pub use stages::StageError;
 
+use shared::Shared;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,13 +1,16 @@
 //! What one node is given on its leg: an address, something to boot, its volume and seed, and a way in for SSH.
 
 use crate::exports::Exports;
-use crate::launch::{Launcher, is_diskless};
+use crate::launch::{Launcher, is_diskless, is_meshed};
 use crate::legs::Leg;
 use crate::progress::Progress;
 use crate::shelves::Shelf;
 use crate::ssh::Doors;
 use crate::targets::volume_target;
-use rackshare_api::provisioning::{BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Launch, Milestone, VOLUME_LUN};
+use crate::warden::{Warden, WardenError};
+use rackshare_api::provisioning::{
+    BOOT_PREFIX_LEN, BOOT_SERVER, Export, Host, Launch, Milestone, VOLUME_LUN, mesh_address,
+};
 use rackshare_disk::Disk;
 use rackshare_iscsi::{Lun, Target, TargetError};
 use rackshare_netboot::{self as netboot, Boot, Seed};
@@ -31,6 +34,8 @@ pub(crate) enum NodeError {
     Seed(#[from] netboot::SeedError),
     #[error(transparent)]
     Target(#[from] TargetError),
+    #[error(transparent)]
+    Warden(#[from] WardenError),
 }
 
 pub(crate) struct Node {
@@ -56,8 +61,12 @@ impl Node {
         host: &Host,
         volume: Arc<dyn Disk>,
         leg: Arc<Leg>,
-        Exports { doors, outbox, shelves, stages, inspections, .. }: &Exports,
+        exports: &Exports,
     ) -> Result<Self, NodeError> {
+        let Exports { doors, outbox, shelves, stages, inspections, .. } = exports;
+        let warden = Warden::open(export.id, host, &leg, exports).await?.map(Arc::new);
+        let mesh = warden.as_ref().and_then(|warden| warden.mesh());
+        let portal = mesh.map_or(&leg.portal, |mesh| &mesh.portal).clone();
         let launcher = Launcher {
             stages: stages.clone(),
             inspections: inspections.clone(),
@@ -66,18 +75,21 @@ impl Node {
             seed: Arc::default(),
             progress: Progress::new(export.id, host.attempt, outbox.clone()),
             history: Arc::default(),
+            warden,
         };
         launcher.seed.replace(&seed_image(export, host)?);
         let (boot, plan) = launcher.plan(export, host)?;
         let (address, hosts) = (host.address, &leg.services.hosts);
         hosts.add(netboot_host(host, boot, launcher.progress.clone())?)?;
+        launcher.warden.iter().for_each(|warden| warden.follow(host));
         let launch = launcher.start(plan, host);
 
         let shelf = is_diskless(host).then(|| shelves.of(host.node));
         if let Some(shelf) = &shelf {
-            shelf.serve(leg.clone(), target(export, host, &launcher)).await.inspect_err(|_| hosts.remove(address))?;
+            shelf.serve(portal, target(export, host, &launcher)).await.inspect_err(|_| hosts.remove(address))?;
         }
-        let door = doors.add(export.id, leg.namespace.clone(), address);
+        let door =
+            doors.add(export.id, leg.namespace.clone(), if is_meshed(host) { mesh_address(address) } else { address });
         let resumed = (host.launch == Launch::Installed).then_some(host.attempt);
         let probe = AbortOnDropHandle::new(tokio::spawn(launcher.progress.clone().watch_for_ssh(door, resumed)));
         Ok(Self { launcher, address, shelf, launched: launched(host), _launch: launch, _probe: probe })
@@ -87,6 +99,7 @@ impl Node {
     pub(crate) fn update(&mut self, export: &Export, host: &Host) -> Result<(), NodeError> {
         let launcher = &self.launcher;
         launcher.seed.replace(&seed_image(export, host)?);
+        launcher.warden.iter().for_each(|warden| warden.follow(host));
         if self.launched != launched(host) {
             let (boot, plan) = launcher.plan(export, host)?;
             let entry = netboot_host(host, boot, launcher.progress.clone())?;
@@ -95,6 +108,11 @@ impl Node {
             (self.launched, self._launch) = (launched(host), launcher.start(plan, host));
         }
         Ok(())
+    }
+
+    pub(crate) fn report_again(&self) {
+        self.launcher.progress.report_again();
+        self.launcher.warden.iter().for_each(|warden| warden.report_again());
     }
 
     pub(crate) async fn close(self, export: Uuid, doors: &Doors) {
@@ -106,6 +124,7 @@ impl Node {
             }
         };
         tokio::join!(doors.remove(export), withdraw);
+        self.launcher.warden.iter().for_each(|warden| warden.close());
     }
 }
 

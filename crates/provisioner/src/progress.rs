@@ -56,6 +56,10 @@ impl Attempt {
         self.tell(Report::Installing { export: self.progress.export, attempt: self.number, done });
     }
 
+    pub(crate) fn has_reached(&self, milestone: Milestone) -> bool {
+        self.progress.state.borrow().furthest >= Some(milestone)
+    }
+
     pub(crate) fn is_installed(&self) -> bool {
         self.has_told(&Report::Installing { export: self.progress.export, attempt: self.number, done: true })
     }

@@ -11,6 +11,7 @@ use crate::ssh::{Doors, Tunnel, TunnelError};
 use crate::stages::{StageError, Stages};
 use crate::streams::{CHUNK_BYTES, CHUNKS_AHEAD};
 use crate::uploads::Uploads;
+use crate::verifier::Verifier;
 use crate::{Config, GatewayConfig, GatewayConfigError, blocking};
 use rackshare_api::provisioning::{DiskOrder, Hello, Report, StreamReply, UploadJob, Work};
 use rackshare_ceph::{CephConfig, CephStore};
@@ -121,7 +122,14 @@ impl Provisioner {
             .gateway
             .zip(self.legs.clone())
             .map(|(config, legs)| Gateway::start(config, legs, &self.data_dir, &tasks, &stop));
-        let berths = Arc::new(Berths::new(self.legs.clone(), self.stages.clone(), outbox.clone(), stop.clone()));
+        let verifier = Verifier::default();
+        let berths = Arc::new(Berths::new(
+            self.legs.clone(),
+            self.stages.clone(),
+            verifier.clone(),
+            outbox.clone(),
+            stop.clone(),
+        ));
         let exports = Arc::new(Exports {
             disks: disks.clone(),
             portal,
@@ -129,6 +137,7 @@ impl Provisioner {
             gateway: gateway.clone(),
             stages: self.stages,
             inspections,
+            verifier,
             doors,
             shelves: Default::default(),
             outbox: outbox.clone(),
@@ -175,6 +184,7 @@ impl Running {
         if let (Some(gateway), Some(devices)) = (&self.gateway, work.devices) {
             gateway.set_devices(devices);
         }
+        work.trust.iter().for_each(|trust| self.exports.verifier.take(trust));
         work.disks.sort_by_key(|order| matches!(order, DiskOrder::Delete { .. }));
         for job in work.disks.into_iter().filter_map(|order| self.disks.take(order)) {
             self.tasks.spawn(job);

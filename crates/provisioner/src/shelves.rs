@@ -1,28 +1,10 @@
 //! Each node's LUNs. Its volume and its data volumes are separate exports, which open and close in any order, behind
 //! one target. A running guest must never find a LUN missing that it was not told to give up: that would fail its I/O.
 
-use crate::Locked;
-use crate::legs::Leg;
-use rackshare_iscsi::{Lun, Target, TargetError};
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use rackshare_iscsi::{Lun, Portal, Target, TargetError};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use tokio::sync::watch;
-use uuid::Uuid;
-
-#[derive(Default)]
-pub(crate) struct Shelves(Mutex<HashMap<Uuid, Weak<Shelf>>>);
-
-impl Shelves {
-    pub(crate) fn of(&self, node: Uuid) -> Arc<Shelf> {
-        let mut shelves = self.0.locked();
-        // A dead entry is a few bytes, and there is one at most for each node.
-        shelves.get(&node).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let shelf = Arc::<Shelf>::default();
-            shelves.insert(node, Arc::downgrade(&shelf));
-            shelf
-        })
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Shelf {
@@ -38,7 +20,7 @@ struct Contents {
 }
 
 struct Served {
-    leg: Arc<Leg>,
+    portal: Arc<Portal>,
     name: String,
     own: BTreeMap<u8, Lun>,
 }
@@ -48,13 +30,13 @@ pub(crate) struct Awaited(#[expect(dead_code, reason = "it is only counted")] wa
 
 impl Contents {
     async fn publish(&self) -> Result<(), TargetError> {
-        let Some(Served { leg, name, own }) = &self.served else { return Ok(()) };
-        leg.portal.set_luns(name, own.clone().into_iter().chain(self.data.clone()).collect()).await
+        let Some(Served { portal, name, own }) = &self.served else { return Ok(()) };
+        portal.set_luns(name, own.clone().into_iter().chain(self.data.clone()).collect()).await
     }
 
     async fn withdraw(&mut self) {
-        if let Some(Served { leg, name, .. }) = self.served.take() {
-            leg.portal.remove_target(&name).await;
+        if let Some(Served { portal, name, .. }) = self.served.take() {
+            portal.remove_target(&name).await;
         }
     }
 }
@@ -65,7 +47,7 @@ impl Shelf {
     }
 
     /// Serves the target, with the data volumes beside its own LUNs.
-    pub(crate) async fn serve(&self, leg: Arc<Leg>, mut target: Target) -> Result<(), TargetError> {
+    pub(crate) async fn serve(&self, portal: Arc<Portal>, mut target: Target) -> Result<(), TargetError> {
         self.awaited.closed().await;
         let mut contents = self.contents.lock().await;
         if let Some(earlier) = &contents.served {
@@ -73,8 +55,8 @@ impl Shelf {
         }
         let (name, own) = (target.name.clone(), target.luns.clone());
         target.luns.extend(contents.data.clone());
-        leg.portal.add_target(target)?;
-        contents.served = Some(Served { leg, name, own });
+        portal.add_target(target)?;
+        contents.served = Some(Served { portal, name, own });
         Ok(())
     }
 

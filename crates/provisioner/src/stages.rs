@@ -3,7 +3,7 @@
 use rackshare_api::provisioning::StageBuild;
 use rackshare_facts::Architecture;
 use rackshare_netboot::{Boot, Linux};
-use rackshare_stage::{NICS_ARGUMENT, files};
+use rackshare_stage::{NIC_ARGUMENT, files};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -29,7 +29,7 @@ pub enum StageError {
 
 struct Stage {
     sha256: String,
-    linux: Linux,
+    linux: Arc<Linux>,
     guest_kit: Vec<u8>,
 }
 
@@ -56,18 +56,15 @@ impl Stages {
         self.0.get(&architecture).map(|stage| &stage.guest_kit[..])
     }
 
-    /// Starts any machine in the stage, for as long as `is_wanted`. With `macs`, it takes orders only on those NICs.
-    pub(crate) fn boot(&self, macs: &[String], is_wanted: impl Fn() -> bool + Send + Sync + 'static) -> Boot {
+    /// Starts any machine in the stage, for as long as `is_wanted`.
+    pub(crate) fn boot(&self, is_wanted: impl Fn() -> bool + Send + Sync + 'static) -> Boot {
         let stages = self.0.clone();
-        let nics = if macs.is_empty() { String::new() } else { format!(" {NICS_ARGUMENT}{}", macs.join(",")) };
         Boot::Linux {
             source: Arc::new(move |architecture| {
                 let stage = stages.get(&architecture).filter(|_| is_wanted());
-                Box::pin(std::future::ready(stage.map(|Stage { linux, .. }| {
-                    let (kernel, initrd) = (linux.kernel.clone(), linux.initrd.clone());
-                    Arc::new(Linux { kernel, initrd, command_line: format!("{}{nics}", linux.command_line) })
-                })))
+                Box::pin(std::future::ready(stage.map(|stage| stage.linux.clone())))
             }),
+            // GRUB measures the initramfs, and iPXE does not.
             firmware: None,
         }
     }
@@ -95,8 +92,9 @@ impl Stage {
             kernel: take(files::KERNEL)?.into(),
             initrd: take(files::INITRD)?.into(),
             command_line: String::from_utf8_lossy(&take(files::COMMAND_LINE)?).trim().to_owned(),
+            nic_argument: Some(NIC_ARGUMENT),
         };
-        Ok(Self { sha256: sha256(&sums), linux, guest_kit: take(files::GUEST_KIT)? })
+        Ok(Self { sha256: sha256(&sums), linux: linux.into(), guest_kit: take(files::GUEST_KIT)? })
     }
 }
 

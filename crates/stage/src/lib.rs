@@ -9,15 +9,17 @@
 pub mod cpio;
 pub mod guard;
 pub mod line;
+pub mod seal;
 
 use rackshare_facts::{Architecture, BootMenu, Erasure, Hardware};
+use rackshare_tpm::{Blob, Challenge, Identity};
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 pub const PORT: u16 = 7441;
 /// Of these messages. A provisioner turns away an agent with another.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const MAX_LINE_BYTES: u64 = 1 << 20;
 /// An agent that works on an order says [`Answer::Working`] at least this often.
 pub const PULSE: Duration = Duration::from_secs(5);
@@ -37,7 +39,16 @@ pub enum Order {
     Discover {
         /// How long to wait for LLDP on NICs that have a link and have heard none yet.
         lldp_wait_s: u32,
+        /// From now on it also takes orders on these NICs, which are cabled to the site's switches.
+        macs: Vec<String>,
     },
+    /// Answered by [`Answer::Identity`].
+    Identify,
+    /// Claims the stage for the verifier that made `reply` of the greeting. Answered by [`Answer::Proof`].
+    Prove { reply: Blob, challenge: Challenge },
+    /// Frames of that verifier's [`seal::Seal`] follow, which hold an [`Order::Boot`] and its bytes. Answered by
+    /// [`Answer::Leaving`].
+    Sealed,
     /// Leave nothing in memory of what ran before.
     Scrub,
     /// All local disks. Answered by [`Answer::Erased`].
@@ -63,12 +74,25 @@ pub enum Answer {
     Working,
     Done,
     Discovered(Box<Hardware>),
-    Erased { disks: Vec<Erasure> },
-    Failed { reason: String },
+    Erased {
+        disks: Vec<Erasure>,
+    },
+    Identity {
+        identity: Identity,
+        greeting: Blob,
+    },
+    Proof(Box<rackshare_tpm::Answer>),
+    /// It comes just before the kexec, with a sealed frame that holds the value of IMA's PCR.
+    Leaving {
+        frame: Blob,
+    },
+    Failed {
+        reason: String,
+    },
 }
 
-/// On the stage's command line, before the MAC addresses of the NICs that the site controls, with commas between.
-pub const NICS_ARGUMENT: &str = "rackshare.nics=";
+/// On the stage's command line, before the MAC address of the NIC that it was loaded through.
+pub const NIC_ARGUMENT: &str = "rackshare.nic=";
 
 /// A built stage: these files, in a directory that is named after its architecture.
 pub mod files {

@@ -119,7 +119,7 @@ impl<D: Read + Write> Tpm<D> {
         }
         Ok(Answer {
             secret: self.activate(challenge)?,
-            pcrs: self.read_pcrs(BOOT_PCRS)?,
+            pcrs: self.read_pcrs(BOOT_PCRS)?.into_iter().collect(),
             quote: self.quote(BOOT_PCRS, channel.bind(challenge.nonce))?,
             event_log: Blob(event_log),
             steps: self.steps.clone(),

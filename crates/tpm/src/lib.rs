@@ -1,7 +1,7 @@
 //! A node's side of attestation: the few TPM 2.0 commands that it needs, and the structures and messages that it shares
 //! with the verifier. It judges nothing, and knows nothing of how a message travels.
 //!
-//! The boot stage does not use it yet. A stage that does must send [`Tpm::identity`], reply to the [`Challenge`] with
+//! A stage must send [`Tpm::identity`], reply to the [`Challenge`] with
 //! [`Tpm::answer`], and call [`Tpm::leave`] before **every** kexec, attested or not. The system that it starts replies to
 //! each [`Poll`] with [`Tpm::report`].
 

@@ -2,7 +2,6 @@
 
 use crate::{Blob, Digest, Step};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 /// A value that is particular to one connection, such as a TLS exporter's. Each end works it out for itself and never
 /// takes it from a message: that is what stops a node from relaying another's quotes.
@@ -36,7 +35,7 @@ impl Identity {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Challenge {
     pub nonce: Digest,
     /// The contents of a TPM2B_ID_OBJECT.
@@ -53,12 +52,13 @@ pub struct Quote {
     pub signature: Blob,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answer {
     /// What was in the credential.
     pub secret: Blob,
     pub quote: Quote,
-    pub pcrs: BTreeMap<u8, Digest>,
+    /// Pairs, since a tagged message cannot hold numbers as keys.
+    pub pcrs: Vec<(u8, Digest)>,
     /// The firmware's log.
     pub event_log: Blob,
     /// What the stage has put in its own PCR.

@@ -40,11 +40,12 @@ pub struct Handover([Step; 3]);
 
 impl Handover {
     pub fn new(kernel: &[u8], initramfs: &[u8], command_line: &str) -> Self {
-        Self([
-            Step::Kernel(Digest::of(&[kernel])),
-            Step::Initramfs(Digest::of(&[initramfs])),
-            Step::CommandLine(Digest::of(&[command_line.as_bytes()])),
-        ])
+        Self::of_digests(Digest::of(&[kernel]), Digest::of(&[initramfs]), command_line)
+    }
+
+    pub fn of_digests(kernel: Digest, initramfs: Digest, command_line: &str) -> Self {
+        let command_line = Digest::of(&[command_line.as_bytes()]);
+        Self([Step::Kernel(kernel), Step::Initramfs(initramfs), Step::CommandLine(command_line)])
     }
 
     pub fn steps(&self) -> &[Step] {

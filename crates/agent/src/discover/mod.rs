@@ -2,14 +2,13 @@
 
 mod smbios;
 
-use crate::init::{EFI_VARIABLES, say};
+use crate::init::EFI_VARIABLES;
 use crate::network::lldp::Neighbours;
 use crate::{boot_menu, disks, sysfs};
 use anyhow::{Context, Result};
 use rackshare_facts::{Architecture, Firmware, Hardware, Nic};
 use rackshare_stage::initrd;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -25,7 +24,7 @@ const SCREEN_MAKERS: [&str; 8] = ["1013", "102b", "1234", "15ad", "19e5", "1a03"
 /// A cable takes some seconds to show, after its NIC is brought up.
 const LINK_PATIENCE: Duration = Duration::from_secs(15);
 
-pub(crate) fn hardware(nics: Vec<Nic>) -> Result<Hardware> {
+pub(crate) fn hardware(nics: Vec<Nic>, tpm_key: Option<String>) -> Result<Hardware> {
     let dmi = |name| sysfs::text(format!("/sys/class/dmi/id/{name}"));
     let tables = fs::read("/sys/firmware/dmi/tables/DMI").unwrap_or_default();
     let dimms = smbios::dimms(&tables);
@@ -51,22 +50,9 @@ pub(crate) fn hardware(nics: Vec<Nic>) -> Result<Hardware> {
         disks: disks::describe_all(),
         gpus: gpus(Path::new("/sys"), &fs::read_to_string(initrd::GPU_NAMES)?),
         nics,
-        tpm_key: endorsement_key().unwrap_or_else(|error| {
-            say(format_args!("cannot read the TPM's key: {error:#}"));
-            None
-        }),
+        tpm_key,
         boot_menu: boot_menu::read(variables).context("cannot read the boot menu")?,
     })
-}
-
-/// None without a TPM 2.0. The key is derived from the TPM's seed, so nothing is stored.
-fn endorsement_key() -> Result<Option<String>> {
-    let device = match fs::File::options().read(true).write(true).open("/dev/tpmrm0") {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        device => device?,
-    };
-    let key = rackshare_tpm::Tpm::new(device).identity()?.endorsement_key.0;
-    Ok(Some(format!("{:04x}{}", key.len(), hex::encode(&key))))
 }
 
 fn proc_field(path: &str, name: &str) -> Option<String> {

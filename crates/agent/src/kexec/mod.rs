@@ -4,8 +4,10 @@ mod arm;
 mod device_tree;
 
 use anyhow::{Context, Result, bail, ensure};
+use rackshare_tpm::Digest;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::system::{RebootCommand, reboot};
+use sha2::{Digest as _, Sha256};
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,17 +17,19 @@ use std::os::fd::AsRawFd;
 const MAX_BYTES: u64 = 2 << 30;
 const KEXEC_FILE_NO_INITRAMFS: libc::c_ulong = 4;
 
-pub(crate) fn load(payload: &mut impl Read, kernel_bytes: u64, initrd_bytes: u64, command_line: &str) -> Result<()> {
-    let (kernel, initrd) = (receive(payload, kernel_bytes), receive(payload, initrd_bytes));
-    let kernel = kernel.context("cannot receive the kernel")?;
-    let initrd = initrd.context("cannot receive the initramfs")?;
+pub(crate) struct Received {
+    pub(crate) file: File,
+    pub(crate) digest: Option<Digest>,
+}
+
+pub(crate) fn load(kernel: File, initrd: File, command_line: &str) -> Result<()> {
     let command_line = CString::new(command_line).context("the command line holds a zero byte")?;
     // Debian builds its kernel for ARM without `kexec_file_load`.
     if cfg!(target_arch = "aarch64") {
         return arm::load(kernel, initrd, &command_line);
     }
     let line = command_line.as_bytes_with_nul();
-    let flags = if initrd_bytes == 0 { KEXEC_FILE_NO_INITRAMFS } else { 0 };
+    let flags = if initrd.metadata()?.len() == 0 { KEXEC_FILE_NO_INITRAMFS } else { 0 };
     // SAFETY: the files are open, and the command line is given with its size.
     let status = unsafe {
         libc::syscall(
@@ -55,18 +59,20 @@ pub(crate) fn start() -> io::Error {
     reboot(RebootCommand::Kexec).map_or_else(io::Error::from, |()| io::Error::other("kexec returned"))
 }
 
-fn receive(payload: &mut impl Read, bytes: u64) -> Result<File> {
+/// Reads all of the bytes, even if it fails.
+pub(crate) fn receive(payload: &mut impl Read, bytes: u64, is_measured: bool) -> Result<Received> {
     let mut part = payload.take(bytes);
     let mut keep = || {
         ensure!(bytes <= MAX_BYTES, "it is over {} GiB", MAX_BYTES >> 30);
         let mut file = File::from(memfd_create("kexec", MemfdFlags::CLOEXEC)?);
-        let mut buffer = vec![0; 256 << 10];
+        let (mut buffer, mut hasher) = (vec![0; 256 << 10], is_measured.then(Sha256::new));
         while part.limit() > 0 {
             let length = part.read(&mut buffer)?;
             ensure!(length > 0, "the connection ended");
             io::Write::write_all(&mut file, &buffer[..length])?;
+            hasher.iter_mut().for_each(|hasher| hasher.update(&buffer[..length]));
         }
-        Ok(file)
+        Ok(Received { file, digest: hasher.map(|hasher| Digest(hasher.finalize().into())) })
     };
     let file = keep();
     io::copy(&mut part, &mut io::sink())?;

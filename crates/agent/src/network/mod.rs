@@ -10,10 +10,11 @@ use crate::sysfs;
 use dhcp::{Client, Lease, Reply};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Between requests for an address: just under the 15 a second to which switches commonly limit a port.
@@ -38,10 +39,27 @@ impl Drop for Link {
     }
 }
 
+/// The MAC addresses of the NICs on which orders are taken. On any other, a stranger could answer and order the disks erased.
+///
+/// At first it is the NIC that the stage was loaded through. A stage that firmware has started from its flash knows of
+/// none, and tries all.
+#[derive(Clone)]
+pub(crate) struct Controlled(Arc<Mutex<BTreeSet<String>>>);
+
+impl Controlled {
+    pub(crate) fn add(&self, macs: Vec<String>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(macs);
+    }
+
+    fn has(&self, nic: &str) -> bool {
+        let macs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        macs.is_empty() || macs.contains(&mac_of(nic))
+    }
+}
+
 pub(crate) struct Search {
     devices: &'static Devices,
-    /// The MAC addresses of the NICs on the site's switches, if the site knows them.
-    controlled: Vec<String>,
+    controlled: Controlled,
     /// Servers that gave an address and then no service: since when and for how long each is ignored.
     shunned: BTreeMap<(String, Ipv4Addr), (Instant, Duration)>,
 }
@@ -56,26 +74,20 @@ impl Search {
         // Otherwise every NIC would answer ARP for the address of one.
         std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
         let command_line = sysfs::text("/proc/cmdline");
-        let macs = command_line.split(' ').filter_map(|word| word.strip_prefix(rackshare_stage::NICS_ARGUMENT));
-        let controlled = macs.flat_map(|macs| macs.split(',')).map(str::to_lowercase).collect();
+        let macs = command_line.split(' ').filter_map(|word| word.strip_prefix(rackshare_stage::NIC_ARGUMENT));
+        let controlled = Controlled(Arc::new(Mutex::new(macs.map(str::to_lowercase).collect())));
         Ok(Self { devices, controlled, shunned: BTreeMap::new() })
     }
 
-    /// On any other, a stranger could answer and order the disks erased. A card that has been replaced has a new address,
-    /// so once one is known to be missing, any may be the site's.
-    fn trusted_nics(&self) -> Vec<String> {
-        let is_settled = self.devices.is_settled();
-        let nics: Vec<_> = self.devices.nics().into_keys().map(|nic| (mac_of(&nic), nic)).collect();
-        let is_missing = |wanted: &String| nics.iter().all(|(mac, _)| mac != wanted);
-        let is_any = self.controlled.is_empty() || (is_settled && self.controlled.iter().any(is_missing));
-        nics.into_iter().filter(|(mac, _)| is_any || self.controlled.contains(mac)).map(|(_, nic)| nic).collect()
+    pub(crate) fn controlled(&self) -> Controlled {
+        self.controlled.clone()
     }
 
     pub(crate) fn connect(&mut self) -> Link {
         let began = Instant::now();
         let mut askers = BTreeMap::new();
         loop {
-            for nic in self.trusted_nics() {
+            for nic in self.devices.nics().into_keys().filter(|nic| self.controlled.has(nic)) {
                 if !askers.contains_key(&nic)
                     && let Ok(asker) = Asker::new(&nic)
                 {

@@ -20,7 +20,7 @@ fn marked(bytes: usize) -> Vec<u8> {
 }
 
 fn discover(agent: &mut Agent) -> Hardware {
-    match agent.ask(&Order::Discover { lldp_wait_s: 0 }, &[]) {
+    match agent.ask(&Order::Discover { lldp_wait_s: 0, macs: Vec::new() }, &[]) {
         Answer::Discovered(hardware) => *hardware,
         other => panic!("{other:?}"),
     }
@@ -62,22 +62,26 @@ fn the_same_packages_and_agent_give_the_same_stage() {
 }
 
 #[test]
-fn orders_are_taken_only_on_the_sites_nics_unless_one_was_replaced() {
+fn orders_are_taken_only_on_the_nic_that_booted_and_those_that_its_provisioner_names() {
     isolated(Architecture::X86_64, |stage| {
         let qemu = "qemu-system-x86_64 -M q35 -m 256 -netdev user,id=site,ipv6=off,net=10.0.3.0/24
                     -device e1000,netdev=site,mac=52:54:00:00:00:0a,romfile=";
         let mut machine = Machine::new();
-        machine.power_on_with(stage, qemu, "rackshare.nics=52:54:00:00:00:0a");
+        machine.power_on_with(stage, qemu, "rackshare.nic=52:54:00:00:00:0a");
         (0..3).for_each(|_| drop(machine.accept()));
         let console = wait_for("word of the connection", || {
             Some(fs::read_to_string(machine.path("console")).ok()?).filter(|text| text.contains("has reached"))
         });
         assert!(console.contains("has reached 10.0.3.2") && !console.contains("10.0.2.2"), "{console}");
 
-        drop(machine);
-        let mut machine = Machine::new();
-        machine.power_on_with(stage, qemu, "rackshare.nics=52:54:00:00:00:0b");
-        assert_eq!(discover(&mut machine.accept()).nics.len(), 2);
+        let order = Order::Discover { lldp_wait_s: 0, macs: vec![MAC.into()] };
+        assert!(matches!(machine.accept().ask(&order, &[]), Answer::Discovered(_)));
+        machine.monitor("set_link site off");
+        wait_for("the other NIC", || {
+            let agent = machine.accept();
+            let console = fs::read_to_string(machine.path("console")).unwrap();
+            console.contains("has reached 10.0.2.2").then_some(agent)
+        });
     });
 }
 

@@ -51,14 +51,14 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// `handover` is what the stage was told to start.
-    pub fn new(attested: &Attested, handover: &Handover) -> Self {
+    /// `handover` is what the stage was told to start, and `ima_pcr` what it said that PCR held as it left.
+    pub fn new(attested: &Attested, handover: &Handover, ima_pcr: Digest) -> Self {
         Self {
             format: Format,
             attestation_key: attested.attestation_key.clone(),
             starts: attested.starts,
             stage_pcr: Step::replay(attested.stage_pcr, handover.steps()),
-            position: Position { entries: 0, bytes: 0, pcr: attested.ima_pcr },
+            position: Position { entries: 0, bytes: 0, pcr: ima_pcr },
             passed: None,
             failure: None,
             pending: None,
@@ -72,9 +72,9 @@ impl Monitor {
         Poll { nonce, offset: self.position.bytes }
     }
 
-    /// Gives the number of new entries. A report that is not the TPM's answer to the last poll is refused and changes
+    /// Gives the number of new entries, each of which one of the lists must allow. A report that is not the TPM's answer to the last poll is refused and changes
     /// no verdict, since anybody could have sent it. Any other refusal is final.
-    pub fn check(&mut self, report: &Report, channel: &Channel, allowed: &AllowList) -> Result<u64, Refusal> {
+    pub fn check(&mut self, report: &Report, channel: &Channel, allowed: &[&AllowList]) -> Result<u64, Refusal> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -116,7 +116,7 @@ impl Monitor {
     }
 
     /// The log is read after the quote and may have grown, so the quote is of a prefix. The rest is sent again.
-    fn advance(&self, log: &[u8], quoted: &[u8], allowed: &AllowList) -> Result<Position, Refusal> {
+    fn advance(&self, log: &[u8], quoted: &[u8], allowed: &[&AllowList]) -> Result<Position, Refusal> {
         if log.len() > MAX_REPORT_BYTES {
             return Err(Reason::Malformed.because(format!("the IMA log grew by over {} MiB", MAX_REPORT_BYTES >> 20)));
         }
@@ -132,7 +132,7 @@ impl Monitor {
             let pcr = at.pcr.extended(entry.measurement());
             at = Position { entries: at.entries + 1, bytes: end - entries.bytes_left() as u64, pcr };
             positions.push(at);
-            if offence.is_none() && !opens && !allowed.allows(&entry) {
+            if offence.is_none() && !opens && !allowed.iter().any(|list| list.allows(&entry)) {
                 offence = Some((at.entries, entry));
             }
         }
@@ -148,7 +148,9 @@ impl Monitor {
             }));
         };
         match offence {
-            Some((number, entry)) if number <= matched.entries => Err(allowed.refusal(number, &entry)),
+            Some((number, entry)) if number <= matched.entries => {
+                Err(allowed.first().copied().unwrap_or(&AllowList::default()).refusal(number, &entry))
+            }
             _ if self.position.entries == 0 && matched.entries == start.entries => {
                 Err(Reason::NotCovered.because("the kernel has measured nothing; it needs IMA"))
             }

@@ -56,7 +56,8 @@ type Sizes = BTreeMap<u16, u16>;
 fn read_sizes(mut reader: Reader) -> Option<Sizes> {
     let (_class_and_version, count) = (reader.take(8)?, reader.le32().filter(|count| (1..=MAX_BANKS).contains(count))?);
     let sizes: Sizes = (0..count).map(|_| Some((reader.le16()?, reader.le16()?))).collect::<Option<_>>()?;
-    let right = |(id, size): (&u16, &u16)| Algorithm::from_id(*id).is_none_or(|known| known.size() == (*size).into());
+    let right =
+        |(id, size): (&u16, &u16)| Algorithm::from_id(*id).is_none_or(|known| known.size() == usize::from(*size));
     sizes.iter().all(right).then_some(sizes)
 }
 

@@ -28,8 +28,9 @@ impl Guest {
         machine.measure("boot_aggregate", Digest([7; 32]));
         let attested = machine.attest(&policy(UNIFIED)).verdict.unwrap();
         machine.tpm.leave(&Handover::new(kernel, b"initramfs", "ima_policy=tcb")).unwrap();
+        let ima_pcr = machine.tpm.read_pcrs(1 << IMA_PCR).unwrap()[&IMA_PCR];
         machine.forget();
-        let monitor = Monitor::new(&attested, &Handover::new(b"kernel", b"initramfs", "ima_policy=tcb"));
+        let monitor = Monitor::new(&attested, &Handover::new(b"kernel", b"initramfs", "ima_policy=tcb"), ima_pcr);
         let mut allowed = AllowList::default();
         allowed.allow("/bin/ls", &GOOD.0);
         Self { machine, monitor, allowed }
@@ -48,7 +49,7 @@ impl Guest {
     }
 
     fn judge(&mut self, report: &Report) -> Result<u64, Refusal> {
-        self.monitor.check(report, &channel(), &self.allowed)
+        self.monitor.check(report, &channel(), &[&self.allowed])
     }
 
     fn check(&mut self) -> Result<u64, Refusal> {

@@ -117,7 +117,7 @@ fn a_replayed_or_relayed_quote_is_refused() {
 fn the_quote_must_be_of_the_pcrs_asked_for_and_given() {
     let (mut machine, policy) = (Machine::boot(UNIFIED), policy(UNIFIED));
     let (session, mut answer) = machine.challenge(&verifier());
-    answer.pcrs.insert(4, Digest::default());
+    answer.pcrs[4].1 = Digest::default();
     assert_refused(session.finish(answer, &policy).verdict, Reason::BadQuote, "PCR values");
 
     // PCR 16, which software can reset, has the same value as 15 and so gives the same digest.

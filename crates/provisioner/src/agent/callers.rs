@@ -2,8 +2,6 @@
 
 use super::{Agent, AgentError};
 use crate::Locked;
-use rackshare_api::provisioning::BOOT_SERVER;
-use rackshare_stage::PORT;
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -34,9 +32,7 @@ pub(crate) struct Switchboard {
 }
 
 impl Switchboard {
-    /// In the calling thread's network namespace.
-    pub(crate) fn bind() -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind((BOOT_SERVER, PORT))?;
+    pub(crate) fn on(listener: std::net::TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let lines = Lines::default();
         let listening = tokio::spawn(listen(TcpListener::from_std(listener)?, lines.clone()));
@@ -44,9 +40,15 @@ impl Switchboard {
     }
 
     /// Takes the address over from whoever had it.
-    pub(crate) fn expect(&self, address: Ipv4Addr) -> Callers {
-        let ((line, streams), (greeted, arrivals)) = (mpsc::channel(MAX_WAITING), mpsc::channel(1));
+    pub(crate) fn line(&self, address: Ipv4Addr) -> mpsc::Receiver<TcpStream> {
+        let (line, streams) = mpsc::channel(MAX_WAITING);
         self.lines.locked().insert(address.into(), line);
+        streams
+    }
+
+    /// The same, for a stage.
+    pub(crate) fn expect(&self, address: Ipv4Addr) -> Callers {
+        let (streams, (greeted, arrivals)) = (self.line(address), mpsc::channel(1));
         Callers { arrivals, agent: None, greeting: AbortOnDropHandle::new(tokio::spawn(greet(streams, greeted))) }
     }
 }

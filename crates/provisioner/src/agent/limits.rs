@@ -10,6 +10,10 @@ const MAX_TEXT_BYTES: usize = 1024;
 /// For UEFI's boot entries and the TPM's key.
 const MAX_HEX_BYTES: usize = 16 << 10;
 const MAX_REASON_CHARS: usize = 500;
+/// These two become evidence, which may have 1 MiB.
+const MAX_IDENTITY_BYTES: usize = 32 << 10;
+const MAX_PROOF_BYTES: usize = 960 << 10;
+const TOO_MUCH: AgentError = AgentError::Breach("more than any server has to tell");
 
 pub(super) fn is_boot_id(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
@@ -23,13 +27,16 @@ pub(super) fn reason(text: &str) -> String {
 pub(super) fn answer(line: &[u8]) -> Result<Answer, AgentError> {
     let garbled = |_| AgentError::Breach("a line that is not an answer");
     let answer = serde_json::from_slice(line).map_err(garbled)?;
-    if !matches!(answer, Answer::Discovered(_) | Answer::Erased { .. }) {
-        return Ok(answer);
+    match answer {
+        Answer::Discovered(_) | Answer::Erased { .. } => {}
+        Answer::Identity { .. } if line.len() > MAX_IDENTITY_BYTES => return Err(TOO_MUCH),
+        Answer::Proof(_) if line.len() > MAX_PROOF_BYTES => return Err(TOO_MUCH),
+        answer => return Ok(answer),
     }
     // Measured as it will be sent, with the fields that the agent left out.
     let mut value = serde_json::to_value(answer).map_err(garbled)?;
     if !tidy(&mut value) || value.to_string().len() > MAX_ANSWER_BYTES {
-        return Err(AgentError::Breach("more than any server has to tell"));
+        return Err(TOO_MUCH);
     }
     serde_json::from_value(value).map_err(garbled)
 }

@@ -1,13 +1,16 @@
-//! Has a berth's agent do its chores, and then watches it wait.
+//! Has a berth's agent prove itself and do its chores, and then watches it wait.
 
 use super::Wanted;
+use super::examiner::Examiner;
 use super::news::News;
 use crate::agent::{Agent, AgentError, Callers, Job};
+use crate::verifier::Verifier;
 use rackshare_api::provisioning::{BerthNews, Chores};
 use rackshare_stage::{Answer, Order};
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 const PRESENCE_INTERVAL: Duration = Duration::from_secs(60);
 /// Overwriting a large hard disk takes more than a day.
@@ -15,17 +18,27 @@ const ERASE_PATIENCE: Duration = Duration::from_hours(96);
 const SCRUB_PATIENCE: Duration = Duration::from_hours(4);
 const PATIENCE: Duration = Duration::from_mins(15);
 
-pub(super) async fn attend(callers: &mut Callers, mut orders: watch::Receiver<Wanted>, news: &News) -> Infallible {
-    let chores = chores_of(&orders.borrow()).cloned();
-    if let Some(chores) = chores {
-        let round = Round { chores, news };
+pub(super) async fn attend(
+    callers: &mut Callers,
+    mut orders: watch::Receiver<Wanted>,
+    verifier: &Verifier,
+    news: &News,
+) -> Infallible {
+    let examiner = Examiner::new(verifier, orders.clone(), news);
+    let work = match &*orders.borrow() {
+        Wanted::Served(berth) => berth.chores.clone().zip(Some(berth.macs.clone())),
+        _ => None,
+    };
+    if let Some((chores, macs)) = work {
+        let round = Round { chores, macs, examiner: &examiner, news };
         let called_off = async { drop(orders.wait_for(|wanted| chores_of(wanted).is_none()).await) };
         let outcome = tokio::select! {
             outcome = callers.see_through(&round) => Some(outcome),
             () = called_off => None,
         };
         match outcome {
-            Some(Ok(done)) => news.tell(done),
+            Some(Ok(Some(done))) => news.tell(done),
+            Some(Ok(None)) => return callers.hold().await,
             Some(Err(error)) => {
                 news.tell(BerthNews::Failed { reason: error.to_string() });
                 return callers.hold().await;
@@ -35,14 +48,22 @@ pub(super) async fn attend(callers: &mut Callers, mut orders: watch::Receiver<Wa
         }
     }
     loop {
-        let present = match callers.next_unless_away().await {
-            Some(agent) => present(agent),
-            None => {
-                news.tell(BerthNews::Gone);
-                present(callers.next().await)
-            }
+        let is_connected = callers.present().is_some();
+        let has_arrived = tokio::select! {
+            agent = callers.next_unless_away() => Some(agent.is_some()),
+            () = examiner.outdated(), if is_connected => None,
         };
-        news.tell(present);
+        if has_arrived == Some(false) {
+            news.tell(BerthNews::Gone);
+            callers.next().await;
+        }
+        let Some(agent) = callers.present() else { continue };
+        if has_arrived.is_some() {
+            news.tell(present(agent));
+        }
+        if examiner.examine(agent).await.is_err() {
+            callers.dismiss();
+        }
     }
 }
 
@@ -56,13 +77,16 @@ fn present(agent: &Agent) -> BerthNews {
 
 struct Round<'a> {
     chores: Chores,
+    macs: Vec<String>,
+    examiner: &'a Examiner<'a>,
     news: &'a News,
 }
 
 impl Job for Round<'_> {
-    type Outcome = BerthNews;
+    /// None if the stage was refused.
+    type Outcome = Option<BerthNews>;
 
-    async fn run(&self, agent: &mut Agent) -> Result<BerthNews, AgentError> {
+    async fn run(&self, agent: &mut Agent) -> Result<Self::Outcome, AgentError> {
         let present = present(agent);
         let reassure = async {
             loop {
@@ -70,15 +94,24 @@ impl Job for Round<'_> {
                 tokio::time::sleep(PRESENCE_INTERVAL).await;
             }
         };
+        let work = async {
+            if !self.examiner.examine(agent).await? {
+                return Ok(None);
+            }
+            let done = carry_out(&self.chores, self.macs.clone(), agent).await?;
+            // An erasure can take a day, and the site takes it only from a stage that passes by then.
+            let is_outdated = timeout(Duration::ZERO, self.examiner.outdated()).await.is_ok();
+            Ok((!is_outdated || self.examiner.examine(agent).await?).then_some(done))
+        };
         tokio::select! {
             biased;
             never = reassure => never,
-            outcome = carry_out(&self.chores, agent) => outcome,
+            outcome = work => outcome,
         }
     }
 }
 
-async fn carry_out(chores: &Chores, agent: &mut Agent) -> Result<BerthNews, AgentError> {
+async fn carry_out(chores: &Chores, macs: Vec<String>, agent: &mut Agent) -> Result<BerthNews, AgentError> {
     let mut erased = Vec::new();
     if chores.erase && has_only(agent, chores.known_disks.as_deref()).await? {
         let answer = ask(agent, "erase the disks", Order::Erase, ERASE_PATIENCE).await?;
@@ -93,18 +126,22 @@ async fn carry_out(chores: &Chores, agent: &mut Agent) -> Result<BerthNews, Agen
             return Err(AgentError::UNASKED);
         }
     }
-    let hardware = discover(agent, chores.lldp_wait_s).await?;
+    let hardware = discover(agent, chores.lldp_wait_s, macs).await?;
     Ok(BerthNews::Done { boot_id: agent.hello.boot_id.clone(), hardware, erased })
 }
 
 async fn has_only(agent: &mut Agent, known_disks: Option<&[String]>) -> Result<bool, AgentError> {
     let Some(known) = known_disks else { return Ok(true) };
-    Ok(discover(agent, 0).await?.disks.iter().all(|disk| known.contains(&disk.id)))
+    Ok(discover(agent, 0, Vec::new()).await?.disks.iter().all(|disk| known.contains(&disk.id)))
 }
 
-async fn discover(agent: &mut Agent, lldp_wait_s: u32) -> Result<Box<rackshare_facts::Hardware>, AgentError> {
+pub(super) async fn discover(
+    agent: &mut Agent,
+    lldp_wait_s: u32,
+    macs: Vec<String>,
+) -> Result<Box<rackshare_facts::Hardware>, AgentError> {
     let patience = PATIENCE + Duration::from_secs(lldp_wait_s.into());
-    match ask(agent, "discover the hardware", Order::Discover { lldp_wait_s }, patience).await? {
+    match ask(agent, "discover the hardware", Order::Discover { lldp_wait_s, macs }, patience).await? {
         Answer::Discovered(hardware) => Ok(hardware),
         _ => Err(AgentError::UNASKED),
     }

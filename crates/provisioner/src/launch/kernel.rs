@@ -1,8 +1,10 @@
 //! Starts a volume's own kernel, through the node's firmware or by its agent's kexec.
 
+use super::Launcher;
 use crate::agent::{Agent, AgentError, Callers};
-use crate::inspections::{BootError, BootVolume, Inspections};
+use crate::inspections::{BootError, BootFiles, BootVolume, Inspections};
 use crate::progress::Attempt;
+use crate::warden::Warden;
 use crate::{Locked, joined};
 use rackshare_api::provisioning::Milestone;
 use rackshare_facts::Architecture;
@@ -17,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// A warm node has come by then. A cold one is minutes away, and its files would only take others' room.
 const READ_AHEAD: Duration = Duration::from_secs(20);
-const KEXEC_PATIENCE: Duration = Duration::from_mins(5);
+pub(super) const KEXEC_PATIENCE: Duration = Duration::from_mins(5);
 
 /// What outlasts an attempt.
 #[derive(Default)]
@@ -26,34 +28,34 @@ pub(crate) struct History {
     pub(crate) logged_in: CancellationToken,
     /// The attempt and the boot id of the last kexec. An agent whose kexec failed is still there when the site begins
     /// the next attempt, and must not fail that one too.
-    last_kexec: Mutex<Option<(u32, String)>>,
+    pub(super) last_kexec: Mutex<Option<(u32, String)>>,
 }
 
-type Reading = AbortOnDropHandle<Result<(Architecture, Linux), BootError>>;
+type Reading = AbortOnDropHandle<Result<BootFiles, BootError>>;
 
 pub(super) struct Kernel {
     inspections: Arc<Inspections>,
     volume: Arc<BootVolume>,
-    history: Arc<History>,
-    attempt: Attempt,
+    warden: Option<Arc<Warden>>,
+    pub(super) history: Arc<History>,
+    pub(super) attempt: Attempt,
     ahead: Mutex<Option<Reading>>,
 }
 
 impl Kernel {
-    pub(super) fn new(
-        inspections: Arc<Inspections>,
-        volume: BootVolume,
-        history: Arc<History>,
-        attempt: Attempt,
-    ) -> Arc<Self> {
-        Arc::new(Self { inspections, volume: Arc::new(volume), history, attempt, ahead: Mutex::default() })
+    pub(super) fn new(launcher: &Launcher, volume: BootVolume, attempt: Attempt) -> Arc<Self> {
+        let (inspections, warden, history) =
+            (launcher.inspections.clone(), launcher.warden.clone(), launcher.history.clone());
+        Arc::new(Self { inspections, volume: Arc::new(volume), warden, history, attempt, ahead: Mutex::default() })
     }
 
     pub(super) fn source(self: &Arc<Self>, ended: CancellationToken) -> LinuxSource {
         let kernel = self.clone();
         Arc::new(move |architecture| {
             let (kernel, ended) = (kernel.clone(), ended.clone());
-            Box::pin(async move { ended.run_until_cancelled(kernel.files(architecture)).await?.ok().map(Arc::new) })
+            Box::pin(async move {
+                ended.run_until_cancelled(kernel.files(architecture)).await?.ok().map(|files| files.linux.into())
+            })
         })
     }
 
@@ -64,14 +66,16 @@ impl Kernel {
     }
 
     fn read(&self) -> Reading {
-        AbortOnDropHandle::new(tokio::spawn(self.inspections.clone().boot_files(self.volume.clone())))
+        let (inspections, volume, warden) = (self.inspections.clone(), self.volume.clone(), self.warden.clone());
+        AbortOnDropHandle::new(tokio::spawn(inspections.boot_files(volume, warden.map(|warden| warden.fresh_keys()))))
     }
 
     /// For one start. A failure is reported only here: an export also opens under a running guest, which needs no kernel.
-    async fn files(&self, node: Architecture) -> Result<Linux, BootError> {
+    pub(super) async fn files(&self, node: Architecture) -> Result<BootFiles, BootError> {
         let ahead = self.ahead.locked().take().filter(|_| !self.history.logged_in.is_cancelled());
-        let files = joined(ahead.unwrap_or_else(|| self.read()).await).await.and_then(|(kernel, linux)| {
-            if kernel == node { Ok(linux) } else { Err(BootError::Foreign { kernel, node }) }
+        let files = joined(ahead.unwrap_or_else(|| self.read()).await).await.and_then(|files| {
+            let kernel = files.architecture;
+            if kernel == node { Ok(files) } else { Err(BootError::Foreign { kernel, node }) }
         });
         files.inspect_err(|error| match error.is_passing() {
             true => tracing::warn!(node = %self.volume.login.mac, "cannot read a volume's kernel: {error}"),
@@ -79,12 +83,13 @@ impl Kernel {
         })
     }
 
+    pub(super) async fn forget_read_ahead(&self) {
+        _ = timeout(READ_AHEAD, self.history.logged_in.cancelled()).await;
+        self.ahead.locked().take();
+    }
+
     pub(super) async fn attend(self: Arc<Self>, mut callers: Callers) -> Infallible {
-        let forget = async {
-            _ = timeout(READ_AHEAD, self.history.logged_in.cancelled()).await;
-            self.ahead.locked().take();
-        };
-        tokio::join!(forget, self.serve(&mut callers));
+        tokio::join!(self.forget_read_ahead(), self.serve(&mut callers));
         callers.hold().await
     }
 
@@ -104,7 +109,7 @@ impl Kernel {
             }
         };
         let (linux, agent) = match (linux, callers.present()) {
-            (Ok(linux), Some(agent)) => (linux, agent),
+            (Ok(files), Some(agent)) => (files.linux, agent),
             // Firmware keeps trying.
             (Err(error), _) if error.is_passing() => return self.attempt.kexec_failed(&error),
             _ => return,
@@ -128,11 +133,9 @@ impl Kernel {
 
     async fn kexec(&self, Agent { answers, orders, .. }: &mut Agent, linux: Linux) -> Result<(), AgentError> {
         let sending = async move {
-            let Linux { kernel, initrd, command_line } = linux;
-            let (kernel_bytes, initrd_bytes) = (kernel.len() as u64, initrd.len() as u64);
-            orders.line(&Order::Boot { kernel_bytes, initrd_bytes, command_line }).await?;
-            orders.bytes(&kernel).await?;
-            orders.bytes(&initrd).await
+            orders.line(&boot_order(&linux)).await?;
+            orders.bytes(&linux.kernel).await?;
+            orders.bytes(&linux.initrd).await
         };
         if answers.during(sending, KEXEC_PATIENCE).await? != Answer::Done {
             return Err(AgentError::UNASKED);
@@ -144,4 +147,9 @@ impl Kernel {
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn boot_order(Linux { kernel, initrd, command_line, .. }: &Linux) -> Order {
+    let (kernel_bytes, initrd_bytes) = (kernel.len() as u64, initrd.len() as u64);
+    Order::Boot { kernel_bytes, initrd_bytes, command_line: command_line.clone() }
 }

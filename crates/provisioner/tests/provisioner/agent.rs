@@ -23,10 +23,14 @@ impl Agent {
     }
 
     pub(crate) async fn greet(guest: &Guest, hello: &Hello) -> Self {
-        let connect = guest.enter(TcpSocket::new_v4).unwrap().connect((BOOT_SERVER, PORT).into());
-        let mut agent = Self(BufReader::new(in_time("the agents' port", connect).await.unwrap()));
+        let mut agent = Self::dial(guest, (BOOT_SERVER, PORT).into()).await;
         agent.say(hello).await;
         agent
+    }
+
+    pub(crate) async fn dial(guest: &Guest, port: std::net::SocketAddr) -> Self {
+        let connect = guest.enter(TcpSocket::new_v4).unwrap().connect(port);
+        Self(BufReader::new(in_time("the agents' port", connect).await.unwrap()))
     }
 
     pub(crate) async fn say(&mut self, message: &impl Serialize) {

@@ -12,7 +12,7 @@ use rackshare_stage::{Answer, Order};
 use tokio::io::AsyncWriteExt;
 use uuid::Uuid;
 
-fn berth(vlan: u16, chores: Option<Chores>) -> Berth {
+pub(crate) fn berth(vlan: u16, chores: Option<Chores>) -> Berth {
     Berth {
         id: Uuid::new_v4(),
         vlan,
@@ -23,7 +23,7 @@ fn berth(vlan: u16, chores: Option<Chores>) -> Berth {
     }
 }
 
-fn order(berth: &Berth) -> BerthOrder {
+pub(crate) fn order(berth: &Berth) -> BerthOrder {
     BerthOrder::Serve(Box::new(berth.clone()))
 }
 
@@ -31,7 +31,7 @@ fn present(boot_id: &str) -> BerthNews {
     BerthNews::Present { boot_id: boot_id.into() }
 }
 
-async fn plug(name: &'static str, vlan: u16) -> Guest {
+pub(crate) async fn plug(name: &'static str, vlan: u16) -> Guest {
     Guest::plug(name, vlan, &Host { address: BERTH_ADDRESS, ..host(9, vlan) }).await
 }
 
@@ -49,7 +49,7 @@ impl Site {
         self.find("a berth's news", news).await
     }
 
-    async fn news_but_presence(&mut self, of: &Berth) -> BerthNews {
+    pub(crate) async fn news_but_presence(&mut self, of: &Berth) -> BerthNews {
         loop {
             match self.news(of).await {
                 BerthNews::Present { .. } => {}
@@ -58,7 +58,7 @@ impl Site {
         }
     }
 
-    async fn open_berth(&mut self, berth: &Berth) {
+    pub(crate) async fn open_berth(&mut self, berth: &Berth) {
         self.order_berth(order(berth));
         assert_eq!(self.news(berth).await, BerthNews::Open);
     }
@@ -92,7 +92,7 @@ fn a_berth_serves_the_stage_has_the_chores_done_once_and_hangs_up() {
 
         let guest = plug("g1", 100).await;
         assert_eq!(guest.lease().await.unwrap(), "198.18.255.254/16 n1 undionly.kpxe");
-        assert_eq!(guest.command_line().await.unwrap(), "quiet rackshare.nics=52:54:00:00:00:01");
+        assert_eq!(guest.command_line().await.unwrap(), "quiet");
         assert_eq!(guest.fetch("kernel").await, STAGE_KERNEL.as_bytes());
         assert!(guest.attempt("busybox nc -w 20 198.18.0.1 3260 -e true").await.is_none());
 
@@ -107,7 +107,9 @@ fn a_berth_serves_the_stage_has_the_chores_done_once_and_hangs_up() {
         agent.obey(Order::Erase, Answer::Erased { disks: erased.clone() }).await;
         agent.obey(Order::RestoreBootMenu(menu), Answer::Done).await;
         agent.obey(Order::Scrub, Answer::Done).await;
-        agent.obey(Order::Discover { lldp_wait_s: 3 }, Answer::Discovered(hardware.clone())).await;
+        agent
+            .obey(Order::Discover { lldp_wait_s: 3, macs: berth.macs.clone() }, Answer::Discovered(hardware.clone()))
+            .await;
         let done = BerthNews::Done { boot_id: "b".into(), hardware, erased };
         assert_eq!(site.news_but_presence(&berth).await, done);
 

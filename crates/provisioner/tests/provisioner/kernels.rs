@@ -5,7 +5,7 @@ use crate::initiator::disk_arguments;
 use crate::legs::{PORTAL, progress};
 use crate::network::{Guest, add_bridge, attempt, in_namespaces, start_switch};
 use crate::site::{Site, export, host, serve};
-use crate::stage::GUEST_KIT;
+use crate::stage::archive;
 use rackshare_api::content::UploadOptions;
 use rackshare_api::provisioning::*;
 use rackshare_facts::{Architecture, Firmware, System};
@@ -14,6 +14,8 @@ use rackshare_stage::{Answer, Order};
 use std::fs;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use uuid::Uuid;
+
+pub(crate) const PROGRAM: &[u8] = b"#!/bin/sh\n";
 
 /// As much of a bzImage as says what it is.
 fn kernel(version: &str) -> Vec<u8> {
@@ -25,15 +27,17 @@ fn kernel(version: &str) -> Vec<u8> {
 }
 
 /// One ext4 file system with that kernel.
-fn linux(version: &str) -> Vec<u8> {
+pub(crate) fn linux(version: &str) -> Vec<u8> {
     let work = tempfile::tempdir().unwrap();
     let (root, image) = (work.path().join("root"), work.path().join("image"));
     let built_in =
-        b"kernel/drivers/scsi/iscsi_tcp.ko\nkernel/drivers/scsi/sd_mod.ko\nkernel/drivers/net/virtio_net.ko\n";
+        b"kernel/drivers/scsi/iscsi_tcp.ko\nkernel/drivers/scsi/sd_mod.ko\nkernel/drivers/net/virtio_net.ko\n\
+          kernel/drivers/net/wireguard/wireguard.ko\n";
     for (path, content) in [
         ("etc/os-release".into(), &b"NAME=Test\n"[..]),
         (format!("boot/vmlinuz-{version}"), &kernel(version)),
-        (format!("boot/initrd.img-{version}"), b"its own initramfs..."),
+        (format!("boot/initrd.img-{version}"), archive("/own").as_bytes()),
+        ("bin/program".into(), PROGRAM),
         (format!("lib/modules/{version}/modules.builtin"), built_in),
     ] {
         fs::create_dir_all(root.join(&path).parent().unwrap()).unwrap();
@@ -53,7 +57,7 @@ fn linux(version: &str) -> Vec<u8> {
     fs::read(image).unwrap()
 }
 
-fn by_kernel(modalias: &str) -> Host {
+pub(crate) fn by_kernel(modalias: &str) -> Host {
     Host { launch: Launch::Kernel { modaliases: vec![modalias.into()], firmware: Firmware::Bios }, ..host(1, 100) }
 }
 
@@ -95,7 +99,7 @@ fn an_agent_is_given_the_kernel_once_and_firmware_then_gets_its_upgrade() {
         let (given, initrd, command_line) = take_boot(&mut agent).await;
         assert!(given == kernel("6.1.0") && command_line.contains("rdinit=/rackshare/agent"), "{command_line}");
         assert!(
-            initrd.replace('\0', "").starts_with(&format!("its own initramfs...{GUEST_KIT}"))
+            initrd.replace('\0', "").starts_with(&(archive("/own") + &archive("/kit")).replace('\0', ""))
                 && initrd.contains(&export.chap_secret)
         );
         agent.say(&Answer::Done).await;

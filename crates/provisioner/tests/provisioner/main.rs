@@ -1,18 +1,24 @@
 //! The provisioner against a scripted site, with real initiators and boot clients.
 
 mod agent;
+mod airlock;
 mod berths;
 mod gateway;
+mod guards;
 mod initiator;
 mod install;
 mod kernels;
 mod legs;
 mod network;
 mod orders;
+#[expect(dead_code, reason = "the verifier's own tests use the rest")]
+#[path = "../../../attest/tests/attest/rig.rs"]
+mod rig;
 mod site;
 mod stage;
 mod talk;
 mod trunk;
+mod witness;
 
 use std::time::Duration;
 

@@ -6,17 +6,20 @@ use std::path::Path;
 use std::process::Command;
 
 pub(crate) const STAGE_KERNEL: &str = "the stage's kernel";
-pub(crate) const GUEST_KIT: &str = "the guest kit...";
+
+/// A cpio archive of one file. It is all ASCII.
+pub(crate) fn archive(name: &str) -> String {
+    let mut archive = rackshare_stage::cpio::Archive::default();
+    archive.file(name, 0o644, b"");
+    String::from_utf8(archive.finish()).unwrap()
+}
 
 /// For x86-64 only.
 pub(crate) fn write_stage(directory: &Path) {
     let directory = directory.join("x86_64");
-    let files = [
-        ("cmdline", "quiet\n"),
-        ("guest.cpio", GUEST_KIT),
-        ("initrd", "the stage's initramfs"),
-        ("vmlinuz", STAGE_KERNEL),
-    ];
+    let kit = archive("/kit");
+    let files =
+        [("cmdline", "quiet\n"), ("guest.cpio", &kit), ("initrd", "the stage's initramfs"), ("vmlinuz", STAGE_KERNEL)];
     fs::create_dir_all(&directory).unwrap();
     files.iter().for_each(|(name, content)| fs::write(directory.join(name), content).unwrap());
     let sums = Command::new("sha256sum").args(files.map(|(name, _)| name)).current_dir(&directory).output().unwrap();

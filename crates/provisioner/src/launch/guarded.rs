@@ -1,0 +1,127 @@
+//! Starts a volume's own kernel through the stage, once that has proved itself, and with the node's keys.
+
+use super::kernel::{KEXEC_PATIENCE, Kernel, boot_order};
+use crate::agent::{Agent, AgentError, Callers, Job};
+use crate::inspections::BootFiles;
+use crate::verifier::Finding;
+use crate::warden::{Start, Warden};
+use crate::{Locked, blocking};
+use rackshare_api::provisioning::Milestone;
+use rackshare_netboot::Linux;
+use rackshare_stage::seal::{MAX_PIECE_BYTES, Purpose, Seal};
+use rackshare_stage::{Answer, Order, line};
+use rackshare_tpm::{Digest, Handover};
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+
+pub(super) struct Guarded {
+    kernel: Arc<Kernel>,
+    warden: Arc<Warden>,
+    /// The boot id of the stage that was last sent a kernel.
+    left: Mutex<Option<String>>,
+}
+
+impl Guarded {
+    pub(super) fn new(kernel: Arc<Kernel>, warden: Arc<Warden>) -> Self {
+        Self { kernel, warden, left: Mutex::default() }
+    }
+
+    /// For every start in this attempt.
+    pub(super) async fn attend(self, mut callers: Callers) -> Infallible {
+        let serve = async {
+            loop {
+                // Any node of the boot network can pose as one that runs, and must not get it reported as failed.
+                if let Err(error) = callers.see_through(&self).await
+                    && !self.warden.is_admitted()
+                {
+                    self.fail(&error);
+                }
+            }
+        };
+        tokio::join!(self.kernel.forget_read_ahead(), serve).1
+    }
+
+    /// A stage that had waited warm gets a second chance from a power cycle.
+    fn fail(&self, reason: &dyn Display) {
+        let attempt = &self.kernel.attempt;
+        if attempt.has_reached(Milestone::Script) {
+            attempt.launch_failed(reason)
+        } else {
+            attempt.kexec_failed(reason)
+        }
+    }
+
+    /// Whether it is about to lose its power, having been there in an earlier attempt.
+    fn is_left_over(&self, boot_id: &str) -> bool {
+        let (mut last, attempt) = (self.kernel.history.last_kexec.locked(), self.kernel.attempt.number);
+        let is_left_over = last.as_ref().is_some_and(|last| last.0 != attempt && last.1 == boot_id);
+        if !is_left_over {
+            *last = Some((attempt, boot_id.into()));
+        }
+        is_left_over
+    }
+}
+
+impl Job for Guarded {
+    type Outcome = ();
+
+    async fn run(&self, agent: &mut Agent) -> Result<(), AgentError> {
+        let boot_id = agent.hello.boot_id.clone();
+        if self.left.locked().as_ref() == Some(&boot_id) {
+            return Ok(self.fail(&"the node is still in the boot stage after its kexec"));
+        }
+        if self.is_left_over(&boot_id) {
+            return Ok(());
+        }
+        let standards = self.warden.verifier.standards_after(None).await;
+        let (attested, mut seal, evidence) = match standards
+            .examine(agent, &self.warden.expected, Purpose::Start)
+            .await?
+        {
+            Finding { verdict: Ok((attested, seal)), evidence } => (attested, seal, evidence.expect("it has passed")),
+            Finding { verdict: Err(refusal), evidence } => {
+                let reason = format!("the node did not prove its boot, and got no keys: {refusal}");
+                return if evidence.is_some() { Ok(self.fail(&reason)) } else { Err(AgentError::Failed(reason)) };
+            }
+        };
+        if self.warden.is_barred() {
+            return Ok(self.fail(&"the node has failed its watch, and gets new keys only in a start that you order"));
+        }
+        let BootFiles { linux, guard, kit, .. } = match self.kernel.files(agent.hello.architecture).await {
+            Ok(files) => files,
+            Err(error) if error.is_passing() => return Err(AgentError::Lost),
+            Err(_) => return Ok(()),
+        };
+        let measured = linux.clone();
+        let measure = blocking(move || Handover::new(&measured.kernel, &measured.initrd, &measured.command_line));
+        let (ima_pcr, handover) = tokio::join!(send(agent, &mut seal, linux), measure);
+        let (ima_pcr, guard) = (ima_pcr?, guard.unwrap_or_default());
+        *self.left.locked() = Some(boot_id);
+        self.warden.admit(self.kernel.attempt.number, Start { attested, evidence, handover, ima_pcr, guard, kit });
+        self.kernel.attempt.reach(Milestone::Script);
+        Ok(())
+    }
+}
+
+/// Gives the value of IMA's PCR as the stage leaves.
+async fn send(Agent { answers, orders, .. }: &mut Agent, seal: &mut Seal, linux: Linux) -> Result<Digest, AgentError> {
+    let sending = async {
+        let mut order = Vec::new();
+        line::write(&mut order, &boot_order(&linux)).expect("it is plain data");
+        orders.line(&Order::Sealed).await?;
+        for part in [&order[..], &linux.kernel, &linux.initrd] {
+            for piece in part.chunks(MAX_PIECE_BYTES) {
+                orders.bytes(&seal.wrap(piece)).await?;
+            }
+        }
+        Ok(())
+    };
+    let Answer::Leaving { frame } = answers.during(sending, KEXEC_PATIENCE).await? else {
+        return Err(AgentError::UNASKED);
+    };
+    let mut ima_pcr = Digest::default();
+    seal.open(&frame[..]).read_exact(&mut ima_pcr.0).map_err(|_| AgentError::Breach("a frame that does not open"))?;
+    Ok(ima_pcr)
+}

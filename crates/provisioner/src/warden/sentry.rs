@@ -1,0 +1,193 @@
+//! The conversation with a running node's agent: its peers one way, and proof of what it runs the other.
+
+use super::post::Post;
+use crate::agent::{AgentError, Answers, Orders, split};
+use crate::inspections::ImagePrograms;
+use crate::verifier::word;
+use crate::{Locked, blocking};
+use rackshare_api::provisioning::Standing;
+use rackshare_attest::ima::{AllowList, MAX_REPORT_BYTES, Monitor, Verdict};
+use rackshare_attest::{Reason, Refusal};
+use rackshare_stage::MAX_LINE_BYTES;
+use rackshare_stage::guard::{Mesh, Notice, QUIET, SILENCE};
+use rackshare_tpm::{Digest, Poll, Report};
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+/// For a system to start its agent, or an agent to find a verifier that has restarted.
+const FIRST_PROOF: Duration = Duration::from_mins(2);
+/// However fast a node answers.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_TICKET_BYTES: u64 = 128;
+/// The log is in hexadecimal.
+const MAX_LONG_REPORT_BYTES: u64 = 2 * MAX_REPORT_BYTES as u64 + MAX_LINE_BYTES;
+/// For reports that are longer than a usual line, so that few are in memory at once.
+static LONG_REPORTS: Semaphore = Semaphore::const_new(2);
+
+pub(super) struct Sentry {
+    pub(super) post: Arc<Post>,
+    pub(super) ticket: Digest,
+    pub(super) watch: Option<Watch>,
+}
+
+pub(super) struct Watch {
+    pub(super) monitor: Arc<Mutex<Monitor>>,
+    pub(super) programs: ImagePrograms,
+    pub(super) kit: Vec<Digest>,
+    pub(super) additions: watch::Receiver<Arc<str>>,
+}
+
+fn failed(Refusal { reason, message }: Refusal) -> Standing {
+    Standing::Failed { reason: word(reason), message }
+}
+
+fn unlisted(message: String) -> Standing {
+    failed(Refusal { reason: Reason::NotCovered, message: format!("there is no allow-list: {message}") })
+}
+
+impl Sentry {
+    pub(super) async fn stand(self, mut calls: mpsc::Receiver<TcpStream>) {
+        let proofs = watch::Sender::new(());
+        // The newest counts, as for a stage.
+        let attend = async {
+            let mut agent = self.next_agent(&mut calls).await;
+            loop {
+                let converse = async {
+                    _ = self.converse(agent, &proofs).await;
+                    // Whoever has ended the agent gains no time by that.
+                    self.watch.iter().for_each(|_| self.post.set(Standing::Unproven));
+                    pending().await
+                };
+                agent = tokio::select! { agent = self.next_agent(&mut calls) => agent, agent = converse => agent };
+            }
+        };
+        let _: Infallible = tokio::select! { never = attend => never, never = self.await_silence(&proofs) => never };
+    }
+
+    async fn next_agent(&self, calls: &mut mpsc::Receiver<TcpStream>) -> (Answers, Orders) {
+        while let Some(stream) = calls.recv().await {
+            let Ok((mut answers, orders)) = split(stream) else { continue };
+            let line = timeout(QUIET, answers.line(MAX_TICKET_BYTES)).await.ok().and_then(Result::ok);
+            // Hashed, so that the time that this takes tells nothing.
+            let shown = line.and_then(|line| serde_json::from_slice::<Digest>(&line).ok());
+            if shown.is_some_and(|shown| Digest::of(&[&shown]) == Digest::of(&[&self.ticket])) {
+                return (answers, orders);
+            }
+        }
+        pending().await
+    }
+
+    async fn await_silence(&self, proofs: &watch::Sender<()>) -> Infallible {
+        let Some(watch) = &self.watch else { return pending().await };
+        let (mut proofs, mut patience) = (proofs.subscribe(), FIRST_PROOF);
+        if let Err(cause) = watch.programs.list().await {
+            self.post.set(unlisted(cause));
+        }
+        loop {
+            match timeout(patience, proofs.changed()).await {
+                Ok(_) => patience = SILENCE,
+                Err(_) => self.post.set(Standing::Silent),
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        (mut answers, mut orders): (Answers, Orders),
+        proofs: &watch::Sender<()>,
+    ) -> Result<Infallible, AgentError> {
+        let (polls, asked) = mpsc::channel(1);
+        let listen = async {
+            if let Some(watch) = &self.watch {
+                self.judge(watch, &mut answers, &polls, proofs).await?;
+            }
+            // A poll that was open when it failed may still be answered.
+            loop {
+                answers.line(MAX_LINE_BYTES).await?;
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        tokio::select! { ended = self.notify(&mut orders, asked) => ended, ended = listen => ended }
+    }
+
+    async fn notify(&self, orders: &mut Orders, mut polls: mpsc::Receiver<Poll>) -> Result<Infallible, AgentError> {
+        let (own, mut circle) = (self.post.node.address, self.post.circle.subscribe());
+        circle.mark_changed();
+        loop {
+            let notice = tokio::select! {
+                biased;
+                _ = circle.changed() => {
+                    let circle = circle.borrow_and_update();
+                    let others = circle.values().filter(|peer| peer.address != own && circle.contains_key(&own));
+                    Notice::Peers(others.cloned().collect())
+                }
+                Some(poll) = polls.recv() => Notice::Poll(poll),
+                () = sleep(QUIET) => Notice::Pulse,
+            };
+            orders.line(&notice).await?;
+        }
+    }
+
+    /// Returns once the node has failed.
+    async fn judge(
+        &self,
+        watch: &Watch,
+        answers: &mut Answers,
+        polls: &mpsc::Sender<Poll>,
+        proofs: &watch::Sender<()>,
+    ) -> Result<(), AgentError> {
+        let Ok(image) = watch.programs.list().await else { return Ok(()) };
+        let (mut text, mut additions) = (None, Arc::default());
+        while !self.post.has_failed() {
+            let (asked, poll) = (Instant::now(), watch.monitor.locked().poll(SystemTime::now()));
+            _ = polls.send(poll).await;
+            let (line, _room) = match answers.line(MAX_LINE_BYTES).await {
+                Err(AgentError::Breach(_)) => {
+                    let room = LONG_REPORTS.acquire().await;
+                    let line = timeout(3 * SILENCE, answers.line(MAX_LONG_REPORT_BYTES)).await;
+                    (line.map_err(|_| AgentError::Silent)??, Some(room))
+                }
+                line => (line?, None),
+            };
+            let latest = watch.additions.borrow().clone();
+            if text.replace(latest.clone()).as_ref() != Some(&latest) {
+                match own_list(&latest, &watch.kit) {
+                    Ok(list) => additions = Arc::new(list),
+                    Err(cause) => self.post.set(unlisted(cause)),
+                }
+            }
+            let (monitor, lists, channel) =
+                (watch.monitor.clone(), [image.clone(), additions.clone()], Mesh::channel(self.ticket));
+            let verdict = blocking(move || {
+                let (report, mut monitor) = (serde_json::from_slice::<Report>(&line).ok()?, monitor.locked());
+                let checked = monitor.check(&report, &channel, &[&lists[0], &lists[1]]);
+                match monitor.verdict(SystemTime::now(), SILENCE) {
+                    verdict @ Verdict::Failed(_) => Some(verdict),
+                    verdict => checked.ok().map(|_| verdict),
+                }
+            });
+            match verdict.await.ok_or(AgentError::Breach("a report that is not its TPM's answer"))? {
+                Verdict::Failed(refusal) => self.post.set(failed(refusal)),
+                // It was held back for too long to say anything of the present.
+                Verdict::Stale { .. } => {}
+                Verdict::Passed { .. } => {
+                    proofs.send_replace(());
+                    self.post.set(Standing::Passed);
+                }
+            }
+            sleep_until(asked + POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+}
+
+fn own_list(additions: &str, kit: &[Digest]) -> Result<AllowList, String> {
+    let mut list = AllowList::parse(additions).map_err(|error| error.to_string())?;
+    kit.iter().for_each(|digest| list.allow(rackshare_stage::guest::AGENT, &digest.0));
+    Ok(list)
+}
