@@ -13,6 +13,8 @@ use crate::{DiskBus, Firmware, LabSpec, Machine, tpm};
 const KVM_PROBE_PATIENCE: Duration = Duration::from_secs(5);
 /// A file that a user has put among a machine's own, in place of its UEFI.
 const FLASHED: &str = "firmware.fd";
+/// A built stage that a user has put there too, which the firmware starts as it would a LinuxBoot payload.
+const PAYLOAD: &str = "payload";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Accelerator {
@@ -94,6 +96,11 @@ impl Qemu {
         command.args(["-chardev", "stdio,id=com1,signal=off", "-serial", "chardev:com1", "-no-reboot"]);
         command.args(["-smbios", &format!("type=1,serial={serial}")]);
         self.add_nic(&mut command, netboot);
+        let payload = Path::new(STATE).join(PAYLOAD);
+        if let Ok(line) = fs::read_to_string(self.run.join(&payload).join("cmdline")) {
+            command.arg("-kernel").arg(payload.join("vmlinuz")).arg("-initrd").arg(payload.join("initrd"));
+            command.args(["-append", line.trim()]);
+        }
         if self.spec.disk_gb > 0 {
             let device = match self.spec.disk_bus {
                 DiskBus::Virtio => "virtio-blk-pci",
