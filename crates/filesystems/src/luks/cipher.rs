@@ -23,7 +23,6 @@ pub struct Cipher {
     sector_bytes: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is only kept behind a pointer")]
 enum Aes {
     Short(Aes128),
     Long(Aes256),
