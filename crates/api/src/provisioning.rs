@@ -30,6 +30,15 @@ pub const BOOT_PREFIX_LEN: u8 = 16;
 /// The LUN of an export's volume. A node's cloud-init seed is the next one, and its data volumes follow.
 pub const VOLUME_LUN: u8 = 0;
 
+/// Begins every iSCSI name. The naming authority is one that nobody can register.
+pub const IQN: &str = "iqn.2027-01.invalid.rackshare";
+
+pub fn host_name(node: &rackshare_core::Name) -> String {
+    let label: String =
+        node.as_str().chars().take(63).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    label.trim_end_matches('-').into()
+}
+
 /// Opens the feed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -109,7 +109,7 @@ impl Global {
         stated(&self.project).map(Into::into)
     }
 
-    pub(crate) fn output(&self) -> Output {
+    pub fn output(&self) -> Output {
         Output { json: self.json }
     }
 }

@@ -17,7 +17,10 @@ mod views;
 mod wait;
 
 pub use commands::Command;
+pub use commands::ssh::{SshFlags, SshRoute, splice};
 pub use global::Global;
+pub use output::{Fields, Output, View, note, table};
+pub use seed::public_keys;
 pub use values::{BadValue, parse_duration};
 
 use rackshare_api::ClientError;
@@ -25,8 +28,13 @@ use std::process::ExitCode;
 
 /// Runs one command to its end. The caller prints an error, which is safe for a terminal, and exits with 1.
 pub fn run(global: &Global, command: Command) -> anyhow::Result<ExitCode> {
+    run_to_end(command.run(global))
+}
+
+/// The same for a command that is not one of these.
+pub fn run_to_end(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(command.run(global));
+    let outcome = runtime.block_on(command);
     // A read of standard input cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     outcome.map_err(|error| anyhow::anyhow!(output::harmless_lines(&format!("{error:#}{}", cure(&error)))))

@@ -7,10 +7,10 @@ use serde::Serialize;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-pub(crate) type Fields = Vec<(&'static str, String)>;
+pub type Fields = Vec<(&'static str, String)>;
 
 /// How one of the API's answers looks to people.
-pub(crate) trait View: Serialize {
+pub trait View: Serialize {
     /// The fields that a list shows.
     const COLUMNS: &[&str];
 
@@ -24,17 +24,17 @@ pub(crate) trait View: Serialize {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Output {
+pub struct Output {
     pub(crate) json: bool,
 }
 
 impl Output {
     /// Prints `value` as JSON, or else the text for people.
-    pub(crate) fn either(self, value: &(impl Serialize + ?Sized), text: impl FnOnce() -> String) -> Result<()> {
+    pub fn either(self, value: &(impl Serialize + ?Sized), text: impl FnOnce() -> String) -> Result<()> {
         print(if self.json { serde_json::to_string_pretty(value)? + "\n" } else { text() }.as_bytes())
     }
 
-    pub(crate) fn say(self, value: &impl Serialize, line: impl Display) -> Result<()> {
+    pub fn say(self, value: &impl Serialize, line: impl Display) -> Result<()> {
         self.either(value, || harmless(&line.to_string()) + "\n")
     }
 
@@ -71,7 +71,7 @@ pub(crate) fn print(bytes: &[u8]) -> Result<()> {
     unless_closed(stdout.write_all(bytes).and_then(|()| stdout.flush()))
 }
 
-pub(crate) fn note(text: impl Display) {
+pub fn note(text: impl Display) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(std::io::stderr(), "{}", harmless(&text.to_string()));
 }
@@ -126,7 +126,7 @@ fn details(mut fields: Fields) -> String {
 }
 
 /// A column that is empty throughout is left out. On a terminal, properties and warnings are cut at its edge.
-pub(crate) fn table<V: View>(views: &[V]) -> String {
+pub fn table<V: View>(views: &[V]) -> String {
     let records: Vec<Fields> = views.iter().map(View::fields).collect();
     let edge = Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
     let mut lines = vec![String::new(); records.len() + 1];

@@ -56,7 +56,7 @@ fn is_private(text: &str) -> bool {
 }
 
 /// For a private key, those of the `.pub` file beside it.
-fn public_keys(path: &Path) -> Result<Vec<String>> {
+pub fn public_keys(path: &Path) -> Result<Vec<String>> {
     let mut text = read_text(path)?;
     if is_private(&text) {
         let public = read_text(&path.with_added_extension("pub")).ok().filter(|text| !is_private(text));

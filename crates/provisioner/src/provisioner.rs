@@ -198,8 +198,11 @@ impl Running {
         self.outbox.collect().await
     }
 
-    /// Stores a file, in any format that an upload may have, as an image that is not there yet.
+    /// Stores a file, in any format that an upload may have, unless the image is there already.
     pub async fn import(&self, image: Uuid, file: File) -> io::Result<()> {
+        if self.disks.open(image, |store, id| store.info(id)).await.map_err(io::Error::other)?.is_some() {
+            return Ok(());
+        }
         let job = UploadJob { image, bytes: Some(file.metadata()?.len()), uninspected: true, ..UploadJob::default() };
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         let read = blocking(move || {

@@ -3,6 +3,7 @@
 mod config;
 mod daemon;
 mod demo;
+mod enclave;
 mod lab;
 mod provisioner;
 mod serve;
@@ -31,6 +32,9 @@ enum Command {
     Serve(serve::Flags),
     /// Run a provisioner apart from its site
     Provisioner(provisioner::Flags),
+    /// Attest and boot a lease's nodes yourself, with keys that the site never sees
+    #[command(subcommand)]
+    Enclave(enclave::Command),
     /// Build the boot stage, which nodes run between tenants
     #[command(subcommand)]
     Stage(stage::Command),
@@ -53,6 +57,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
         Command::Client(command) => return rackshare_cli::run(&global, command),
+        Command::Enclave(command) => return enclave::run(&global, command),
         Command::Serve(flags) => serve::run(&flags),
         Command::Provisioner(flags) => provisioner::run(&global, &flags),
         Command::Stage(command) => stage::run(command),

@@ -24,7 +24,7 @@ fn order(berth: &Berth, state: &State) -> BerthOrder {
         step => BerthOrder::Serve(Box::new(wire::Berth {
             id: berth.id.0,
             vlan: berth.vlan.0,
-            name: crate::provisioning::host_name(&berth.node_name),
+            name: wire::host_name(&berth.node_name),
             macs: state.nodes.get(berth.node).and_then(|node| cabled_macs(node)).unwrap_or_default(),
             expected: None,
             chores: (step != BerthStep::Warm).then(chores),

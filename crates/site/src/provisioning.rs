@@ -3,7 +3,8 @@
 use crate::{Failure, Keys, berths};
 use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::{
-    self as wire, BOOT_SERVER, DiskOrder, ExportOrder, Holder, Host, Milestone, Report, StreamReply, Work,
+    self as wire, BOOT_SERVER, DiskOrder, ExportOrder, Holder, Host, IQN, Milestone, Report, StreamReply, Work,
+    host_name,
 };
 use rackshare_core::model::{Bay, DiskChange, Node, OpenPorts, Seat};
 use rackshare_core::model::{BootStep, Disk, DiskKind, DiskState, Export, ExportPlace, ExportState};
@@ -12,19 +13,11 @@ use std::net::Ipv4Addr;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
 const REPLY_BYTES: u64 = 16 << 10;
-/// The naming authority is one that nobody can register.
-const IQN: &str = "iqn.2027-01.invalid.rackshare";
 
 pub(crate) type Stream = BufReader<TokioIo<hyper::upgrade::Upgraded>>;
 
 pub(crate) fn address(seat: &Seat) -> Ipv4Addr {
     Ipv4Addr::from_bits(BOOT_SERVER.to_bits() & 0xffff_0000 | u32::from(seat.host))
-}
-
-pub(crate) fn host_name(node: &rackshare_core::Name) -> String {
-    let label: String =
-        node.as_str().chars().take(63).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    label.trim_end_matches('-').into()
 }
 
 pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wire::Export {

@@ -27,7 +27,7 @@ mod pin;
 mod policy;
 mod project;
 mod resource;
-mod ssh;
+pub(crate) mod ssh;
 mod storage;
 mod subscription;
 mod survey;

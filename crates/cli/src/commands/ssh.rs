@@ -1,19 +1,20 @@
-//! `ssh`: OpenSSH's client, over a tunnel through the site.
+//! `ssh`: OpenSSH's client, over a tunnel through the site or an enclave.
 
 use crate::global::Site;
 use crate::output::unless_closed;
 use crate::profile::own_folder;
 use crate::terminal::interruption;
 use anyhow::{Context, Result, bail};
+use rackshare_api::Client;
 use rackshare_api::view::Boot;
-use rackshare_api::{Client, Stream};
 use rustix::process::{Pid, Signal, kill_process};
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::process::Command;
+use uuid::Uuid;
 
 /// OpenSSH's status for a failure of its own.
 const SSH_FAILED: u8 = 255;
@@ -32,6 +33,12 @@ For scp, rsync and Ansible, see `rackshare lease export`, or put this in ~/.ssh/
       User root
       ProxyCommand rackshare ssh --stdio %h")]
 pub(crate) struct Ssh {
+    #[command(flatten)]
+    flags: SshFlags,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct SshFlags {
     /// The node; the user is the image's unless one is given
     #[arg(value_name = "[USER@]NODE")]
     destination: String,
@@ -49,22 +56,43 @@ pub(crate) struct Ssh {
     terminal: u8,
     /// Only join standard input and output to the node's port 22, as a ProxyCommand
     #[arg(long, conflicts_with_all = ["identity", "option", "forward", "terminal", "command"])]
-    stdio: bool,
+    pub stdio: bool,
     /// What to run, after `--` [default: a shell]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+/// What leads ssh to a node.
+pub struct SshRoute<'a> {
+    /// With the node's name after them, they make this program carry the connection.
+    pub arguments: &'a [&'a str],
+    /// A node's host key changes with its volume, so it is remembered for each boot and not for the name.
+    pub boot: Uuid,
+    /// Holds `known_hosts`.
+    pub folder: &'a Path,
+}
+
 impl Ssh {
     pub(super) async fn run(self, site: &Site) -> Result<ExitCode> {
-        let client = site.client()?;
-        let (user, node) = self.destination.rsplit_once('@').map_or((None, &*self.destination), |(u, n)| (Some(u), n));
-        if self.stdio {
+        let (client, node) = (site.client()?, self.flags.node());
+        if self.flags.stdio {
             return splice(client.tunnel(node).await?).await.map(|()| ExitCode::SUCCESS);
         }
         let boot = boot_of(&client, node).await?;
-        let mut ssh = Command::new("ssh");
+        let mut ssh = self.flags.command(&boot.user, route_options(node, &boot, &[])?);
         ssh.envs(site.environment());
+        self.flags.run(ssh, &format!("rackshare node show {node}")).await
+    }
+}
+
+impl SshFlags {
+    pub fn node(&self) -> &str {
+        self.destination.rsplit_once('@').map_or(&self.destination, |(_, node)| node)
+    }
+
+    /// `user` is the account unless the flags name one.
+    pub fn command(&self, user: &str, route_options: Vec<String>) -> Command {
+        let mut ssh = Command::new("ssh");
         for (flag, values) in [("-o", &self.option), ("-L", &self.forward)] {
             values.iter().for_each(|value| _ = ssh.arg(flag).arg(value));
         }
@@ -73,16 +101,39 @@ impl Ssh {
         }
         ssh.args(std::iter::repeat_n("-t", self.terminal.into()));
         // After the user's options, because ssh takes the first value that it is given.
-        for option in own_options(node, &boot)? {
-            ssh.arg("-o").arg(option);
+        route_options.iter().for_each(|option| _ = ssh.arg("-o").arg(option));
+        ssh.args(["-o", "LogLevel=ERROR"]);
+        if !std::io::stdin().is_terminal() && !std::io::stderr().is_terminal() {
+            ssh.args(["-o", "BatchMode=yes"]);
         }
-        ssh.args(["-l", user.unwrap_or(&boot.user), "--", node]).args(&self.command);
+        let user = self.destination.rsplit_once('@').map_or(user, |(user, _)| user);
+        ssh.args(["-l", user, "--", self.node()]).args(&self.command);
+        ssh
+    }
+
+    /// `status_command` is what shows whether the node has booted.
+    pub async fn run(&self, ssh: Command, status_command: &str) -> Result<ExitCode> {
         match exit_status(ssh).await? {
             Some(SSH_FAILED) | None => bail!(
-                "ssh to {node} failed; `rackshare node show {node}` says whether it has booted, and -i chooses the key"
+                "ssh to {} failed; `{status_command}` says whether it has booted, and -i chooses the key",
+                self.node()
             ),
             Some(status) => Ok(status.into()),
         }
+    }
+}
+
+impl SshRoute<'_> {
+    pub fn options(&self, node: &str) -> Result<Vec<String>> {
+        let executable = std::env::current_exe().context("cannot find this program's own path")?;
+        Ok(vec![
+            proxy_option(&executable, self.arguments, node)?,
+            format!("HostKeyAlias=rackshare-{}", self.boot),
+            "StrictHostKeyChecking=accept-new".into(),
+            known_hosts_option(&self.folder.join("known_hosts"))?,
+            // A shared connection to this name might lead to an earlier boot, or to another host.
+            "ControlPath=none".into(),
+        ])
     }
 }
 
@@ -97,25 +148,8 @@ async fn boot_of(client: &Client, node: &str) -> Result<Boot> {
 
 /// What leads ssh to a node through the site. `flags` are for the `rackshare` that carries the connection.
 pub(super) fn route_options(node: &str, boot: &Boot, flags: &[&str]) -> Result<Vec<String>> {
-    let executable = std::env::current_exe().context("cannot find this program's own path")?;
-    Ok(vec![
-        proxy_option(&executable, node, flags)?,
-        // A node's host key changes with its volume, so it is remembered for each boot and not for the name.
-        format!("HostKeyAlias=rackshare-{}", boot.id),
-        "StrictHostKeyChecking=accept-new".into(),
-        known_hosts_option(&own_folder()?.join("known_hosts"))?,
-        // A shared connection to this name might lead to an earlier boot, or to another host.
-        "ControlPath=none".into(),
-    ])
-}
-
-fn own_options(node: &str, boot: &Boot) -> Result<Vec<String>> {
-    let mut options = route_options(node, boot, &[])?;
-    options.push("LogLevel=ERROR".into());
-    if !std::io::stdin().is_terminal() && !std::io::stderr().is_terminal() {
-        options.push("BatchMode=yes".into());
-    }
-    Ok(options)
+    let arguments = [flags, &["ssh", "--stdio"]].concat();
+    SshRoute { arguments: &arguments, boot: boot.id, folder: &own_folder()? }.options(node)
 }
 
 fn text(path: &Path) -> Result<&str> {
@@ -123,8 +157,8 @@ fn text(path: &Path) -> Result<&str> {
 }
 
 /// ssh expands `%`, and then hands the line to a shell.
-fn proxy_option(executable: &Path, node: &str, flags: &[&str]) -> Result<String> {
-    let line = shlex::try_join([&[text(executable)?], flags, &["ssh", "--stdio", node]].concat())?;
+fn proxy_option(executable: &Path, arguments: &[&str], node: &str) -> Result<String> {
+    let line = shlex::try_join([&[text(executable)?], arguments, &[node]].concat())?;
     Ok(format!("ProxyCommand={}", line.replace('%', "%%")))
 }
 
@@ -150,8 +184,8 @@ async fn exit_status(mut ssh: Command) -> Result<Option<u8>> {
     }
 }
 
-/// Returns when the node's side closes.
-async fn splice(tunnel: Stream) -> Result<()> {
+/// Joins standard input and output to a tunnel, and returns when the node's side closes.
+pub async fn splice(tunnel: impl AsyncRead + AsyncWrite + Send + 'static) -> Result<()> {
     let (mut from_node, mut to_node) = tokio::io::split(tunnel);
     tokio::spawn(async move {
         tokio::io::copy(&mut tokio::io::stdin(), &mut to_node).await?;
@@ -167,7 +201,10 @@ mod tests {
     #[test]
     fn paths_are_quoted_for_ssh() {
         let path = Path::new("/opt/100% $x/rackshare");
-        assert_eq!(proxy_option(path, "n1", &[]).unwrap(), "ProxyCommand='/opt/100%% $x/rackshare' ssh --stdio n1");
+        assert_eq!(
+            proxy_option(path, &["ssh", "--stdio"], "n1").unwrap(),
+            "ProxyCommand='/opt/100%% $x/rackshare' ssh --stdio n1"
+        );
         assert_eq!(known_hosts_option(Path::new(r#"/a "b"/5%"#)).unwrap(), r#"UserKnownHostsFile="/a \"b\"/5%%""#);
     }
 }
