@@ -29,6 +29,7 @@ views! {
         pub duration_s: u32,
         pub price: Credits,
         pub recallable: bool,
+        pub attest: bool,
         pub image: Option<String>,
         /// Its whole value while it is open, and then nothing.
         pub held: Credits,

@@ -42,6 +42,9 @@ views! {
         /// Its holder boots its nodes.
         #[serde(default)]
         pub no_boot_service: bool,
+        /// True if it requires attestation, and false if it skips the airlock.
+        pub attest: Option<bool>,
+        pub safeguards: Option<crate::view::Safeguards>,
         pub labels: BTreeMap<String, String>,
         #[schema(value_type = String, format = DateTime)]
         pub created: Timestamp,

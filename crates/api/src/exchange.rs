@@ -65,6 +65,8 @@ views! {
         /// Time that lies further ahead is given up for nothing.
         pub cancel_notice_s: Option<u32>,
         pub allow_sublet: bool,
+        /// Its nodes pass the airlock before and after each borrower.
+        pub attest: bool,
     }
 
     pub struct Offer {

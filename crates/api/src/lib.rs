@@ -2,6 +2,7 @@
 //! that what is stored and what is shown can change apart.
 
 mod adoption;
+mod attestation;
 mod bids;
 mod calendar;
 mod client;

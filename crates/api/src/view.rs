@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use crate::adoption::*;
+pub use crate::attestation::*;
 pub use crate::bids::*;
 pub use crate::calendar::*;
 pub use crate::credits::*;
@@ -170,6 +171,8 @@ views! {
         pub cleaning_s: u32,
         /// For operators and its owner, once it is managed.
         pub stage: Option<NodeStage>,
+        /// Null unless the boot stage has found a TPM and UEFI in it.
+        pub attestation: Option<NodeAttestation>,
         /// For its holder, for operators, and between leases for its owner.
         pub status: Option<NodeStatus>,
     }

@@ -124,6 +124,11 @@ impl Authorities {
         Ok(())
     }
 
+    /// Each in quotation marks.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|authority| authority.name.as_str())
+    }
+
     /// The name of the authority that certifies this endorsement key.
     pub fn certifier(&self, stored: &[u8], key: &Public) -> Result<&str, Refusal> {
         let certificate = Certificate::parse(stored)

@@ -33,13 +33,18 @@ impl SeedFiles {
     }
 }
 
-fn read_text(path: &Path) -> Result<String> {
+/// Byte for byte.
+pub(crate) fn read_exactly(path: &Path) -> Result<String> {
     let mut text = String::new();
     let bytes = std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES).read_to_string(&mut text))
+        .and_then(|file| file.take(FILE_BYTES + 1).read_to_string(&mut text))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!((bytes as u64) < FILE_BYTES, "{} is over 1 MiB; is it the right file?", path.display());
-    Ok(text.trim_start_matches('\u{feff}').into())
+    ensure!(bytes as u64 <= FILE_BYTES, "{} is over 1 MiB; is it the right file?", path.display());
+    Ok(text)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    Ok(read_exactly(path)?.trim_start_matches('\u{feff}').into())
 }
 
 fn own_key_files() -> Vec<PathBuf> {

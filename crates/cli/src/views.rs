@@ -1,5 +1,6 @@
 //! How each of the API's answers looks in a table.
 
+pub(crate) mod attestation;
 mod calendar;
 mod exchange;
 mod stage;
@@ -249,6 +250,7 @@ impl View for Node {
             ("problem", listed(&self.hardware_problem)),
         ]);
         fields.extend(self.stage.iter().flat_map(stage::node_fields));
+        fields.extend(self.attestation.iter().flat_map(attestation::node_fields));
         fields.push(("cleaning takes", listed((self.cleaning_s > 0).then(|| duration(self.cleaning_s.into())))));
         fields.extend(self.hardware.iter().flat_map(hardware_fields));
         fields.extend([

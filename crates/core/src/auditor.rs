@@ -136,6 +136,15 @@ fn audit_machine(state: &State, machine: &Machine) -> Vec<&'static str> {
     let checks = [
         (held && machine.maintenance, "is held during maintenance"),
         (served && lease.is_some_and(|lease| lease.no_boot_service), "has the boot service, which its lease declined"),
+        (idle && machine.cut_off.is_some(), "is idle, but cut off after an alarm"),
+        (
+            lease.is_some_and(|lease| lease.safeguards.is_some())
+                && machine
+                    .boot
+                    .and_then(|boot| state.exports.get(boot.export)?.seat())
+                    .is_some_and(|it| it.guard.is_none()),
+            "boots without the safeguards of its lease",
+        ),
         (held && machine.wiring.home, "is held, but wired as at home"),
         (idle && machine.bond.is_some(), "is idle, but has a bond"),
         (

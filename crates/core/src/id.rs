@@ -42,13 +42,16 @@ macro_rules! ids {
 }
 
 ids!(
+    ApprovalId,
     BidId,
     ContractId,
     BerthId,
     DiskId,
+    EditionId,
     ExportId,
     LeaseId,
     MaintenanceId,
+    MakerId,
     MarketId,
     NetworkId,
     NodeId,
@@ -69,6 +72,10 @@ ids!(
 impl ProjectId {
     /// The operators' own project, which holds provider networks and whatever they make without naming a project.
     pub const SITE: Self = Self(Uuid::from_u128(1));
+}
+
+impl EditionId {
+    pub(crate) const ONLY: Self = Self(Uuid::nil());
 }
 
 /// Version 7 UUIDs from a command's time and entropy. They say nothing of how many others exist.

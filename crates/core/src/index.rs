@@ -58,6 +58,10 @@ pub(crate) struct Indexes {
     pub(crate) unerased: OrdSet<NodeId>,
     /// The node that has the spare ports.
     pub(crate) probing: OrdSet<NodeId>,
+    /// By hardware model.
+    pub(crate) approvals: OrdSet<(String, crate::ApprovalId)>,
+    /// The exports of watched nodes, by the image whose programs they may run.
+    pub(crate) watched: OrdSet<(DiskId, ExportId)>,
     pub(crate) windows: OrdSet<(NodeId, MaintenanceId)>,
     pub(crate) held_resources: OrdSet<(LeaseId, ResourceId)>,
     pub(crate) mapped: OrdSet<(NodeId, ResourceId)>,
@@ -187,6 +191,7 @@ impl Indexes {
                 count(&mut self.vlans, provisioner.uplink, present);
                 count(&mut self.standing_vlans, provisioner.uplink, present);
             }
+            Row::Approval(approval) => mark(&mut self.approvals, [(approval.model.clone(), approval.id)], present),
             Row::Berth(berth) => count(&mut self.vlans, [berth.vlan], present),
             Row::Subscription(target) => mark(&mut self.subscriptions, [(target.project, target.id)], present),
             Row::Notice(notice) => mark(&mut self.notices, [(notice.subscription, notice.id)], present),
@@ -210,6 +215,7 @@ impl Indexes {
                 count(&mut self.posts, export.provisioner, present);
                 mark(&mut self.node_exports, export.node().map(|node| (node, export.id)), present);
                 if let Some(seat) = export.seat() {
+                    mark(&mut self.watched, export.watched_by().map(|image| (image, export.id)), present);
                     mark(&mut self.hosts, [seat.host], present);
                     count(&mut self.vlans, [seat.vlan], present);
                 }

@@ -29,7 +29,7 @@ pub use exchange::auditor::audit_ledger;
 pub use exchange::clearing::Cleared;
 pub use exchange::credits::Credits;
 pub use filter::Filter;
-pub use id::{BerthId, WarmPoolId};
+pub use id::{ApprovalId, BerthId, EditionId, MakerId, WarmPoolId};
 pub use id::{
     BidId, ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId,
     PolicyId, ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
@@ -37,6 +37,7 @@ pub use id::{
 pub use name::{Mac, Name, PortName};
 pub use rackshare_facts as facts;
 pub use refusal::{Ground, Refusal, Result};
+pub use rules::{Admission, Certificate, Examination, Learned};
 pub use rules::{
     Affected, BerthNews, BmcLogin, Credential, Imported, Lot, Sale, Sighting, Stock, hardware_differences,
 };

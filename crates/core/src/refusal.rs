@@ -17,6 +17,8 @@ pub enum Ground {
     Policy,
     /// Something is in the way for now; the message says what.
     Conflict,
+    /// Past a limit of rate; the message says until when.
+    TooOften,
 }
 
 /// The text is for the caller: it names the cause and the cure, and nothing of other projects.

@@ -256,6 +256,24 @@ requests! {
         /// The holder boots the nodes, on the first of `networks` that is not tagged. They join no boot network.
         #[serde(default)]
         pub no_boot_service: bool,
+        /// True takes only attestable nodes, and has each start verified where the stage can start the volume's kernel.
+        /// False skips the airlock. Without it, the nodes that are attestable pass the airlock.
+        pub attest: Option<bool>,
+        /// Text that each node gets once it has proved its boot. This and the next five imply `attest`.
+        pub payload: Option<Secret>,
+        /// The passphrase of its image or volumes, each of which is one LUKS2 container.
+        pub disk_key: Option<Secret>,
+        /// Its nodes reach their disks and each other through WireGuard.
+        #[serde(default)]
+        pub wireguard: bool,
+        /// What its nodes run is checked against their image's programs. It implies `wireguard`.
+        #[serde(default)]
+        pub watch: bool,
+        /// Further programs, as `sha256sum` lists them. It implies `watch`.
+        pub allow: Option<String>,
+        /// An alarm shuts the node's ports. It implies `watch`.
+        #[serde(default)]
+        pub cut_off: bool,
         /// The most that a node may cost for an hour. Without it, the lease gets only nodes that cost nothing.
         pub max_price: Option<Credits>,
         /// The most that all of it may cost, as a quote gave it.
@@ -334,6 +352,8 @@ requests! {
         /// It accepts, from now on, nodes that their lender can recall.
         #[serde(default)]
         pub recallable: bool,
+        /// Replaces a watched lease's further programs.
+        pub allow: Option<String>,
         /// Changes nothing. The answer is a quote.
         #[serde(default)]
         pub dry_run: bool,
@@ -347,6 +367,31 @@ requests! {
     #[derive(Default)]
     pub struct NodeReplacement {
         pub node: String,
+    }
+
+    #[derive(Default)]
+    pub struct NodeTurnDown {
+        pub node: String,
+        /// The site's operators read it.
+        pub reason: String,
+    }
+
+    /// Approves a node's last examined boot for all nodes of its model.
+    #[derive(Default)]
+    pub struct NewApproval {
+        pub node: String,
+        pub name: String,
+        /// The model's TPMs need no maker's certificate.
+        #[serde(default)]
+        pub uncertified: bool,
+        /// The `digest` of a review. It is refused if the node's last boot is another.
+        pub reviewed: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct NewMakers {
+        /// One or more certificates of authorities that sign TPMs' certificates.
+        pub pem: String,
     }
 
     /// For nodes by name or by filter.
@@ -494,5 +539,17 @@ requests! {
     pub struct NewSnapshot {
         /// The new image's name.
         pub name: String,
+    }
+}
+
+impl NewLease {
+    /// Whether it says so, or asks for anything that needs it.
+    pub(crate) fn is_attested(&self) -> bool {
+        let has_secret = self.payload.is_some() || self.disk_key.is_some();
+        self.attest == Some(true) || has_secret || self.wireguard || self.is_watched()
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        self.watch || self.cut_off || self.allow.is_some()
     }
 }

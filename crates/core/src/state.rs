@@ -5,7 +5,7 @@ use crate::model::{
     Account, Auction, Bid, Contract, Disk, Export, Lease, Machine, Maintenance, Market, Meter, Network, Node, Notice,
     Offer, Policy, Project, Provisioner, Resource, Subscription, Switch, Title, Token, User,
 };
-use crate::model::{Berth, WarmPool};
+use crate::model::{AllowList, Approval, Berth, Edition, Maker, WarmPool};
 use crate::table::{Record, Table};
 use jiff::Timestamp;
 use std::sync::Arc;
@@ -82,7 +82,7 @@ macro_rules! tables {
 }
 
 tables! {
-    berths: Berth, warm_pools: WarmPool,
+    berths: Berth, warm_pools: WarmPool, approvals: Approval, makers: Maker, editions: Edition, allow_lists: AllowList,
     projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
     networks: Network, disks: Disk, exports: Export, provisioners: Provisioner, maintenance: Maintenance,
     resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice, accounts: Account,

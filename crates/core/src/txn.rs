@@ -42,6 +42,8 @@ pub struct Outcome {
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
     pub entries: Vec<Entry>,
+    /// Each node's latest, in JSON, or that it has none any more. Only the database keeps it.
+    pub evidence: Vec<(NodeId, Option<String>)>,
 }
 
 static NO_BIOS_CHOICES: BiosChoices = BiosChoices::new();
@@ -61,6 +63,7 @@ pub struct Txn<'a> {
     changes: Vec<Change>,
     events: Vec<Event>,
     pub(crate) entries: Vec<Entry>,
+    pub(crate) evidence: Vec<(NodeId, Option<String>)>,
 }
 
 impl std::ops::Deref for Txn<'_> {
@@ -87,6 +90,7 @@ impl<'a> Txn<'a> {
             changes: Vec::new(),
             events: Vec::new(),
             entries: Vec::new(),
+            evidence: Vec::new(),
         }
     }
 
@@ -138,7 +142,8 @@ impl<'a> Txn<'a> {
         if !self.changes.is_empty() || !self.events.is_empty() {
             self.state.clock = self.now;
         }
-        Outcome { state: self.state, changes: self.changes, events: self.events, entries: self.entries }
+        let Self { state, changes, events, entries, evidence, .. } = self;
+        Outcome { state, changes, events, entries, evidence }
     }
 
     pub(crate) fn fresh<I: Id>(&mut self) -> I {

@@ -1,5 +1,6 @@
 //! What the site and a provisioner say of nodes in the boot stage, and of how a node leaves it.
 
+use crate::verifiers;
 use rackshare_api::provisioning::{self as wire, BerthOrder, Chores};
 use rackshare_core::model::{Berth, BerthStep, Launch, Node, Seat};
 use rackshare_core::{BerthNews, ProvisionerId, State};
@@ -26,8 +27,8 @@ fn order(berth: &Berth, state: &State) -> BerthOrder {
             vlan: berth.vlan.0,
             name: wire::host_name(&berth.node_name),
             macs: state.nodes.get(berth.node).and_then(|node| cabled_macs(node)).unwrap_or_default(),
-            expected: None,
-            chores: (step != BerthStep::Warm).then(chores),
+            expected: berth.scrutiny.expected.as_ref().map(verifiers::expected),
+            chores: (step != BerthStep::Warm && berth.scrutiny.claims.is_none()).then(chores),
         })),
     }
 }
@@ -49,7 +50,8 @@ pub(crate) fn news(news: wire::BerthNews, brief: impl Fn(String) -> String) -> B
     match news {
         wire::BerthNews::Open => BerthNews::Served(Ok(())),
         wire::BerthNews::Unserved { reason } => BerthNews::Served(Err(brief(reason))),
-        wire::BerthNews::Present { .. } | wire::BerthNews::Examined(_) => BerthNews::Present,
+        wire::BerthNews::Present { .. } => BerthNews::Present,
+        wire::BerthNews::Examined(told) => BerthNews::Examined(verifiers::examination(*told).into()),
         wire::BerthNews::Done { hardware, erased, .. } => BerthNews::Done { hardware: hardware.into(), erased },
         wire::BerthNews::Failed { reason } => BerthNews::Failed(brief(reason)),
         wire::BerthNews::Gone => BerthNews::Gone,

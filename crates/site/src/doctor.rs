@@ -113,6 +113,10 @@ fn warnings(site: &Services, state: &State) -> Vec<String> {
             state.clock
         ));
     }
+    for project in state.projects.iter() {
+        let told = project.recent_turn_downs(site.engine.now());
+        warnings.extend(told.map(|it| format!("{} turned down {} at {}: {}", project.name, it.node, it.at, it.reason)));
+    }
     if state.healing_is_paused() {
         warnings
             .push("so many nodes have failed that no more are set aside or replaced; look for a common cause".into());

@@ -73,6 +73,11 @@ impl Keys {
         derive(&self.deriving, "webhook", &[subscription.0.as_bytes()])
     }
 
+    /// What every provisioner's verifier derives its keys from.
+    pub(crate) fn verifier_key(&self) -> Secret {
+        Secret(hex::encode(derive(&self.deriving, "verifier", &[])))
+    }
+
     /// Keyed, because a request can hold a password that a plain hash would let someone guess.
     pub(crate) fn request_fingerprint(&self, line: &str, body: &[u8]) -> String {
         hex::encode(derive(&self.deriving, "request", &[line.as_bytes(), b"\0", body]))

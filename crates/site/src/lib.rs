@@ -20,10 +20,12 @@ mod listen;
 mod notices;
 mod prices;
 mod provisioning;
+mod review;
 mod site;
 mod survey;
 mod switch_check;
 mod usage;
+mod verifiers;
 mod views;
 
 pub use config::{Config, TlsConfig};

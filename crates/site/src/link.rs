@@ -16,6 +16,8 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A provisioner that was silent for longer vouches for no node.
+const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
 const TRANSFERS_PER_PROJECT: usize = 8;
 
 type Feeds = BTreeMap<ProvisionerId, mpsc::Sender<StreamOrder>>;
@@ -25,6 +27,8 @@ struct Pulse {
     /// The start of its present run of signs of life.
     since: Instant,
     last: Instant,
+    /// Whether `last` was one, or only the opening of its feed.
+    is_heard: bool,
     space: Option<Space>,
 }
 
@@ -74,10 +78,14 @@ impl Link {
         locked(&self.pulses).get(&provisioner)?.space
     }
 
+    pub(crate) fn is_heard(&self, provisioner: ProvisionerId) -> bool {
+        locked(&self.pulses).get(&provisioner).is_some_and(|it| it.is_heard && it.last.elapsed() < VERDICT_LIFETIME)
+    }
+
     /// Called before it is admitted, so that a newcomer has its full time to be heard.
     pub(crate) fn expect(&self, provisioner: ProvisionerId) {
         let (now, space) = (Instant::now(), self.space(provisioner));
-        locked(&self.pulses).insert(provisioner, Pulse { since: now, last: now, space });
+        locked(&self.pulses).insert(provisioner, Pulse { since: now, last: now, is_heard: false, space });
     }
 
     /// Notes a sign of life, and returns the provisioners that were silent for `patience` while this one was heard.
@@ -94,7 +102,7 @@ impl Link {
         }
         let (now, mut pulses) = (Instant::now(), locked(&self.pulses));
         let since = pulses.get(&from).filter(|pulse| now - pulse.last < patience / 2).map_or(now, |pulse| pulse.since);
-        pulses.insert(from, Pulse { since, last: now, space: Some(space) });
+        pulses.insert(from, Pulse { since, last: now, is_heard: true, space: Some(space) });
         let is_silent = |id| now - pulses.get(&id).map_or(since, |pulse| pulse.last.max(since)) >= patience;
         state.provisioners.iter().filter(|other| !other.lost && is_silent(other.id)).map(|other| other.id).collect()
     }
@@ -110,6 +118,7 @@ impl Link {
         let mut work = Work {
             complete: true,
             devices: Some(devices(&seen)),
+            trust: Some(crate::verifiers::trust(&seen, &engine.world.keys)),
             ..work_since(&State::default(), &seen, &engine.world.keys, to)
         };
         while lines.send(to_json(&work) + "\n").await.is_ok() {
@@ -137,6 +146,7 @@ impl Link {
                 seen = state;
                 if work.disks.len() + work.exports.len() + work.berths.len() + work.streams.len() > 0
                     || work.devices.is_some()
+                    || work.trust.is_some()
                 {
                     break work;
                 }

@@ -1,6 +1,6 @@
 //! What the site and a provisioner say: orders derived from the state, and reports applied to it.
 
-use crate::{Failure, Keys, berths};
+use crate::{Failure, Keys, berths, verifiers};
 use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::{
     self as wire, BOOT_SERVER, DiskOrder, ExportOrder, Holder, Host, IQN, Milestone, Report, StreamReply, Work,
@@ -9,6 +9,7 @@ use rackshare_api::provisioning::{
 use rackshare_core::model::{Bay, DiskChange, Node, OpenPorts, Seat};
 use rackshare_core::model::{BootStep, Disk, DiskKind, DiskState, Export, ExportPlace, ExportState};
 use rackshare_core::{BerthId, DiskId, ExportId, ProvisionerId, State, Txn};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
@@ -42,7 +43,7 @@ pub(crate) fn describe_export(export: &Export, state: &State, keys: &Keys) -> wi
             user: state.disks[export.volume].user.to_string(),
             user_data: user_data.map(|data| data.0),
             public: seat.public.iter().map(public).collect(),
-            guard: None,
+            guard: seat.guard.as_ref().map(|guard| verifiers::guard(guard, export.project, state, keys).into()),
         }))
     };
     wire::Export {
@@ -122,7 +123,19 @@ pub(crate) fn devices(state: &State) -> Vec<String> {
 
 /// The orders that differ between two states.
 pub(crate) fn work_since(before: &State, state: &State, keys: &Keys, to: Addressee) -> Work {
-    let exports = state.exports.changed_since(&before.exports).filter_map(|(old, new)| {
+    let mut changed: BTreeMap<_, _> = state
+        .exports
+        .changed_since(&before.exports)
+        .map(|(old, new)| (old.or(new).map(|it| it.id), (old, new)))
+        .collect();
+    for list in state.allow_lists.changed_since(&before.allow_lists).filter_map(|(_, list)| list) {
+        let takes_it =
+            |export: &Export| export.seat().and_then(|it| it.guard.as_ref()).is_some_and(|it| it.lease == list.id);
+        for export in state.exports.iter().filter(|export| takes_it(export)) {
+            changed.entry(Some(export.id)).or_insert((Some(export), Some(export)));
+        }
+    }
+    let exports = changed.into_values().filter_map(|(old, new)| {
         match (export_order(old, before, keys, to), export_order(new, state, keys, to)) {
             (Some(_), None) => Some(ExportOrder::Withdraw { export: old?.id.0 }),
             (old, new) => new.filter(|new| old.as_ref() != Some(new)),
@@ -137,6 +150,7 @@ pub(crate) fn work_since(before: &State, state: &State, keys: &Keys, to: Address
         disks: pending_disk_orders(before, state, to),
         exports: exports.collect(),
         devices,
+        trust: (before.trust_edition() != state.trust_edition()).then(|| verifiers::trust(state, keys)),
         berths,
         ..Work::default()
     }
@@ -162,8 +176,12 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
             txn.launch_failed(ExportId(export), attempt, &brief(reason))
         }
         Report::Installing { export, attempt, done } => txn.installing(ExportId(export), attempt, done),
-        Report::Admitted { .. } | Report::Watched { .. } => {}
-        Report::Berth { berth, news: wire::BerthNews::Examined(_) } => _ = berth,
+        Report::Admitted { export, attempt, admission } => {
+            txn.admitted(ExportId(export), attempt, verifiers::admission(*admission))
+        }
+        Report::Watched { export, attempt, standing } => {
+            txn.watched(ExportId(export), attempt, verifiers::standing(standing))
+        }
         Report::Berth { berth, news } => txn.berth_reported(BerthId(berth), berths::news(news, brief)),
         Report::Progress { export, attempt, milestone } => {
             let step = match milestone {

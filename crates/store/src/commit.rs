@@ -4,11 +4,12 @@ use crate::statement::{Statement, Value, insert};
 use crate::{Result, Store, StoreError};
 use jiff::{SignedDuration, Timestamp};
 use rackshare_core::model::Entry;
-use rackshare_core::{Change, Event, Row, Sealed};
+use rackshare_core::{Change, Event, NodeId, Row, Sealed};
 use sqlx::{AnyConnection, Row as _};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
+const REPLACING: &str = " ON CONFLICT (id) DO UPDATE SET record = excluded.record";
 const REPLY_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// The answer to a request with an idempotency key.
@@ -27,11 +28,13 @@ pub struct Batch {
     pub events: Vec<Event>,
     pub entries: Vec<Entry>,
     pub replies: Vec<Reply>,
+    /// Each node's latest, or that it has none any more.
+    pub evidence: Vec<(NodeId, Option<String>)>,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.events.is_empty() && self.replies.is_empty()
+        self.changes.is_empty() && self.events.is_empty() && self.replies.is_empty() && self.evidence.is_empty()
     }
 }
 
@@ -45,6 +48,7 @@ impl Store {
             .await?;
         let entries = batch.entries.iter().map(|entry| self.entry_row(entry)).collect::<Result<_>>()?;
         insert(&mut transaction, "ledger", entries, "").await?;
+        write_evidence(&mut transaction, &batch.evidence).await?;
         if !batch.replies.is_empty() {
             let expired =
                 Statement::new("DELETE FROM replies WHERE at < ").value((now - REPLY_LIFETIME).as_microsecond());
@@ -80,6 +84,17 @@ impl Store {
     }
 }
 
+async fn write_evidence(connection: &mut AnyConnection, evidence: &[(NodeId, Option<String>)]) -> Result<()> {
+    for (node, evidence) in evidence {
+        let id = Value::from(node.to_string());
+        match evidence {
+            Some(json) => insert(connection, "evidence", vec![[id, json.as_str().into()]], REPLACING).await?,
+            None => Statement::new("DELETE FROM evidence WHERE id = ").value(id).execute(connection).await?,
+        }
+    }
+    Ok(())
+}
+
 async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Result<()> {
     let last_of_each: BTreeMap<_, _> =
         changes.iter().map(|change @ (Change::Put(row) | Change::Remove(row))| (row.key(), change)).collect();
@@ -113,9 +128,8 @@ async fn write_changes(connection: &mut AnyConnection, changes: &[Change]) -> Re
         }
     }
     for (table, rows) in puts {
-        insert(connection, table, rows, " ON CONFLICT (id) DO UPDATE SET record = excluded.record").await?;
+        insert(connection, table, rows, REPLACING).await?;
     }
     insert(connection, "past_contracts", past_contracts, " ON CONFLICT (id) DO NOTHING").await?;
-    Ok(insert(connection, "past_leases", past_leases, " ON CONFLICT (id) DO UPDATE SET record = excluded.record")
-        .await?)
+    Ok(insert(connection, "past_leases", past_leases, REPLACING).await?)
 }

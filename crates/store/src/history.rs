@@ -1,10 +1,10 @@
-//! Reading what is not kept in memory: the audit trail and ended leases.
+//! Reading what is not kept in memory: the audit trail, ended leases and nodes' evidence.
 
 use crate::statement::Statement;
 use crate::{Result, Store, StoreError};
 use jiff::Timestamp;
 use rackshare_core::model::Lease;
-use rackshare_core::{Event, LeaseId, ProjectId};
+use rackshare_core::{Event, LeaseId, NodeId, ProjectId};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 use uuid::Uuid;
@@ -98,6 +98,12 @@ impl Store {
             .sql(" OR name = ")
             .value(reference);
         Ok(self.leases(select.sql(")").within(projects).sql(" ORDER BY id DESC").limit(1)).await?.pop())
+    }
+
+    /// Its latest, in JSON.
+    pub async fn evidence(&self, node: NodeId) -> Result<Option<String>> {
+        let select = Statement::new("SELECT record FROM evidence WHERE id = ").value(node.to_string());
+        Ok(select.rows(&self.pool).await?.first().map(|row| row.try_get(0)).transpose()?)
     }
 
     async fn leases(&self, select: Statement) -> Result<Vec<Lease>> {

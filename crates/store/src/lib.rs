@@ -22,8 +22,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 /// Released migrations never change. Their number is the database's format version.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql"), include_str!("../migrations/3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+    include_str!("../migrations/3.sql"),
+    include_str!("../migrations/4.sql"),
+];
 
 /// A commit is on the disk when it returns. One that finds the log full also waits for a checkpoint, so the log is
 /// given 16 MiB.

@@ -1,4 +1,4 @@
-//! Event logs, policies and evidence in files. None of these commands needs a site.
+//! `attest`, for event logs, policies and evidence in files. What needs a site is in `attest_site`.
 
 use crate::output::{Fields, Output, View, note, print, table};
 use anyhow::{Context, Result, ensure};
@@ -16,6 +16,8 @@ const MAX_FILE_BYTES: usize = 4 * rackshare_attest::log::MAX_BYTES;
 
 #[derive(clap::Subcommand, Debug)]
 pub(crate) enum Command {
+    #[command(flatten)]
+    Site(super::attest_site::Command),
     /// List a firmware's event log in plain words, and the PCR values that it leads to
     #[command(after_help = "Example:\n  rackshare attest replay /sys/kernel/security/tpm0/binary_bios_measurements")]
     Replay {
@@ -59,7 +61,7 @@ pub(crate) struct Check {
     makers: Vec<PathBuf>,
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -181,8 +183,10 @@ impl Check {
 }
 
 impl Command {
-    pub(crate) fn run(self, out: Output) -> Result<()> {
+    pub(crate) async fn run(self, global: &crate::Global) -> Result<()> {
+        let out = global.output();
         match self {
+            Self::Site(command) => command.run(&global.client()?, out).await,
             Self::Replay { event_log } => replay(&event_log, out),
             Self::Learn(learn) => learn.run(),
             Self::Check(check) => check.run(out),

@@ -66,6 +66,9 @@ pub(crate) struct Create {
     /// Accept nodes that their lender can take back, with notice
     #[arg(long)]
     recallable: bool,
+    /// Only attestable nodes, in a lease as `lease create --attest` makes it
+    #[arg(long)]
+    attest: bool,
     /// Boot each node from a volume of its own, cloned from this image
     #[arg(long)]
     image: Option<String>,
@@ -87,6 +90,7 @@ impl Create {
             duration_s: self.duration,
             price: self.price,
             recallable: self.recallable,
+            attest: self.attest,
             ssh_keys: self.seed.ssh_keys(self.image.is_some())?,
             user_data: self.seed.user_data()?,
             image: self.image,
@@ -128,6 +132,7 @@ impl View for Bid {
             ("for", duration(self.duration_s.into())),
             ("price", self.price.to_string()),
             ("recallable", listed(self.recallable.then_some("accepted"))),
+            ("attestation", listed(self.attest.then_some("required"))),
             ("image", listed(&self.image)),
             ("held", listed(is_open.then_some(self.held))),
             ("round", listed(is_open.then_some(decided))),

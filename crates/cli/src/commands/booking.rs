@@ -1,17 +1,19 @@
 //! `lease create`: from flags to the parts of a lease.
 
-use crate::seed::SeedFiles;
+use crate::seed::{SeedFiles, read_exactly};
 use crate::values::{BadValue, When, parse_seconds, parse_setting};
 use anyhow::Result;
 use clap::ArgGroup;
 use jiff::Timestamp;
 use rackshare_api::request::{NetworkLink, NewLease, NodeGroup, ResourcePart, VlanPart};
-use rackshare_api::{ADDRESS, Credits, InstallTarget};
+use rackshare_api::{ADDRESS, Credits, InstallTarget, Secret};
+use std::path::PathBuf;
 
 const NODES: &str = "Nodes";
 const OTHER_PARTS: &str = "Other parts";
 const TIME: &str = "Time";
 const BORROWING: &str = "Borrowing";
+const ATTESTATION: &str = "Attestation";
 const HAND_OVER: &str = "At the hand-over";
 
 #[derive(clap::Args, Debug)]
@@ -34,6 +36,7 @@ Examples:
   rackshare lease create net --nodes 2 --vlan data --network data --for 1d
   rackshare lease create own --nodes 2 --no-boot-service --network pxe --for 7d
   rackshare lease create more --nodes 8 --for 4h --max-price 2.5 --recallable --dry-run
+  rackshare lease create safe --nodes 2 --for 1d --image sealed --disk-key key.txt --cut-off
   rackshare lease create door --addresses 1 --for 30d")]
 pub(crate) struct Create {
     /// A name for the lease
@@ -116,6 +119,31 @@ pub(crate) struct Create {
     bios: Vec<(String, String)>,
     #[command(flatten, next_help_heading = HAND_OVER)]
     seed: SeedFiles,
+
+    /// Take only attestable nodes, and verify every start of an image's or volume's kernel; implied by all below
+    #[arg(long, help_heading = ATTESTATION)]
+    attest: bool,
+    /// Text that each node gets once it has proved its boot
+    #[arg(long, value_name = "FILE", help_heading = ATTESTATION)]
+    payload: Option<PathBuf>,
+    /// The passphrase of the encrypted image or volumes: the file's exact bytes, in UTF-8
+    #[arg(long, value_name = "FILE", help_heading = ATTESTATION)]
+    disk_key: Option<PathBuf>,
+    /// The nodes reach their disks and each other through WireGuard
+    #[arg(long, help_heading = ATTESTATION)]
+    wireguard: bool,
+    /// Raise an alarm when a node runs a program that is not its image's; implies --wireguard
+    #[arg(long, help_heading = ATTESTATION)]
+    watch: bool,
+    /// Further programs that may run, as sha256sum lists them; implies --watch
+    #[arg(long, value_name = "FILE", help_heading = ATTESTATION)]
+    allow: Option<PathBuf>,
+    /// Shut a node's ports on an alarm, until you start it anew; implies --watch
+    #[arg(long, help_heading = ATTESTATION)]
+    cut_off: bool,
+    /// Take attestable nodes without waiting for them to prove their boot, unless their lender requires that
+    #[arg(long, conflicts_with_all = ["attest", "payload", "disk_key", "wireguard", "watch", "allow", "cut_off"], help_heading = ATTESTATION)]
+    no_attest: bool,
 
     /// Accept nodes that cost up to this many credits an hour each; the cheapest are taken first
     #[arg(long, value_name = "PRICE", help_heading = BORROWING)]
@@ -230,6 +258,13 @@ impl Create {
             bios: self.bios.into_iter().collect(),
             snapshot: self.snapshot,
             labels: self.label.into_iter().collect(),
+            attest: (self.attest || self.no_attest).then_some(self.attest),
+            payload: self.payload.as_deref().map(read_exactly).transpose()?.map(Secret),
+            disk_key: self.disk_key.as_deref().map(read_exactly).transpose()?.map(Secret),
+            wireguard: self.wireguard,
+            watch: self.watch,
+            allow: self.allow.as_deref().map(read_exactly).transpose()?,
+            cut_off: self.cut_off,
             max_price: self.max_price,
             max_cost: self.max_cost,
             recallable: self.recallable,

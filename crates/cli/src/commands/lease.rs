@@ -51,6 +51,19 @@ pub(crate) enum Command {
         #[arg(long)]
         wait: bool,
     },
+    /// Reject a node that your own verifier does not believe; the lease gets another, or else releases it
+    TurnDown {
+        /// The lease's name or id
+        lease: String,
+        /// The node to be rid of
+        node: String,
+        /// What is wrong with it, for the site's operators
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        /// Return when the new node is handed over and, with a volume, SSH answers
+        #[arg(long)]
+        wait: bool,
+    },
     /// Wait until a lease's parts are handed over and, with an image or a volume, SSH answers
     Wait {
         /// Its name or id
@@ -123,6 +136,9 @@ pub(crate) struct Update {
     /// Accept further nodes that their lender can take back, with notice
     #[arg(long, group = "change")]
     recallable: bool,
+    /// Replace the further programs that a watched lease's nodes may run
+    #[arg(long, group = "change", value_name = "FILE")]
+    allow: Option<std::path::PathBuf>,
     /// Change nothing, and show what the lease would be and cost
     #[arg(long, visible_alias = "quote", conflicts_with = "wait")]
     dry_run: bool,
@@ -146,6 +162,7 @@ impl Update {
             labels: None,
             max_price: self.max_price,
             recallable: self.recallable,
+            allow: self.allow.as_deref().map(crate::seed::read_exactly).transpose()?,
             dry_run: self.dry_run,
         };
         if let Some(more) = self.extend {
@@ -184,6 +201,9 @@ impl Command {
             }
             Self::Release { lease, nodes } => out.show(&client.release_nodes(&lease, nodes).await?),
             Self::Replace { lease, node, wait } => show(client.replace_node(&lease, &node).await?, wait).await,
+            Self::TurnDown { lease, node, reason, wait } => {
+                show(client.turn_down_node(&lease, &node, &reason).await?, wait).await
+            }
             Self::Wait { lease } => show(client.lease(&lease).await?, true).await,
             Self::Bmc { lease, rotate } => out.show(&Bmc::fetch(client, &lease, rotate).await?),
             Self::Export(export) => export.run(client, site, out).await,

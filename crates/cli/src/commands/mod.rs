@@ -1,6 +1,7 @@
 //! The commands, a module for each noun.
 
 mod attest;
+mod attest_site;
 mod audit;
 mod bid;
 mod booking;
@@ -124,7 +125,7 @@ pub enum Command {
     /// Add switches and read their ports
     #[command(subcommand)]
     Switch(switch::Command),
-    /// Replay event logs, learn boot policies and check evidence, without a site
+    /// Show what nodes have proved of their boots, approve boots, and check evidence
     #[command(subcommand)]
     Attest(attest::Command),
     /// Show who did what, newest first
@@ -169,7 +170,7 @@ impl Command {
             Self::User(command) => command.run(&global.client()?, out).await?,
             Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,
             Self::Switch(command) => command.run(&global.client()?, out).await?,
-            Self::Attest(command) => command.run(out)?,
+            Self::Attest(command) => command.run(global).await?,
             Self::Audit(audit) => audit.run(&global.client()?, out).await?,
             Self::Plan => survey::plan(&global.client()?, out).await?,
             Self::Doctor => audit::doctor(&global.client()?, out).await?,

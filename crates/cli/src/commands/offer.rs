@@ -44,6 +44,9 @@ pub(crate) struct Lending {
     /// Leave the local disks as they are, for borrowers to read and change
     #[arg(long, conflicts_with = "erase_disks")]
     expose_disks: bool,
+    /// Lend only attestable nodes, each of which must prove its boot before and after every borrower
+    #[arg(long)]
+    attest: bool,
 }
 
 impl Lending {
@@ -57,6 +60,7 @@ impl Lending {
             end: self.end.resolve(now)?,
             price: self.price,
             longest_s: self.longest,
+            attest: self.attest,
             disks: self.erase_disks.then_some(DiskConsent::Erase).or(self.expose_disks.then_some(DiskConsent::Expose)),
             ..NewOffer::default()
         })

@@ -49,6 +49,7 @@ impl View for Lease {
             ("volumes", listed(&self.volumes)),
             ("networks", listed(&self.networks)),
             ("boot service", listed(self.no_boot_service.then_some("none"))),
+            ("attestation", super::attestation::of_lease(self)),
             ("bios", listed(self.bios.iter().map(|(name, value)| format!("{name}={value}")))),
             ("snapshot", listed(self.snapshot.then_some("at the end"))),
             ("labels", listed(self.labels.iter().map(|(key, value)| format!("{key}={value}")))),

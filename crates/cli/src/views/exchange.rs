@@ -21,7 +21,10 @@ fn terms(terms: &Terms) -> String {
         terms.disks.map(|disks| if disks == DiskConsent::Erase { "disks erased" } else { "disks exposed" }.into());
     let within = terms.cancel_notice_s.map(|notice| format!(" within {}", seconds(notice))).unwrap_or_default();
     let fee = terms.cancel_fee.map(|percent| format!("{percent}% to cancel{within}"));
-    listed([Some(recall), disks, fee, terms.allow_sublet.then(|| "may be sublet".into())].into_iter().flatten())
+    let attested = terms.attest.then(|| "attested".into());
+    listed(
+        [Some(recall), disks, attested, fee, terms.allow_sublet.then(|| "may be sublet".into())].into_iter().flatten(),
+    )
 }
 
 impl View for Market {

@@ -51,6 +51,7 @@ pub(crate) struct Needs {
     pub bios: Vec<String>,
     /// A disk that it must be able to boot, and whether from a local copy.
     pub boots: Option<(crate::DiskId, bool)>,
+    pub attestable: bool,
     pub shunned: std::collections::BTreeSet<NodeId>,
     pub access: Access,
 }
@@ -65,6 +66,7 @@ impl Needs {
             cabled_nics: lease.nics_needed(),
             bios: lease.bios.keys().cloned().collect(),
             boots: lease.boots(),
+            attestable: lease.attest == Some(true),
             shunned: lease.shunned.iter().copied().collect(),
             access: Access::Free,
         })

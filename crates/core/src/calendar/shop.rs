@@ -106,7 +106,7 @@ impl State {
         };
         // An emergency does not wait for a round.
         let is_frozen = |own| self.frozen_by(node.id, span).is_some_and(|market| market != own);
-        is_kept && !offer.market().is_some_and(is_frozen) && offer.terms.obstacle(node).is_none()
+        is_kept && !offer.market().is_some_and(is_frozen) && offer.terms.obstacle(node, self).is_none()
     }
 
     /// Whether the offer is of this node for all of that time, to whomever and however busy the node is.

@@ -94,6 +94,7 @@ impl Verdicts {
             && (needs.cabled_nics <= 1 || node.cabled().count() >= needs.cabled_nics)
             && (needs.bios.is_empty() || state.machines[node.id].takes_bios(needs.bios.iter()))
             && needs.boots.is_none_or(|boots| state.can_boot(node, boots))
+            && (!needs.attestable || state.is_attestable(node))
             && (needs.shunned.is_empty() || !needs.shunned.contains(&node.id))
     }
 }

@@ -27,6 +27,9 @@ requests! {
         /// Whether nodes will do that their lender can take back.
         #[serde(default)]
         pub recallable: bool,
+        /// Only attestable nodes will do, and the lease that it wins has `attest`.
+        #[serde(default)]
+        pub attest: bool,
         /// Each node that it wins boots a clone of this.
         pub image: Option<String>,
         #[serde(default)]

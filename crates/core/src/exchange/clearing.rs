@@ -104,13 +104,14 @@ impl State {
         let demand = |bid: &&Arc<Bid>| {
             let (window, duration) = bid.left_at(now.as_second());
             let boots = bid.boot.as_ref().and_then(LeaseBoot::boots);
-            let nodes = *by_filter.entry((bid.filter.clone(), boots)).or_insert_with(|| {
+            let nodes = *by_filter.entry((bid.filter.clone(), boots, bid.attest)).or_insert_with(|| {
                 // A property that it names may have left the inventory since.
                 let filter = Filter::new(bid.filter.as_deref(), self);
                 let matches = |node: &NodeId| {
                     let node = &self.nodes[*node];
                     filter.as_ref().is_ok_and(|it| it.matches(node, self))
                         && boots.is_none_or(|boots| self.can_boot(node, boots))
+                        && (!bid.attest || self.is_attestable(node))
                 };
                 sets.of(&shelf.nodes, matches)
             });

@@ -72,6 +72,9 @@ requests! {
         /// A borrower may offer the rest of its lease again.
         #[serde(default)]
         pub allow_sublet: bool,
+        /// Only attestable nodes are lent, and each passes the airlock before and after every borrower.
+        #[serde(default)]
+        pub attest: bool,
     }
 
     #[derive(Copy)]

@@ -11,7 +11,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 /// What every node has, beside its properties.
-pub(crate) const BUILT_IN: [&str; 3] = ["name", "owner", "state"];
+pub(crate) const BUILT_IN: [&str; 4] = ["name", "owner", "state", "attestable"];
 
 #[derive(Clone, Debug, PartialEq)]
 enum Expr {
@@ -66,6 +66,7 @@ impl Filter {
             "name" => Cow::Owned(node.name.as_str().into()),
             "owner" => Cow::Owned(node.owner.map(|owner| state.project_name(owner)).into()),
             "state" => Cow::Owned(state.machines[node.id].state().to_string().into()),
+            "attestable" => Cow::Owned(state.is_attestable(node).into()),
             _ => lookup(node, path).map_or(Cow::Owned(Value::Null), Cow::Borrowed),
         };
         self.expr.as_ref().is_none_or(|expr| holds(&expr.value(&property)))

@@ -15,6 +15,9 @@ pub struct Project {
     pub description: String,
     pub boot_network: NetworkId,
     pub created: Timestamp,
+    /// Its latest, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub turn_downs: Vec<super::TurnDown>,
 }
 record!(Project, ProjectId, "project", |project| Some(&project.name));
 

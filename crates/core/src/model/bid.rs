@@ -27,6 +27,8 @@ pub struct Bid {
     /// For a node and an hour.
     pub price: Credits,
     pub recallable: bool,
+    #[serde(default)]
+    pub attest: bool,
     pub boot: Option<LeaseBoot>,
     pub created: Timestamp,
     /// None while it is open.

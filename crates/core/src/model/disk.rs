@@ -160,6 +160,11 @@ impl Export {
         }
     }
 
+    /// The image whose programs its node may run.
+    pub fn watched_by(&self) -> Option<DiskId> {
+        self.seat()?.guard.as_ref()?.image
+    }
+
     pub fn bay(&self) -> Option<&Bay> {
         match &self.place {
             ExportPlace::Bay(bay) => Some(bay),
@@ -202,6 +207,8 @@ pub struct Seat {
     pub seed: Seed,
     #[serde(default)]
     pub public: Vec<(std::net::Ipv4Addr, super::OpenPorts)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Box<super::Guard>>,
 }
 
 /// A data volume's place on a node, beside the volume that the node runs from.

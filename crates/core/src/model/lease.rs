@@ -83,6 +83,11 @@ pub struct Lease {
     /// The nodes that it has lost to recalls since its holder last set its size.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recalled: Vec<Name>,
+    /// True takes only attestable nodes, and false skips the airlock. Without it, those that are attestable take that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attest: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub safeguards: Option<std::sync::Arc<super::Safeguards>>,
 }
 record!(Lease, LeaseId, "lease", |lease| (lease.phase != LeasePhase::Ended).then_some(&lease.name));
 

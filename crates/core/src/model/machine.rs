@@ -145,6 +145,8 @@ pub struct Machine {
     pub usage: MachineUsage,
     #[serde(default, skip_serializing_if = "Upkeep::is_blank")]
     pub upkeep: Upkeep,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_off: Option<super::CutOff>,
 }
 record!(Machine, NodeId, "node");
 
@@ -333,6 +335,7 @@ impl Machine {
             suspect: None,
             usage: MachineUsage::default(),
             upkeep: Upkeep::default(),
+            cut_off: None,
         }
     }
 
@@ -376,7 +379,8 @@ impl Machine {
         self.bond.as_ref().filter(|bond| bond.nics.contains(nic)).map_or(nic, |bond| &bond.nics[0])
     }
 
-    /// What each of the node's ports should look like. A port without networks is shut.
+    /// What each of the node's ports should look like. A port without networks is shut, and so are all of a node that is
+    /// cut off.
     pub fn wanted_ports<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Port, PortState)> {
         let home = node.home.as_ref().filter(|_| self.wiring.home);
         node.cabled().map(move |(nic, port)| {
@@ -387,7 +391,7 @@ impl Machine {
                 return (port, PortState { enabled: true, native: Some(mooring.vlan), ..PortState::default() });
             }
             let (leader, mut wanted) = (self.leader_of(&nic.name), PortState::default());
-            for link in self.attachments.iter().filter(|link| link.nic == *leader) {
+            for link in self.attachments.iter().filter(|link| link.nic == *leader && self.cut_off.is_none()) {
                 (wanted.enabled, wanted.mtu) = (true, wanted.mtu.max(link.mtu));
                 if link.tagged {
                     wanted.tagged.insert(link.vlan);

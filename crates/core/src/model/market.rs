@@ -51,6 +51,9 @@ pub struct Terms {
     pub cancellation: Option<Cancellation>,
     /// Whether the borrower may offer the rest of its time again.
     pub sublet: bool,
+    /// Its nodes pass the airlock before and after each borrower.
+    #[serde(default)]
+    pub attest: bool,
 }
 
 /// What giving up booked time costs.
@@ -78,10 +81,14 @@ impl Terms {
     }
 
     /// Why a node cannot pass to a borrower on these terms. The pool's disks are the site's concern.
-    pub fn obstacle(&self, node: &Node) -> Option<&'static str> {
+    pub fn obstacle(&self, node: &Node, state: &crate::State) -> Option<&'static str> {
         match self.disks {
             _ if !node.links.values().all(|accepted| *accepted) => Some(
                 "has a link that the site does not control; `rackshare node accept-links` accepts that for borrowers",
+            ),
+            _ if self.attest && !state.is_attestable(node) => Some(
+                "is not attestable, which takes a TPM, UEFI and an approved boot of its model; `--filter attestable` \
+                 chooses those that are",
             ),
             None if node.owner.is_some() && node.may_have_local_disks() => Some(
                 "has local disks, or may have; choose --erase-disks, which destroys what is on them, or \

@@ -15,6 +15,10 @@ words! {
         Idle = "idle",
         /// A node is going to be taken back before its end.
         Recalled = "recalled",
+        /// A watched node has failed its attestation, fallen silent, or restarted without an order.
+        Alarm = "alarm",
+        /// It passes again.
+        AllClear = "all-clear",
     }
 }
 

@@ -57,6 +57,8 @@ pub struct Berth {
     pub awaits_lldp: bool,
     /// When its node was powered on, unless the site or the provisioner has been away since.
     pub started: Option<Timestamp>,
+    #[serde(default)]
+    pub scrutiny: super::Scrutiny,
 }
 record!(Berth, BerthId, "berth");
 
@@ -131,6 +133,11 @@ pub struct Upkeep {
     pub leaving: bool,
     /// Why its present boot is a cold one although it was warm.
     pub cold_because: Option<String>,
+    pub judgement: Option<Arc<super::Judgement>>,
+    /// It has passed, and left the stage only to be handed to this lease.
+    pub cleared_for: Option<crate::LeaseId>,
+    /// It was lent on condition that it passes afterwards.
+    pub owes_proof: bool,
 }
 
 impl Upkeep {

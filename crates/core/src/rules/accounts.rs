@@ -43,7 +43,7 @@ impl Txn<'_> {
             mtu: None,
         });
         self.log(Some(id), "project.create", &name, "");
-        self.put(Project { id, name, description, boot_network, created: self.this_second() })
+        self.put(Project { id, name, description, boot_network, created: self.this_second(), turn_downs: Vec::new() })
     }
 
     pub fn create_project(&mut self, actor: &Actor, request: &NewProject) -> Result<Arc<Project>> {

@@ -72,6 +72,7 @@ impl Txn<'_> {
             self.edit_machine(node.id, |machine| {
                 machine.upkeep.user = (!node.is_simulated()).then_some(crate::ProjectId::SITE);
                 machine.upkeep.uncabled = node.ports().next().is_none();
+                (machine.upkeep.owes_proof, machine.upkeep.cleared_for) = (false, None);
             });
             self.begin_cleaning(node.id);
             enabled.push(node);
@@ -194,6 +195,7 @@ impl Txn<'_> {
         self.forget_maintenance_of(node.id);
         self.remove::<Machine>(node.id);
         self.remove::<Node>(node.id);
+        self.evidence.push((node.id, None));
         self.relist();
         self.log(None, "node.delete", &node.name, "");
         Ok(())

@@ -1,8 +1,9 @@
 //! A node's stay in the boot stage: it gets a VLAN of its own, is powered on, and has its chores done.
 
+use super::airlock::Proof;
 use crate::model::{
-    Berth, BerthStep, BootDevice, Cleaning, CleaningStep, DiskContent, Inspection, Limit, Machine, Mooring, Node,
-    Phase, PowerAction, PowerOrder, Provisioner,
+    Berth, BerthStep, BootDevice, Claims, Cleaning, CleaningStep, DiskContent, Inspection, Limit, Machine, Mooring,
+    Node, Phase, PowerAction, PowerOrder, Provisioner, Scrutiny,
 };
 use crate::{BerthId, NodeId, ProjectId, State, Txn};
 use rackshare_facts::{Erasure, Hardware};
@@ -16,6 +17,7 @@ pub(super) const MOST_FAILED_STAYS: u32 = 3;
 pub enum BerthNews {
     Served(Result<(), String>),
     Present,
+    Examined(Box<super::Examination>),
     Done { hardware: Arc<Hardware>, erased: Vec<Erasure> },
     Failed(String),
     Gone,
@@ -126,10 +128,11 @@ impl Txn<'_> {
             boot_menu: node.found.as_ref().and_then(|found| found.boot_menu.clone()).filter(|_| was_lent),
             awaits_lldp: node.found.is_none() || is_uncabled,
             started: None,
+            scrutiny: Scrutiny { expected: node.expected(), ..Scrutiny::default() },
         };
         let berth = self.put(berth).id;
         self.edit_machine(id, |machine| {
-            machine.upkeep.mooring = Some(Mooring { berth, vlan, nics });
+            (machine.upkeep.mooring, machine.upkeep.cleared_for) = (Some(Mooring { berth, vlan, nics }), None);
             if let Phase::Cleaning(cleaning) = &mut machine.phase {
                 cleaning.step = CleaningStep::Stage;
             }
@@ -142,7 +145,7 @@ impl Txn<'_> {
     /// Whether it had a berth. Its power is the caller's concern.
     pub(super) fn unmoor(&mut self, node: NodeId) -> bool {
         let Some(mooring) = self.machines[node].upkeep.mooring.clone() else { return false };
-        self.edit(mooring.berth, |berth: &mut Berth| berth.step = BerthStep::Closing);
+        self.edit(mooring.berth, |berth: &mut Berth| (berth.step, berth.scrutiny.claims) = (BerthStep::Closing, None));
         self.edit_machine(node, |machine| (machine.upkeep.mooring, machine.wake) = (None, None));
         self.rewire(node, |_| {});
         true
@@ -173,6 +176,16 @@ impl Txn<'_> {
             (BerthStep::Warm, _, Some(failure)) => format!("its settings and accounts could not be read: {failure}"),
             (BerthStep::Starting, ..) if machine.wake.is_none() => {
                 format!("it did not boot from the network within {patience:#}")
+            }
+            (BerthStep::Warm, ..) if machine.wake.is_none() && self.proof(&berth) == Proof::Awaited => {
+                self.log(None, "node.cold", &berth.node_name, "it was not examined again");
+                return self.leave_stage(node);
+            }
+            (BerthStep::Working, ..) if let Some(claims) = &berth.scrutiny.claims => {
+                match self.weigh_claims(&berth, claims) {
+                    Ok(()) => return,
+                    Err(failure) => failure,
+                }
             }
             (BerthStep::Working, ..) if machine.wake.is_none() => format!("it was silent for {patience:#}"),
             _ => return,
@@ -216,12 +229,19 @@ impl Txn<'_> {
             (_, BerthNews::Served(result)) => {
                 txn.edit(id, |berth: &mut Berth| (berth.served, berth.failure) = (result.is_ok(), result.err()));
             }
+            (BerthStep::Starting | BerthStep::Working | BerthStep::Warm, BerthNews::Examined(examination)) => {
+                txn.examined(&berth, *examination)
+            }
+            (_, BerthNews::Present | BerthNews::Done { .. }) if berth.scrutiny.claims.is_some() => {}
+            (_, BerthNews::Gone) if berth.scrutiny.claims.is_some() => {
+                txn.stay_failed(node, "its agent left before it was examined")
+            }
             (BerthStep::Starting | BerthStep::Working, BerthNews::Present) => {
                 txn.edit(id, |berth: &mut Berth| berth.step = BerthStep::Working);
                 txn.wake_in(node, txn.settings.boot_stall);
             }
             (BerthStep::Starting | BerthStep::Working, BerthNews::Done { hardware, erased }) => {
-                if let Err(reason) = txn.chores_done(&berth, &hardware, &erased) {
+                if let Err(reason) = txn.chores_claimed(&berth, hardware, erased) {
                     txn.stay_failed(node, &reason);
                 }
             }
@@ -255,9 +275,36 @@ impl Txn<'_> {
         }
     }
 
-    fn chores_done(&mut self, berth: &Berth, hardware: &Arc<Hardware>, erased: &[Erasure]) -> Result<(), String> {
+    fn chores_claimed(&mut self, berth: &Berth, hardware: Arc<Hardware>, erased: Vec<Erasure>) -> Result<(), String> {
+        super::discovery::require_brief(&(&hardware, &erased))?;
+        let discovered = self.nodes[berth.node].found.is_none();
+        if discovered {
+            self.discovered(berth.node, &hardware)?;
+        }
+        let claims = Some(Arc::new(Claims { hardware, erased, discovered }));
+        self.edit(berth.id, |berth: &mut Berth| (berth.step, berth.scrutiny.claims) = (BerthStep::Working, claims));
+        self.await_examination(berth.node);
+        Ok(())
+    }
+
+    fn weigh_claims(&mut self, berth: &Berth, claims: &Claims) -> Result<(), String> {
+        let machine = &self.machines[berth.node];
+        match self.proof(berth) {
+            Proof::Awaited if machine.wake.is_some() => {}
+            Proof::Awaited if machine.upkeep.owes_proof || self.is_attestable(&self.nodes[berth.node]) => {
+                return Err("it was not examined in time".into());
+            }
+            Proof::Awaited | Proof::Enough => return self.chores_done(berth, claims),
+            Proof::Impossible => self.refuse_unprovable(berth),
+        }
+        Ok(())
+    }
+
+    fn chores_done(&mut self, berth: &Berth, Claims { hardware, erased, discovered }: &Claims) -> Result<(), String> {
         let node = berth.node;
-        self.discovered(node, hardware)?;
+        if !discovered {
+            self.discovered(node, hardware)?;
+        }
         let skipped = hardware.disks.iter().find(|disk| erased.iter().all(|done| done.disk != disk.id));
         if let Some(disk) = skipped.filter(|_| berth.erase && self.machines[node].upkeep.changed.is_none()) {
             return Err(format!("the disk {:.100} was not erased", disk.id));
@@ -267,7 +314,11 @@ impl Txn<'_> {
             self.log(self.nodes[node].owner, "node.erased", &berth.node_name, super::some_of(disks));
         }
         self.note_cleaning_time(berth);
-        self.edit(berth.id, |berth: &mut Berth| (berth.step, berth.boot_menu) = (BerthStep::Warm, None));
+        let disks_before = Some(self.machines[node].upkeep.disks);
+        self.edit(berth.id, |berth: &mut Berth| {
+            (berth.step, berth.boot_menu) = (BerthStep::Warm, None);
+            (berth.scrutiny.claims, berth.scrutiny.disks_before) = (None, disks_before);
+        });
         self.edit_machine(node, |machine| {
             let upkeep = &mut machine.upkeep;
             // A disk that is missing may come back as it was.
@@ -277,9 +328,10 @@ impl Txn<'_> {
             }
             (upkeep.user, upkeep.visited, upkeep.staged_in) = (None, true, Some(machine.power.generation));
             upkeep.inspection = (machine.phase != Phase::Free).then_some(Inspection::InStage);
-            machine.wake = None;
+            (upkeep.owes_proof, machine.wake) = (false, None);
         });
         self.hold_unclaimed_data(node);
+        self.discovered_links(node, hardware);
         Ok(())
     }
 }

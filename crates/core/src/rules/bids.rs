@@ -142,10 +142,14 @@ impl Txn<'_> {
             duration_s,
             price: request.price.checked_price()?,
             recallable: request.recallable,
+            attest: request.attest,
             boot: self.lease_boot(actor, project.id, &as_lease)?,
             created: self.this_second(),
             closed: None,
         };
+        if bid.attest {
+            self.require_attestable_nodes()?;
+        }
         self.require_room_for_a_bid(&project, &market)?;
         self.require_another_seller(&bid, &market, &filter)?;
         self.require_share(&bid, &market)?;

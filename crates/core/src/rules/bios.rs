@@ -68,6 +68,10 @@ impl Txn<'_> {
         match self.waiting_lease(node).filter(|lease| machine.lease == Some(lease.id) && !machine.maintenance) {
             _ if machine.power.order.is_some() => {}
             None => self.begin_cleaning(node),
+            // The trust has changed meanwhile.
+            Some(lease) if self.awaits_airlock(&lease, node) || !self.is_attested_enough(&lease, &self.nodes[node]) => {
+                self.begin_cleaning(node)
+            }
             Some(lease) if machine.power.is_off() => {
                 self.log(Some(lease.project), "node.bios", name, listed(&lease.bios));
                 self.begin_hand_over(node, &lease);

@@ -116,6 +116,8 @@ impl Txn<'_> {
             recallable: false,
             spent: Credits::ZERO,
             recalled: Vec::new(),
+            attest: None,
+            safeguards: None,
         }
     }
 
@@ -142,9 +144,14 @@ impl Txn<'_> {
             no_boot_service: super::own_provisioner::opts_out(request)?,
             max_price: request.max_price.map(Credits::checked_price).transpose()?,
             recallable: request.recallable,
+            attest: request.attest.or(request.is_attested().then_some(true)),
+            safeguards: self.safeguards(project.id, request)?,
             ..blank
         };
         let mut parts = self.draft_parts(actor, &mut lease, request)?;
+        if lease.attest == Some(true) && !lease.groups.is_empty() {
+            self.require_attestable_nodes()?;
+        }
         self.require_bootable(&lease)?;
         lease.turnaround_s = self.turnaround(&lease);
         parts.iter_mut().for_each(|part| (part.is_new, part.wish) = (true, Wish { right, ..lease.wish() }));
@@ -152,8 +159,10 @@ impl Txn<'_> {
         self.adopt(&mut lease, plan);
         self.hand_out_volumes(actor, &mut lease, &request.volumes)?;
         self.check_disks(&lease)?;
+        self.require_guardable_disks(&lease)?;
         self.arm_reminder(&mut lease);
         self.log_new_lease(&lease);
+        self.set_allow_list(&lease, request.allow.as_deref())?;
         let lease = self.put(lease);
         let lease = self.conclude(lease, Credits::ZERO, true)?;
         if let Some(most) = request.max_cost.filter(|most| *most < self.cost(&lease)) {
@@ -345,6 +354,9 @@ impl Txn<'_> {
         }
         if !is_anothers && !node.is_open_to(lease.project) {
             refuse!(DoesNotFit, "{name} has a link that the site does not control; an operator can accept that");
+        }
+        if !self.is_attested_enough(lease, &node) {
+            refuse!(DoesNotFit, "{name} is not attestable; `rackshare attest status {name}` shows what it lacks");
         }
         if node.cabled().count() < lease.nics_needed() {
             refuse!(DoesNotFit, "{name} has too few NICs for so many native networks; ask for them tagged");

@@ -1,8 +1,8 @@
 //! Booting a leased node from a volume, and following it until SSH answers.
 
 use crate::model::{
-    Boot, BootDevice, BootStep, Disk, DiskContent, DiskKind, DiskState, Export, ExportPlace, ExportState, Launch,
-    Lease, Machine, PowerAction, PowerOrder, Role, Seat, Seed,
+    Boot, BootDevice, BootStep, CutOff, Disk, DiskContent, DiskKind, DiskState, Export, ExportPlace, ExportState,
+    Launch, Lease, Machine, PowerAction, PowerOrder, Role, Run, Seat, Seed,
 };
 use crate::refusal::{Result, refuse};
 use crate::request::BootRequest;
@@ -86,7 +86,7 @@ impl Txn<'_> {
             super::disks::require_ready(&volume)?;
         }
         self.require_unclaimed(&volume, Some(node))?;
-        let seat = self.seat(node, lease.project, &volume, seed)?;
+        let seat = self.seat(node, lease, &volume, seed)?;
         self.begin_boot(&volume, seat);
         Ok(())
     }
@@ -94,16 +94,16 @@ impl Txn<'_> {
     pub(super) fn boot_image(&mut self, node: NodeId, lease: &Lease, image: DiskId, seed: Seed) -> Result<()> {
         let image = self.booked_disk(image, lease.project)?;
         self.require_storage(lease.project, image.size)?;
-        let seat = self.seat(node, lease.project, &image, seed)?;
+        let seat = self.seat(node, lease, &image, seed)?;
         let name = self.numbered_name::<Disk>(lease.project, &format!("{}-{}", lease.name, seat.node_name));
         let volume = self.derive_disk(name, lease.project, &image, image.size);
         self.begin_boot(&volume, seat);
         Ok(())
     }
 
-    fn seat(&mut self, id: NodeId, project: ProjectId, disk: &Disk, seed: Seed) -> Result<Seat> {
-        let node = self.nodes[id].clone();
-        let launch = node.require_launch(disk, seed.install)?;
+    fn seat(&mut self, id: NodeId, lease: &Lease, disk: &Disk, seed: Seed) -> Result<Seat> {
+        let (node, project) = (self.nodes[id].clone(), lease.project);
+        let (launch, guard) = self.guarded_launch(&node, lease, disk, seed.install)?;
         if seed.install && !self.attachments_on(id).is_empty() {
             refuse!(
                 Conflict,
@@ -135,6 +135,7 @@ impl Txn<'_> {
             attempt: 0,
             seed,
             public: Vec::new(),
+            guard,
         })
     }
 
@@ -162,6 +163,9 @@ impl Txn<'_> {
                 machine.power.command(PowerOrder::Switch(PowerAction::Shutdown));
             }
         });
+        if self.machines[node].cut_off.is_some() {
+            self.end_cut_off(node);
+        }
         self.publish_addresses(node);
         self.wake_in(node, self.settings.boot_stall);
         self.log_for_holder(
@@ -176,6 +180,10 @@ impl Txn<'_> {
 
     pub(super) fn advance_boot(&mut self, machine: &Machine) {
         let node = machine.id;
+        if machine.power.is_off() && machine.cut_off == Some(CutOff::UntilOff) {
+            self.edit_machine(node, |machine| machine.cut_off = None);
+            return self.rewire(node, |_| {});
+        }
         if machine.power.is_off() {
             let draining = |id: &ExportId| self.exports[*id].state == ExportState::Draining;
             for export in self.exports_on(node).into_iter().filter(draining).collect::<Vec<_>>() {
@@ -195,7 +203,7 @@ impl Txn<'_> {
                     format!("its volume could not be made: {}", volume.failure.as_deref().unwrap_or_default()),
                 );
             }
-            BootStep::Connecting => {
+            BootStep::Connecting if machine.cut_off.is_none() => {
                 let has_disks = self.exports_on(node).into_iter().all(|id| self.exports[id].state == ExportState::Open);
                 match has_disks && machine.wiring.is_confirmed() && machine.power.order.is_none() {
                     true if boot.warm => self.reach(node, BootStep::Warm),
@@ -220,6 +228,7 @@ impl Txn<'_> {
     /// Starts a node that has its volume, and follows it afresh.
     pub(super) fn power_up(&mut self, node: NodeId, action: PowerAction) {
         self.edit_seat(node, |seat| seat.attempt += 1);
+        self.edit_run(node, |run| *run = Run::default());
         self.edit_boot(node, |boot| boot.warm = false);
         self.stop_following_boot(node);
         self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(action)));

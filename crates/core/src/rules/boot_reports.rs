@@ -8,7 +8,7 @@ impl State {
         self.exports[self.machines[node].boot?.export].seat()
     }
 
-    fn reported_boot(&self, export: ExportId, attempt: u32) -> Option<(NodeId, Boot)> {
+    pub(super) fn reported_boot(&self, export: ExportId, attempt: u32) -> Option<(NodeId, Boot)> {
         let node = self.exports.get(export)?.seat().filter(|seat| seat.attempt == attempt)?.node;
         Some((node, self.machines.get(node)?.boot.filter(|boot| boot.export == export)?))
     }

@@ -38,6 +38,7 @@ impl Txn<'_> {
         lease.end = self.end_time(lease.start, update.end.unwrap_or(lease.end))?;
         lease.max_price = update.max_price.map(Credits::checked_price).transpose()?.or(lease.max_price);
         lease.recallable |= update.recallable;
+        self.set_allow_list(&lease, update.allow.as_deref())?;
         let (liable, cost_before) = (self.liable(&before), self.cost(&before));
         let growth = self.resize(&mut lease, update)?;
         self.check_terms(&lease, Some(&before))?;

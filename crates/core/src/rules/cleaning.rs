@@ -19,8 +19,9 @@ pub(super) fn retry_delay(failed_rounds: u32) -> SignedDuration {
 impl Txn<'_> {
     /// The holder's access, and with it consoles and tunnels, ends with this.
     pub(super) fn begin_cleaning(&mut self, node: NodeId) {
-        // The stage has nothing to lose, and firmware does not heed the button.
-        let stop = if self.unmoor(node) { PowerAction::Off } else { PowerAction::Shutdown };
+        // The stage has nothing to lose, firmware does not heed the button, and a node that is cut off has no disk.
+        let is_abrupt = self.unmoor(node) || self.machines[node].cut_off.is_some();
+        let stop = if is_abrupt { PowerAction::Off } else { PowerAction::Shutdown };
         let (step, began) = (CleaningStep::PowerOff, Some(self.now));
         self.edit_machine(node, |machine| {
             machine.phase =
@@ -60,7 +61,7 @@ impl Txn<'_> {
             }
             CleaningStep::CloseDisks if machine.wake.is_none() || self.exports_on(node).is_empty() => {
                 self.edit_machine(node, |machine| {
-                    (machine.wake, machine.bond, machine.wiring.home) = (None, None, false)
+                    (machine.wake, machine.bond, machine.cut_off, machine.wiring.home) = (None, None, None, false)
                 });
                 self.rewire(node, Vec::clear);
                 CleaningStep::CutNetworks
@@ -123,7 +124,7 @@ impl Txn<'_> {
                 }
             }
             CleaningStep::Queue if machine.maintenance || !self.needs_stage(node) => CleaningStep::CutNetworks,
-            CleaningStep::Stage if !machine.is_warm() || machine.power.failure.is_some() => {
+            CleaningStep::Stage if !self.is_proven_warm(node) || machine.power.failure.is_some() => {
                 return self.advance_berth(machine);
             }
             CleaningStep::Stage if machine.upkeep.inspection.is_some() => {
@@ -139,7 +140,7 @@ impl Txn<'_> {
             {
                 return self.set_free(machine, "warm, and alone on its VLAN");
             }
-            CleaningStep::Stage => return self.leave_stage(node),
+            CleaningStep::Stage => return self.leave_airlock(node),
             CleaningStep::CutNetworks => {
                 if let Some(failure) = machine.power.failure.as_ref().filter(|_| cleaning.quarantine.is_none()) {
                     self.quarantine(node, format!("its settings and accounts could not be read: {failure}"));
@@ -208,7 +209,7 @@ impl Txn<'_> {
     pub(super) fn clean_again(&mut self, node: NodeId) {
         let is_looked_into = self.machines[node].upkeep.visited && self.nodes[node].home.is_none();
         self.edit_machine(node, |machine| {
-            (machine.suspect, machine.upkeep.hold) = (None, None);
+            (machine.suspect, machine.upkeep.hold, machine.upkeep.cleared_for) = (None, None, None);
             machine.upkeep.user = machine.upkeep.user.or(is_looked_into.then_some(crate::ProjectId::SITE));
         });
         match self.machines[node].phase {

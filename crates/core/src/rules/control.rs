@@ -67,7 +67,11 @@ impl Txn<'_> {
         let restarts = matches!(action, PowerAction::Cycle | PowerAction::Reboot);
         let turns_on = restarts || action == PowerAction::On;
         let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
+        if !turns_on {
+            self.edit_run(node.id, |run| run.stopping = true);
+        }
         match step {
+            _ if machine.cut_off.is_some() && (restarts || (turns_on && !running)) => self.end_cut_off(node.id),
             // It is powered on as soon as it has a disk.
             Some(BootStep::Connecting) if turns_on => self.edit_boot(node.id, |boot| boot.warm &= !restarts),
             Some(_) if restarts || (turns_on && !running) => {
@@ -87,6 +91,7 @@ impl Txn<'_> {
 
     /// Between leases, whoever works a node's power can run anything on it.
     fn take_in_hand(&mut self, node: &Node) {
+        self.forget_pass(node.id);
         self.unmoor(node.id);
         match node.owner {
             Some(owner) if !matches!(self.machines[node.id].upkeep.disks, DiskContent::Left { .. }) => {

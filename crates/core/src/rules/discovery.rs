@@ -1,7 +1,7 @@
 //! What the stage finds in a node becomes its properties, and what it finds otherwise later sets the node aside.
 
 use super::some_of;
-use crate::model::{BootMode, Node, Properties};
+use crate::model::{BootMode, Node, Properties, model_of};
 use crate::refusal::Result;
 use crate::request::NodeSelection;
 use crate::{Actor, Mac, NodeId, Txn};
@@ -78,20 +78,69 @@ pub fn differences(was: &Hardware, is: &Hardware) -> Vec<String> {
         })
     });
     let missing = before.difference(&now).map(|part| format!("{part} is missing"));
-    missing.chain(now.difference(&before).map(|part| format!("{part} is new"))).chain(moved).collect()
+    // It decides which policy holds for the node, and root on one can rewrite it.
+    let [old, new] = [was, is].map(model_of);
+    let renamed = (old != new).then(|| format!("its model, {old:?}, is now {new:?}"));
+    missing.chain(now.difference(&before).map(|part| format!("{part} is new"))).chain(moved).chain(renamed).collect()
+}
+
+pub(super) fn require_brief(report: &impl serde::Serialize) -> std::result::Result<(), String> {
+    match serde_json::to_vec(report).is_ok_and(|json| json.len() > REPORT_BYTES) {
+        true => Err(format!("its report is over {} KiB", REPORT_BYTES >> 10)),
+        false => Ok(()),
+    }
 }
 
 impl Txn<'_> {
-    /// The error says why the finding cannot be this node's.
-    pub(super) fn discovered(&mut self, id: NodeId, is: &Arc<Hardware>) -> std::result::Result<(), String> {
-        if serde_json::to_vec(is).is_ok_and(|json| json.len() > REPORT_BYTES) {
-            return Err(format!("its report is over {} KiB", REPORT_BYTES >> 10));
+    fn require_no_stranger(&self, id: NodeId, is: &Hardware) -> std::result::Result<(), String> {
+        match is.nics.iter().filter_map(|nic| self.node_with_mac(&nic.mac)).find(|other| other.id != id) {
+            Some(it) => Err(format!("the server that answered has a NIC of {}; check the BMCs and cables", it.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Says how, and what to do.
+    fn note_changed(&mut self, node: &Node, is: Arc<Hardware>, differences: &[String]) -> String {
+        let (found, name) = (differences.join("; "), &node.name);
+        self.log(node.owner, "node.hardware-changed", name, &found);
+        self.edit_machine(node.id, |machine| machine.upkeep.changed = Some(is));
+        format!("its hardware has changed: {found}; `rackshare node accept-hardware {name}` takes it so")
+    }
+
+    /// From a stage that was refused. Nothing goes on record without an operator, who is told what differs.
+    pub(super) fn discovered_unproven(&mut self, id: NodeId, is: &Hardware) -> Option<String> {
+        if let Err(fault) = require_brief(is).and_then(|()| self.require_no_stranger(id, is)) {
+            return Some(fault);
         }
         let node = self.nodes[id].clone();
-        let stranger = is.nics.iter().filter_map(|nic| self.node_with_mac(&nic.mac)).find(|other| other.id != id);
-        if let Some(other) = stranger {
-            return Err(format!("the server that answered has a NIC of {}; check the BMCs and cables", other.name));
+        let (was, mut is) = (node.found.as_ref()?, is.clone());
+        // It has done no chores, so these are as a tenant left them.
+        if was.serial == is.serial && was.tpm_key == is.tpm_key {
+            is.boot_menu.clone_from(&was.boot_menu);
         }
+        for disk in &mut is.disks {
+            disk.blank = was.disks.iter().find(|known| known.id == disk.id).map_or(disk.blank, |known| known.blank);
+        }
+        self.edit_machine(id, |machine| machine.upkeep.changed = None);
+        let found = differences(was, &is);
+        (!found.is_empty()).then(|| self.note_changed(&node, is.into(), &found))
+    }
+
+    /// For a node whose boot was approved, if nothing but its firmware's version has changed.
+    pub(super) fn accept_firmware(&mut self, node: &Node) {
+        let Some((was, is)) = node.found.as_deref().zip(self.machines[node.id].upkeep.changed.clone()) else { return };
+        if differences(&Hardware { firmware_version: is.firmware_version.clone(), ..was.clone() }, &is).is_empty() {
+            self.log(node.owner, "node.accept-hardware", &node.name, plain(&is.firmware_version));
+            self.record_hardware(node.id, is);
+            self.edit_machine(node.id, |machine| machine.upkeep.changed = None);
+            self.clean_again(node.id);
+        }
+    }
+
+    /// The error says why the finding cannot be this node's.
+    pub(super) fn discovered(&mut self, id: NodeId, is: &Arc<Hardware>) -> std::result::Result<(), String> {
+        self.require_no_stranger(id, is)?;
+        let node = self.nodes[id].clone();
         if self.machines[id].upkeep.probe.is_some() {
             self.probe_answered(id, is)?;
         } else {
@@ -108,27 +157,30 @@ impl Txn<'_> {
                     let known = was.nics.iter().find(|old| old.mac == nic.mac).and_then(|old| old.neighbour.clone());
                     Nic { neighbour: known.or(nic.neighbour.clone()), ..nic.clone() }
                 });
-                let found = Some(Arc::new(Hardware { nics: nics.collect(), ..Hardware::clone(is) }));
+                let found = Some(Arc::new(Hardware {
+                    nics: nics.collect(),
+                    tpm_key: was.tpm_key.clone(),
+                    ..Hardware::clone(is)
+                }));
                 self.edit(id, |node: &mut Node| node.found = found);
                 self.edit_machine(id, |machine| machine.upkeep.changed = None);
             }
             Some((_, found)) => {
-                let (found, name) = (found.join("; "), &node.name);
-                self.log(node.owner, "node.hardware-changed", name, &found);
-                let why =
-                    format!("its hardware has changed: {found}; `rackshare node accept-hardware {name}` takes it so");
-                self.edit_machine(id, |machine| {
-                    (machine.upkeep.changed, machine.upkeep.hold) = (Some(is.clone()), Some(why))
-                });
+                let why = self.note_changed(&node, is.clone(), &found);
+                self.edit_machine(id, |machine| machine.upkeep.hold = Some(why));
             }
         }
+        Ok(())
+    }
+
+    /// Leases may move for what it finds, so it comes once the stay's own changes are made.
+    pub(super) fn discovered_links(&mut self, id: NodeId, is: &Hardware) {
         if self.machines[id].upkeep.probe.is_none() {
             self.links_seen(
                 id,
                 &is.nics.iter().filter(|nic| nic.has_link).map(|nic| nic.mac.clone()).collect::<Vec<_>>(),
             );
         }
-        Ok(())
     }
 
     /// For cables whose MAC address the inventory lacks.
@@ -161,6 +213,7 @@ impl Txn<'_> {
             properties(&found).into_iter().for_each(|(key, value)| _ = node.properties.entry(key).or_insert(value));
             (node.boot_mode, node.found) = (boot_mode(&found), Some(found));
         });
+        self.await_examination(id);
     }
 
     /// Returns the nodes whose hardware had changed. Each is cleaned again.

@@ -226,6 +226,7 @@ impl Txn<'_> {
         }
         self.require_unclaimed(&disk, None)?;
         self.require_unbooked(disk.id)?;
+        self.require_no_watch_by(&disk)?;
         self.log(Some(disk.project), &format!("{kind}.delete"), &disk.name, "");
         self.discard_disk(disk.id);
         Ok(())
@@ -240,6 +241,7 @@ impl Txn<'_> {
     pub(super) fn delete_if_unused(&mut self, id: DiskId) {
         if self.disks.get(id).is_some_and(|disk| disk.state == DiskState::Discarded)
             && self.exports_of(id).next().is_none()
+            && !self.is_watched_by(id)
             && under(&self.index.offspring, id).next().is_none()
         {
             self.edit(id, |disk: &mut Disk| disk.state = DiskState::Deleting);

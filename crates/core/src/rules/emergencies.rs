@@ -46,7 +46,7 @@ impl Txn<'_> {
             && titles.iter().all(|it| self.contracts[it.contract].notice_by(right.project).is_some_and(is_in_time));
         let is_sound = self.machines[node.id].is_bookable()
             && !lane.is_some_and(|lane| lane.closures.iter().any(|it| it.overlaps(span)));
-        let is_in_right = right.schedule.covers(time) && right.terms.obstacle(node).is_none();
+        let is_in_right = right.schedule.covers(time) && right.terms.obstacle(node, self).is_none();
         (all_yield && is_sound && is_in_right).then_some(Displaced { leases, titles })
     }
 
@@ -115,7 +115,8 @@ impl Txn<'_> {
         let (time, turnaround) =
             (Span::between(start, end), self.turnaround_for(project.id, request.nodes[0].filter.as_deref()));
 
-        let matching = right.nodes.iter().map(|node| &self.nodes[*node]).filter(|node| filter.matches(node, self));
+        let suits = |node: &Node| filter.matches(node, self) && (!request.is_attested() || self.is_attestable(node));
+        let matching = right.nodes.iter().map(|node| &self.nodes[*node]).filter(|node| suits(node));
         let mut nodes: Vec<_> =
             matching.filter_map(|node| Some((node, self.displaced(&right, node, time, turnaround)?))).collect();
         if nodes.len() < count {

@@ -71,7 +71,8 @@ impl State {
             }
             None => upkeep.user.is_some() || node.found.is_none(),
         };
-        self.erasure_is_due(node) || upkeep.uncabled || (self.has_stage() && is_wanted())
+        let owes_proof = upkeep.owes_proof || next.is_some_and(|lease| self.awaits_airlock(lease, id));
+        self.erasure_is_due(node) || upkeep.uncabled || owes_proof || (self.has_stage() && is_wanted())
     }
 
     /// For the notice before a lease ends.
@@ -143,7 +144,7 @@ impl Txn<'_> {
                 });
             }
             self.edit_machine(id, |machine| {
-                machine.upkeep.user = Some(project);
+                (machine.upkeep.user, machine.upkeep.cleared_for) = (Some(project), None);
                 machine.upkeep.lent |= node.owner != Some(project);
                 machine.upkeep.inspection = machine.upkeep.lent.then_some(Inspection::BeforeStage);
                 machine.upkeep.disks = if is_kept { DiskContent::Kept } else { DiskContent::Left { by: project } };

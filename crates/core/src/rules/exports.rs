@@ -87,9 +87,9 @@ impl Txn<'_> {
     }
 
     fn forget_export(&mut self, id: ExportId) {
-        let volume = self.exports[id].volume;
+        let export = self.exports[id].clone();
         self.remove::<Export>(id);
-        self.delete_if_unused(volume);
+        export.watched_by().into_iter().chain([export.volume]).for_each(|disk| self.delete_if_unused(disk));
     }
 
     pub(super) fn retire_exports_on(&mut self, node: NodeId, state: ExportState) {
@@ -217,6 +217,7 @@ impl Txn<'_> {
         let machine = self.machines[node].clone();
         if let Some(lease) = machine.holder().filter(|_| !machine.power.is_off()) {
             self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
+            self.edit_run(node, |run| run.stopping = true);
             self.edit_boot(node, |boot| (boot.step, boot.retried, boot.warm) = (BootStep::Connecting, false, false));
             self.wake_in(node, self.settings.boot_stall);
             let detail = format!("{} is started afresh, because {why}", self.nodes[node].name);

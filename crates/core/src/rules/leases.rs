@@ -105,6 +105,8 @@ impl Txn<'_> {
         self.snapshot_awaited(&lease, |_| true);
         (lease.phase, lease.end) = (LeasePhase::Ended, self.this_second().clamp(lease.start, lease.end));
         lease.alarms = Default::default();
+        // History keeps no keys.
+        lease.safeguards.iter_mut().map(Arc::make_mut).for_each(|it| (it.payload, it.disk_key) = (None, None));
         let held: Vec<_> = self.held_by(id).map(|machine| machine.id).collect();
         self.give_back(&mut lease, &held);
         lease.nodes().for_each(|node| self.abandon_bios(id, node.id));
@@ -160,6 +162,9 @@ impl Txn<'_> {
         };
         if let Some(id) = lease.filter(done) {
             self.remove::<Lease>(id);
+            if self.allow_lists.get(id).is_some() {
+                self.remove::<crate::model::AllowList>(id);
+            }
         }
     }
 

@@ -15,8 +15,14 @@ impl Txn<'_> {
                 Phase::Home { step, failures } => txn.advance_home(node, *step, *failures),
                 Phase::Free if before.upkeep.hold.is_some() => txn.begin_cleaning(node),
                 Phase::Free => match txn.waiting_lease(node) {
+                    _ if before.is_warm() && !txn.is_proven_warm(node) => txn.advance_berth(&before),
                     Some(lease) if !txn.may_pass_to(&lease, node) => txn.advance_berth(&before),
-                    Some(lease) if before.upkeep.mooring.is_some() && !lease.wants_warm(node) => txn.leave_stage(node),
+                    Some(lease) if before.upkeep.mooring.is_some() && txn.awaits_airlock(&lease, node) => {
+                        txn.advance_berth(&before)
+                    }
+                    Some(lease) if before.upkeep.mooring.is_some() && !lease.wants_warm(node) => {
+                        txn.leave_airlock(node)
+                    }
                     // It is further on than a cold start would be.
                     _ if before.upkeep.mooring.is_some() && !before.is_warm() => txn.advance_berth(&before),
                     Some(lease) if (before.power.is_off() || before.is_warm()) && before.bios.original.is_empty() => {
@@ -49,7 +55,9 @@ impl Txn<'_> {
         let now = self.now;
         self.unmoor(node);
         self.note_user(node, lease.project, self.disk_consent(lease, node) == Some(crate::model::DiskConsent::Expose));
+        let owes_proof = self.is_lent_attested(lease, node);
         self.edit_machine(node, |machine| {
+            machine.upkeep.owes_proof = owes_proof;
             machine.phase = Phase::Preparing;
             machine.lease = Some(lease.id);
             machine.usage.held_since = Some(now);

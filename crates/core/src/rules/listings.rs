@@ -35,8 +35,8 @@ impl State {
     pub fn may_pass_to(&self, lease: &Lease, node: NodeId) -> bool {
         let record = &self.nodes[node];
         let is_lent =
-            || self.contract_of(lease, node).is_some_and(|contract| contract.terms.obstacle(record).is_none());
-        record.is_open_to(lease.project) || is_lent()
+            || self.contract_of(lease, node).is_some_and(|contract| contract.terms.obstacle(record, self).is_none());
+        (record.is_open_to(lease.project) || is_lent()) && self.is_attested_enough(lease, record)
     }
 
     /// What the offer behind a place in the lease chose for the node's local disks. None if it chose nothing, or there
@@ -90,11 +90,11 @@ impl State {
         }
         let nodes = || offer.nodes.iter().map(|node| &self.nodes[*node]);
         // A node of the pool that nobody can lease for now does not keep the others from having a price.
-        match nodes().filter(|node| node.owner.is_some()).find_map(|node| offer.terms.obstacle(node)) {
+        match nodes().filter(|node| node.owner.is_some()).find_map(|node| offer.terms.obstacle(node, self)) {
             None => Ok(()),
             Some(obstacle) => {
                 let names: Vec<_> =
-                    nodes().filter(|it| offer.terms.obstacle(it) == Some(obstacle)).map(|it| &it.name).collect();
+                    nodes().filter(|it| offer.terms.obstacle(it, self) == Some(obstacle)).map(|it| &it.name).collect();
                 refuse!(Conflict, "{}{} {obstacle}", if names.len() > 1 { "each of " } else { "" }, some_of(names))
             }
         }

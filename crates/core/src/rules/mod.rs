@@ -2,6 +2,8 @@
 
 mod accounts;
 mod adoption;
+mod airlock;
+mod alarms;
 mod attachments;
 mod baseline;
 mod berths;
@@ -20,6 +22,7 @@ mod disks;
 mod emergencies;
 mod erasing;
 mod exports;
+mod guards;
 mod healing;
 mod homes;
 mod import;
@@ -50,11 +53,15 @@ mod sightings;
 mod subletting;
 mod switches;
 mod tokens;
+mod trust;
+mod turn_downs;
 mod uploads;
 mod vlans;
 mod volumes;
 mod warmth;
 
+pub use airlock::Examination;
+pub use alarms::Admission;
 pub use berths::BerthNews;
 pub use discovery::differences as hardware_differences;
 pub use import::Imported;
@@ -63,6 +70,7 @@ pub use own_provisioner::BmcLogin;
 pub use sales::{Lot, Sale, Stock};
 pub use sightings::Sighting;
 pub use tokens::Credential;
+pub use trust::{Certificate, Learned};
 
 use crate::refusal::{Result, refuse};
 use crate::{Name, Record, Table};

@@ -29,6 +29,7 @@ fn terms(request: &NewOffer) -> Result<Terms> {
         disks: request.disks,
         cancellation,
         sublet: request.allow_sublet,
+        attest: request.attest,
     })
 }
 

@@ -46,8 +46,9 @@ fn describe(lease: &Lease, part: usize) -> String {
                 count => format!(" that have {count} cabled NICs, for their native networks"),
             };
             let bios = if lease.bios.is_empty() { "" } else { " with those BIOS settings" };
+            let kind = if lease.attest == Some(true) { "attestable " } else { "" };
             format!(
-                "nodes{filter}{}{nics}{bios}",
+                "{kind}nodes{filter}{}{nics}{bios}",
                 same.as_ref().map(|same| format!(" with the same {}", same.property)).unwrap_or_default()
             )
         }

@@ -74,6 +74,7 @@ impl Txn<'_> {
             refuse!(Invalid, "a boot stage is named by its SHA-256, in hexadecimal");
         }
         let had_stage = self.has_stage();
+        self.doubt_standings_at(new.id);
         self.put(new);
         if self.has_stage() && !had_stage {
             let free = self.machines.iter().filter(|machine| machine.phase == Phase::Free && !machine.maintenance);

@@ -125,6 +125,7 @@ impl Txn<'_> {
             filter: bid.filter.clone(),
             max_price: bid.price,
             recallable: bid.recallable,
+            attest: bid.attest,
             boot: bid.boot.clone(),
             lots: prize.lots.clone(),
         };

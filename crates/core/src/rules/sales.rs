@@ -40,6 +40,7 @@ pub struct Sale<'a> {
     pub filter: Option<String>,
     pub max_price: Credits,
     pub recallable: bool,
+    pub attest: bool,
     pub boot: Option<LeaseBoot>,
     pub lots: Vec<Lot>,
 }
@@ -121,7 +122,7 @@ impl Txn<'_> {
         let name = self.numbered_name::<Lease>(project.id, crate::Name::parse(sale.name)?.as_str());
         let mut lease = self.blank_lease(&project, name, sale.start, self.end_time(sale.start, sale.end)?);
         (lease.max_price, lease.recallable) = (Some(sale.max_price), sale.recallable);
-        lease.turnaround_s = sale.turnaround_s;
+        (lease.turnaround_s, lease.attest) = (sale.turnaround_s, sale.attest.then_some(true));
         let nodes = sale.lots.iter().map(|lot| self.check_lot(&lease, lot)).collect::<Result<Vec<_>>>()?;
         if nodes.is_empty() || nodes.iter().map(|place| place.id).collect::<BTreeSet<_>>().len() < nodes.len() {
             refuse!(Invalid, "a sale is of at least one node, and of each once");
@@ -160,6 +161,7 @@ impl Txn<'_> {
                 if sells(offer)
                     && self.supplies(offer, node, lease.own_time())
                     && self.machines[node.id].is_bookable()
+                    && self.is_attested_enough(lease, node)
                     && self.taken(node.id, span).is_empty() =>
             {
                 Ok(Bound::new(node.id, node.name.clone()))

@@ -63,6 +63,7 @@ impl Txn<'_> {
             );
         }
         (offer.schedule.end, offer.terms.disks, offer.sublet_of) = (lease.end, contract.terms.disks, Some(lease.id));
+        offer.terms.attest |= contract.terms.attest;
         Ok(())
     }
 

@@ -63,7 +63,8 @@ impl Txn<'_> {
     /// A node has that long to reach the stage.
     pub(super) fn arm_warming(&self, lease: &mut Lease) {
         let at = lease.start - self.settings.boot_stall;
-        lease.alarms.warm = (lease.boot.is_some() && self.now < at && self.has_stage()).then_some(at);
+        let may_need_it = lease.boot.is_some() || !self.approvals.is_empty();
+        lease.alarms.warm = (may_need_it && self.now < at && self.has_stage()).then_some(at);
     }
 
     /// In the order of their leases' starts.
@@ -71,8 +72,10 @@ impl Txn<'_> {
         let horizon = self.now + self.settings.boot_stall;
         let due = self.index.due.iter().take_while(|(at, _)| *at <= horizon);
         let starting = due.filter_map(|(_, due)| if let Due::LeaseStart(id) = due { Some(*id) } else { None });
-        let leases = starting.map(|id| &self.leases[id]).filter(|it| it.boot.is_some() && it.bios.is_empty());
-        leases.flat_map(|lease| lease.nodes()).map(|node| node.id).collect()
+        let places = starting.map(|id| &self.leases[id]).flat_map(|lease| lease.nodes().map(move |it| (lease, it.id)));
+        let gains =
+            |lease: &Lease, node| (lease.boot.is_some() && lease.bios.is_empty()) || self.takes_airlock(lease, node);
+        places.filter(|(lease, node)| gains(lease, *node)).map(|(_, node)| node).collect()
     }
 
     /// For a node whose chores are done.

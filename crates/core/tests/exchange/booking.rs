@@ -142,6 +142,7 @@ fn an_award_costs_exactly_its_amounts_and_an_auction_sells_no_other_way() {
         boot: None,
         max_price,
         recallable: false,
+        attest: false,
         lots: lots.collect(),
     };
     site.ok("site", |txn, _| txn.award(&sale));

@@ -17,6 +17,8 @@ enum Rule {
     Member,
     /// A member of the project that holds the node. That the node exists is no secret.
     Holder,
+    /// Its viewers too.
+    HoldingProject,
     Admin,
     /// The others are not even told that it exists.
     AdminUnseen,
@@ -32,6 +34,7 @@ impl Rule {
             Viewer => [None, None, Some(404)],
             Member => [Some(403), None, Some(404)],
             Holder => [Some(403), None, Some(403)],
+            HoldingProject => [None, None, Some(403)],
             Admin => [Some(403), Some(403), Some(404)],
             AdminUnseen => [Some(404); 3],
             Operator | Provisioner => [Some(403); 3],
@@ -65,6 +68,16 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("PUT /v1/stage/pools/{project}", Operator, r#"{"nodes": 1}"#, 200),
     ("DELETE /v1/stage/pools/{project}", Operator, "", 204),
     ("POST /v1/inventory/accept-hardware", Operator, r#"{"nodes": ["{node}"]}"#, 200),
+    ("GET /v1/attestation/approvals", AnyToken, "", 200),
+    ("GET /v1/attestation/makers", AnyToken, "", 200),
+    // A simulated node has no TPM, so there is no evidence and no approved boot.
+    ("GET /v1/attestation/policies/{other}", AnyToken, "", 404),
+    ("GET /v1/nodes/{node}/evidence", HoldingProject, "", 404),
+    ("GET /v1/nodes/{node}/boot-review", HoldingProject, "", 404),
+    ("POST /v1/attestation/approvals", Operator, r#"{"node": "{node}", "name": "x"}"#, 404),
+    ("DELETE /v1/attestation/policies/{other}/{node}", Operator, "", 404),
+    ("POST /v1/attestation/makers", Operator, r#"{"pem": "x"}"#, 400),
+    ("DELETE /v1/attestation/makers/{stream}", Operator, "", 404),
     ("GET /v1/resources", AnyToken, "", 200),
     ("GET /v1/resources/{address}", AnyToken, "", 200),
     ("GET /v1/markets", AnyToken, "", 200),
@@ -126,6 +139,7 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/leases/{lease}/bmc/rotate", Member, "", 200),
     // A node that was chosen by name has no replacement.
     ("POST /v1/leases/{lease}/replace", Member, r#"{"node": "{node}"}"#, 409),
+    ("POST /v1/leases/{lease}/turn-down", Member, r#"{"node": "{node}", "reason": ""}"#, 400),
     ("POST /v1/leases/{lease}/release", Member, r#"{"nodes": ["{node}"]}"#, 200),
     ("POST /v1/leases", Member, r#"{"name": "x", "project": "{project}", "duration_s": 600, "nodes": [{"count": 1}]}"#, 201),
     ("PATCH /v1/leases/{lease}", Member, r#"{"end": "2090-01-01T00:00:00Z"}"#, 200),
@@ -383,7 +397,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
     let cast = cast();
     let Cast { site, admin, member, viewer, rival, provisioner, names, ids, private } = &cast;
     let before = site.everything();
-    for (&(route, rule, body, _), spelling) in ROUTES.iter().flat_map(|row| [(row, names), (row, ids)]) {
+    for (&(route, rule, body, status), spelling) in ROUTES.iter().flat_map(|row| [(row, names), (row, ids)]) {
         println!("{route}");
         for stranger in ["", "rks_wrong"].map(|token| site.with_token(token)).iter().filter(|_| rule != Anybody) {
             call(stranger, route, body, spelling).problem(401, "token");
@@ -396,7 +410,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
         }
         for outsider in [rival].into_iter().chain((rule != Provisioner).then_some(provisioner)) {
             let reply = call(outsider, route, body, spelling);
-            reply.expect(of_outsider.unwrap_or(200));
+            reply.expect(of_outsider.unwrap_or(status));
             match of_outsider {
                 Some(404) => cast.assert_unseen(outsider, route, body, spelling),
                 _ => assert_eq!(private.iter().find(|word| reply.text.contains(*word)), None, "{}", reply.text),
@@ -412,7 +426,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
     for &(route, rule, body, status) in ROUTES {
         let rightful = match rule {
             Anybody => &site.with_token(""),
-            AnyToken | Viewer => viewer,
+            AnyToken | Viewer | HoldingProject => viewer,
             Member | Holder => member,
             Admin | AdminUnseen => admin,
             Operator => &**site,

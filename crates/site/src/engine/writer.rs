@@ -73,6 +73,7 @@ impl Round {
         self.batch.changes.extend(outcome.changes);
         self.batch.events.extend(outcome.events);
         self.batch.entries.extend(outcome.entries);
+        self.batch.evidence.extend(outcome.evidence);
     }
 }
 

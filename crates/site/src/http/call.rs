@@ -24,7 +24,7 @@ const LONGEST_WAIT_S: u64 = 60;
 
 pub(super) type Answer = Result<Response, Failure>;
 
-fn json_text(status: StatusCode, text: String) -> Response {
+pub(super) fn json_text(status: StatusCode, text: String) -> Response {
     match status {
         StatusCode::NO_CONTENT => status.into_response(),
         _ => (status, [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], text).into_response(),
@@ -144,8 +144,8 @@ impl Caller {
     }
 }
 
-/// A request that changes something, with its body of at most `MIB` mebibytes.
-pub(super) struct Call<B = (), const MIB: usize = 1> {
+/// A request that changes something, with its body of at most `MIB` mebibytes, or from a tenant `TENANT_MIB`.
+pub(super) struct Call<B = (), const MIB: usize = 1, const TENANT_MIB: usize = 1> {
     pub caller: Caller,
     pub body: B,
     idempotency: Option<Idempotency>,
@@ -173,14 +173,15 @@ async fn read_body(body: Body, limit_mib: usize) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-impl<B: DeserializeOwned, const MIB: usize> FromRequest<Arc<Services>> for Call<B, MIB> {
+impl<B: DeserializeOwned, const MIB: usize, const TENANT_MIB: usize> FromRequest<Arc<Services>>
+    for Call<B, MIB, TENANT_MIB>
+{
     type Rejection = Failure;
 
     async fn from_request(request: Request, site: &Arc<Services>) -> Result<Self, Failure> {
         let (mut parts, body) = request.into_parts();
         let caller = Caller::from_request_parts(&mut parts, site).await?;
-        // The routes that take more are not tenants'.
-        let limit = if caller.actor.is_operator() || caller.actor.is_provisioner() { MIB } else { 1 };
+        let limit = if caller.actor.is_operator() || caller.actor.is_provisioner() { MIB } else { TENANT_MIB };
         let bytes = tokio::time::timeout(BODY_TIMEOUT, read_body(body, limit)).await;
         let bytes = bytes.map_err(|_| Failure::invalid("the request's body did not arrive within a minute"))??;
         let idempotency = match parts.headers.get("idempotency-key").map(|key| key.to_str().unwrap_or_default()) {
@@ -203,7 +204,7 @@ impl<B: DeserializeOwned, const MIB: usize> FromRequest<Arc<Services>> for Call<
     }
 }
 
-impl<B: Send + 'static, const MIB: usize> Call<B, MIB> {
+impl<B: Send + 'static, const MIB: usize, const TENANT_MIB: usize> Call<B, MIB, TENANT_MIB> {
     /// Hands the writer a command, and answers with its result once that is stored.
     pub(super) async fn write<V: Serialize>(
         self,

@@ -6,8 +6,9 @@ use super::paging::Paging;
 use crate::{Failure, views};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use rackshare_api::request::{LeaseUpdate, NewLease, NodeGroup, NodeRelease, NodeReplacement};
+use rackshare_api::request::{LeaseUpdate, NewLease, NodeGroup, NodeRelease, NodeReplacement, NodeTurnDown};
 use rackshare_api::view::{Lease, Page};
+use rackshare_attest::ima::AllowList;
 use rackshare_core::model::{self, LeasePhase, Role};
 use rackshare_core::{Actor, Ground, LeaseId, State, Txn};
 use rackshare_store::{Projects, Store};
@@ -18,12 +19,20 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
+/// It has room for the largest, in JSON.
+type WithAllowList<B> = Call<B, 2, 2>;
+
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_leases, create_lease))
         .routes(routes!(show_lease, update_lease, end_lease))
         .routes(routes!(release_nodes))
         .routes(routes!(replace_node))
+        .routes(routes!(turn_down_node))
+}
+
+fn check_allow_list(text: Option<&str>) -> Result<(), Failure> {
+    text.map(AllowList::parse).transpose().map(drop).map_err(Failure::invalid)
 }
 
 /// A name that no present lease has means the last that had it.
@@ -80,7 +89,8 @@ async fn list_leases(
 
 /// Books nodes, VLANs and resources, all or none. The answer is 409 when they do not fit.
 #[utoipa::path(post, path = "/v1/leases", request_body = NewLease, responses((status = CREATED, body = Lease), (status = OK, description = "A quote.", body = Lease)))]
-async fn create_lease(mut call: Call<NewLease>) -> Answer {
+async fn create_lease(mut call: WithAllowList<NewLease>) -> Answer {
+    check_allow_list(call.body.allow.as_deref())?;
     // The earlier lease may be history, which the core does not have. No lease has more parts than this.
     let Caller { site, state, actor, .. } = &call.caller;
     for group in call.body.nodes.iter_mut().take(32) {
@@ -115,7 +125,8 @@ async fn show_lease(caller: Caller, Path(lease): Path<String>) -> Answer {
 
 /// Changes a lease's times or size. One that has started keeps its nodes, and pending ones move out of its way.
 #[utoipa::path(patch, path = "/v1/leases/{lease}", request_body = LeaseUpdate, responses((status = OK, body = Lease)))]
-async fn update_lease(Path(lease): Path<String>, call: Call<LeaseUpdate>) -> Answer {
+async fn update_lease(Path(lease): Path<String>, call: WithAllowList<LeaseUpdate>) -> Answer {
+    check_allow_list(call.body.allow.as_deref())?;
     let dry_run = call.body.dry_run;
     call.write_or_preview(dry_run, move |txn, actor, body| {
         txn.update_lease(actor, &lease, &body).map(|lease| views::lease(txn, actor, &lease))
@@ -137,6 +148,15 @@ async fn release_nodes(Path(lease): Path<String>, call: Call<NodeRelease>) -> An
 async fn replace_node(Path(lease): Path<String>, call: Call<NodeReplacement>) -> Answer {
     call.write(StatusCode::OK, move |txn, actor, body| {
         txn.replace_node(actor, &lease, &body.node).map(|lease| views::lease(txn, actor, &lease))
+    })
+    .await
+}
+
+/// For a tenant whose own verifier rejects a node. The lease gets another if there is one, and otherwise releases it.
+#[utoipa::path(post, path = "/v1/leases/{lease}/turn-down", request_body = NodeTurnDown, responses((status = OK, body = Lease)))]
+async fn turn_down_node(Path(lease): Path<String>, call: Call<NodeTurnDown>) -> Answer {
+    call.write(StatusCode::OK, move |txn, actor, body| {
+        txn.turn_down_node(actor, &lease, &body).map(|lease| views::lease(txn, actor, &lease))
     })
     .await
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod adoption;
+mod attestation;
 mod bids;
 mod blazar;
 mod calendar;
@@ -47,6 +48,7 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
     let parts = [
         access::routes,
         adoption::routes,
+        attestation::routes,
         bids::routes,
         blazar::routes,
         calendar::routes,

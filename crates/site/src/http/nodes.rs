@@ -30,8 +30,9 @@ pub(super) async fn order<B: Send + 'static>(
     call: Call<B>,
     command: impl FnOnce(&mut Txn, &Actor, B) -> rackshare_core::Result<NodeId> + Send + 'static,
 ) -> Answer {
-    call.write(StatusCode::ACCEPTED, |txn, actor, body| {
-        command(txn, actor, body).map(|node| views::node(txn, actor, &txn.nodes[node]))
+    let link = call.caller.site.link.clone();
+    call.write(StatusCode::ACCEPTED, move |txn, actor, body| {
+        command(txn, actor, body).map(|node| views::node(txn, &link, actor, &txn.nodes[node]))
     })
     .await
 }
@@ -46,19 +47,23 @@ pub(super) struct Matching {
 /// All nodes. Who holds one, and how it is reached, is shown only to those whom it concerns.
 #[utoipa::path(get, path = "/v1/nodes", params(Paging, Matching), responses((status = OK, body = Page<Node>)))]
 async fn list_nodes(
-    Caller { state, actor, .. }: Caller,
+    Caller { site, state, actor, .. }: Caller,
     Query(paging): Query<Paging>,
     Query(matching): Query<Matching>,
 ) -> Answer {
     let filter = Filter::new(matching.filter.as_deref(), &state)?;
-    paging.by_name(&state.nodes, |node| filter.matches(node, &state), |node| views::node(&state, &actor, node))
+    paging.by_name(
+        &state.nodes,
+        |node| filter.matches(node, &state),
+        |node| views::node(&state, &site.link, &actor, node),
+    )
 }
 
 /// One node. With `If-None-Match` and `Prefer: wait=SECONDS`, it answers when the node differs.
 #[utoipa::path(get, path = "/v1/nodes/{node}", responses((status = OK, body = Node), (status = NOT_MODIFIED)))]
 async fn show_node(caller: Caller, Path(node): Path<String>) -> Answer {
-    let node = &node;
-    caller.follow(|state, actor| async move { Ok(views::node(&state, &actor, &*state.nodes.find(node)?)) }).await
+    let (link, node) = (&caller.site.link.clone(), &node);
+    caller.follow(|state, actor| async move { Ok(views::node(&state, link, &actor, &*state.nodes.find(node)?)) }).await
 }
 
 /// Forgets a node that no lease needs. For operators.

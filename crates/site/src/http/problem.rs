@@ -34,6 +34,7 @@ impl IntoResponse for Failure {
                 Ground::DoesNotFit => (StatusCode::CONFLICT, "does-not-fit"),
                 Ground::Policy => (StatusCode::CONFLICT, "over-limit"),
                 Ground::Conflict => (StatusCode::CONFLICT, "conflict"),
+                Ground::TooOften => (StatusCode::TOO_MANY_REQUESTS, "too-often"),
             },
             Self::KeyReused => (StatusCode::CONFLICT, "key-reused"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),

@@ -98,6 +98,8 @@ fn compose(from: &Mailbox, to: &str, subscription: &str, project: &str, notice: 
         LeaseEvent::Degraded => "is degraded",
         LeaseEvent::Healed => "has healed",
         LeaseEvent::Recalled => "has a node that is recalled",
+        LeaseEvent::Alarm => "has an attestation alarm",
+        LeaseEvent::AllClear => "has a node that passes its attestation again",
         LeaseEvent::Idle => "is unused, and will be reclaimed",
     };
     let subject = format!("The lease {project}/{} {happened}", notice.lease_name);

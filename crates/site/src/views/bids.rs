@@ -24,6 +24,7 @@ pub(crate) fn bid(state: &State, actor: &Actor, bid: &Bid, now: Timestamp) -> vi
         duration_s: bid.duration_s,
         price: bid.price,
         recallable: bid.recallable,
+        attest: bid.attest,
         image: bid.boot.as_ref().and_then(|boot| disk_name(state, actor, boot.image?)),
         held: bid.held(),
         next_round: market.filter(|_| bid.closed.is_none()).and_then(|market| market.round_after(now)),

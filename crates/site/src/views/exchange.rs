@@ -44,6 +44,7 @@ fn terms(terms: Terms) -> view::Terms {
         cancel_fee: terms.cancellation.map(|it| it.percent),
         cancel_notice_s: terms.cancellation.and_then(|it| it.notice_s),
         allow_sublet: terms.sublet,
+        attest: terms.attest,
     }
 }
 
@@ -52,7 +53,7 @@ pub(crate) fn offer(state: &State, actor: &Actor, offer: &Offer, now: Timestamp)
     let listed = offer.nodes.iter().filter(|node| offer.back_from(**node) <= now.as_second());
     let mut listed: Vec<_> = listed.map(|node| &state.nodes[*node]).collect();
     listed.sort_by_key(|node| (node.name.as_str().len(), &node.name));
-    let obstacle = |node: &&std::sync::Arc<Node>| Some(format!("{} {}", node.name, offer.terms.obstacle(node)?));
+    let obstacle = |node: &&std::sync::Arc<Node>| Some(format!("{} {}", node.name, offer.terms.obstacle(node, state)?));
     let withheld =
         offer.withheld.iter().filter(|(_, until)| is_own && now < **until).map(|(node, until)| view::WithheldNode {
             node: state.nodes[*node].name.to_string(),

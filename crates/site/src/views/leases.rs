@@ -11,7 +11,8 @@ fn of_held(state: &State, actor: &Actor, machine: &Machine, progress: &mut view:
     let status = status(state, actor, machine);
     let step = status.boot.as_ref().map(|boot| boot.step);
     let booting = step.is_some_and(|step| !matches!(step, BootStep::Idle | BootStep::Ready));
-    progress.problem = status.networks_problem.or(status.boot_problem);
+    let alarm = super::attestation::alarm(state, &state.nodes[machine.id]);
+    progress.problem = alarm.or(status.networks_problem).or(status.boot_problem);
     progress.done = machine.phase == Phase::Leased && !booting && progress.problem.is_none();
     let cold = status.boot.as_ref().and_then(|boot| boot.cold_because.clone());
     progress.volume = status.boot.map(|boot| boot.volume);
@@ -47,8 +48,10 @@ fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::P
         })
     });
     let is_kept_back = !ended && machine.holder() != Some(lease.id) && !state.may_pass_to(lease, node.id);
-    let problem =
-        problem.or(is_kept_back.then(|| "its owner has yet to accept its links, or to choose for its disks".into()));
+    let problem = problem.or(is_kept_back.then(|| match state.is_attested_enough(lease, &state.nodes[node.id]) {
+        true => "its owner has yet to accept its links, or to choose for its disks".into(),
+        false => "it is no longer attestable; an operator can approve a boot of its model".into(),
+    }));
     let step = match &machine.phase {
         _ if machine.holder() == Some(lease.id) => {
             let mut progress = unfinished(&node.name, "", None);
@@ -77,6 +80,10 @@ fn of_node(state: &State, actor: &Actor, lease: &Lease, node: &Bound) -> view::P
         }
         _ if problem.is_some() => "waiting for it, or for another that matches",
         Phase::Free if machine.upkeep.mooring.is_some() => "starting into the boot stage",
+        _ if machine.lease.is_none() && state.awaits_airlock(lease, node.id) => {
+            return unfinished(&node.name, "being attested in the boot stage", super::stage_problem(state, machine));
+        }
+        _ if machine.upkeep.cleared_for == Some(lease.id) => "attested, and being powered off",
         _ => "being cleaned after its last lease",
     };
     unfinished(&node.name, step, problem)
@@ -224,6 +231,8 @@ pub(crate) fn lease(state: &State, actor: &Actor, lease: &Lease) -> view::Lease 
         bios: lease.bios.clone(),
         snapshot: lease.snapshot,
         no_boot_service: lease.no_boot_service,
+        attest: lease.attest,
+        safeguards: super::attestation::safeguards(state, lease),
         labels: lease.labels.clone(),
         created: lease.created,
         settled: lease.phase != LeasePhase::Pending && progress.iter().all(|unit| unit.done),

@@ -1,6 +1,7 @@
 //! What a caller is shown of each record. Everything that the API reveals passes through here.
 
 mod access;
+mod attestation;
 mod bids;
 mod calendar;
 mod disks;
@@ -12,6 +13,7 @@ mod subscriptions;
 mod switches;
 
 pub(crate) use access::*;
+pub(crate) use attestation::{approval, maker, sees_proof};
 pub(crate) use bids::*;
 pub(crate) use calendar::*;
 pub(crate) use disks::*;

@@ -61,7 +61,7 @@ pub(super) fn quarantine(machine: &Machine) -> Option<&String> {
     }
 }
 
-pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
+pub(crate) fn node(state: &State, link: &crate::link::Link, actor: &Actor, node: &Node) -> view::Node {
     let machine = &state.machines[node.id];
     let operator = actor.is_operator();
     let inside = operator || state.may_control(actor, node, Role::Viewer);
@@ -98,6 +98,7 @@ pub(crate) fn node(state: &State, actor: &Actor, node: &Node) -> view::Node {
         warm: machine.phase == Phase::Free && machine.is_warm(),
         cleaning_s: node.cleaning_s,
         stage: (owns && machine.is_managed() && !node.is_simulated()).then(|| super::stage::of_node(state, node)),
+        attestation: super::attestation::of_node(state, link, actor, node),
         status: inside.then(|| status(state, actor, machine)),
     }
 }

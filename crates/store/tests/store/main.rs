@@ -4,9 +4,9 @@ mod database;
 
 use database::Database;
 use jiff::{SignedDuration, Timestamp};
-use rackshare_core::model::{Contract, Entry, EntryKind, Lease};
+use rackshare_core::model::{Contract, Entry, EntryKind, Lease, LeaseEvent};
 use rackshare_core::{
-    Change, ContractId, Credits, Event, LeaseId, Name, ProjectId, Row, Sealed, State, TABLES, audit_ledger,
+    Change, ContractId, Credits, Event, LeaseId, Name, NodeId, ProjectId, Row, Sealed, State, TABLES, audit_ledger,
 };
 use rackshare_store::{Batch, Projects, Reply, Store, StoreError};
 use serde_json::Value;
@@ -45,12 +45,21 @@ on_both!(
     format_1_opens_whole,
     format_2_opens_whole,
     format_3_opens_whole,
+    format_4_opens_whole,
+    a_subscription_to_every_event_gains_alarms,
+    only_a_nodes_latest_evidence_is_kept,
     entries_and_settled_contracts_are_for_their_projects,
 );
 
 /// For each format, its migration and then rows of what it added.
-const FORMATS: [&str; 3] = [include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
+const FORMATS: [&str; 4] = [
+    include_str!("format-1.sql"),
+    include_str!("format-2.sql"),
+    include_str!("format-3.sql"),
+    include_str!("format-4.sql"),
+];
 const NOW: Timestamp = Timestamp::constant(1_798_761_600, 0);
+const NODE: NodeId = NodeId(Uuid::from_u128(0x01900000_0000_7000_8000_000093000001));
 const A: ProjectId = ProjectId(Uuid::from_u128(0xa));
 const B: ProjectId = ProjectId(Uuid::from_u128(0xb));
 
@@ -127,11 +136,13 @@ async fn a_commit_that_fails_leaves_nothing(database: &Database) {
         events: vec![event(None, "run", "")],
         entries: vec![entry(A, 1)],
         replies: vec![reply("key"), reply("key")],
+        evidence: vec![(NODE, Some("{}".into()))],
     };
     assert!(matches!(store.commit(&batch, NOW).await, Err(StoreError::Database(_))));
     assert_eq!(store.load().await.unwrap(), before);
     assert_eq!(store.past_lease(&Projects::All, "run").await.unwrap(), None);
     assert_eq!(store.reply("key").await.unwrap(), None);
+    assert_eq!(store.evidence(NODE).await.unwrap(), None);
     assert_eq!(store.trial_balance().await.unwrap().1, [].into());
 
     batch.replies.pop();
@@ -258,6 +269,30 @@ async fn format_3_opens_whole(database: &Database) {
     assert_eq!(store.past_contracts(&Projects::All, ContractId(Uuid::nil()), 9).await.unwrap().len(), 1);
 }
 
+async fn format_4_opens_whole(database: &Database) {
+    opens_whole(4, database).await;
+    assert_eq!(database.open().await.evidence(NODE).await.unwrap().as_deref(), Some(r#"{"format":1}"#));
+}
+
+async fn a_subscription_to_every_event_gains_alarms(database: &Database) {
+    install(3, database).await;
+    database.execute(r#"UPDATE subscriptions SET record = REPLACE(record, '"idle"]', '"idle","recalled"]')"#).await;
+    let state = database.open().await.load().await.unwrap();
+    let mut counts: Vec<_> = state.subscriptions.iter().map(|subscription| subscription.events.len()).collect();
+    counts.sort();
+    assert_eq!(counts, [1, LeaseEvent::WORDS.len()]);
+}
+
+async fn only_a_nodes_latest_evidence_is_kept(database: &Database) {
+    let store = database.open().await;
+    for (told, kept) in [([Some("1"), Some("2")], Some("2")), ([None, Some("3")], Some("3")), ([Some("4"), None], None)]
+    {
+        let evidence = told.map(|json| (NODE, json.map(Into::into))).into();
+        store.commit(&Batch { evidence, ..Batch::default() }, NOW).await.unwrap();
+        assert_eq!(store.evidence(NODE).await.unwrap().as_deref(), kept);
+    }
+}
+
 async fn entries_and_settled_contracts_are_for_their_projects(database: &Database) {
     // All at one instant, and each after a restart.
     for (account, amount) in [(A, 1), (B, 2), (A, 4), (ProjectId::ISSUER, -7)] {
@@ -288,7 +323,7 @@ async fn entries_and_settled_contracts_are_for_their_projects(database: &Databas
     }
 }
 
-async fn opens_whole(format: usize, database: &Database) {
+async fn install(format: usize, database: &Database) {
     let mut migrations = Vec::new();
     for (version, fixture) in (1..).zip(&FORMATS[..format]) {
         let (schema, inserts) = fixture.split_at(fixture.find("-- Rows.").unwrap());
@@ -296,7 +331,10 @@ async fn opens_whole(format: usize, database: &Database) {
         Migrator::with_migrations(migrations.clone()).run(&mut database.connect().await).await.unwrap();
         database.execute(inserts).await;
     }
+}
 
+async fn opens_whole(format: usize, database: &Database) {
+    install(format, database).await;
     let store = database.open().await;
     let state = store.load().await.unwrap();
     let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
