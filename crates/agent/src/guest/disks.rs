@@ -1,10 +1,13 @@
 //! Finding the session's LUNs, and noticing later ones and growth.
 
+use super::encrypted::Encrypted;
+use crate::sysfs;
 use anyhow::{Context, Result};
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketType, bind, recv, socket};
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// The target tells of a new LUN only in answer to a command, and an idle system sends none.
@@ -24,8 +27,15 @@ pub(super) fn scan(host: u32) -> Result<()> {
     Ok(())
 }
 
+/// LUN 0 in sysfs. The kernel makes its block device a little after the scan.
+pub(super) fn first(host: u32) -> Result<PathBuf> {
+    let disk = sysfs::children(format!("/sys/class/scsi_device/{host}:0:0:0/device/block")).pop();
+    let is_ready = |disk: &PathBuf| fs::File::open(format!("/dev/{}", sysfs::name(disk))).is_ok();
+    disk.filter(is_ready).context("the target has no LUN 0")
+}
+
 /// Returns only errors.
-pub(super) fn watch(host: u32) -> Result<()> {
+pub(super) fn watch(host: u32, mut encrypted: Option<&mut Encrypted>) -> Result<()> {
     let events = socket(AddressFamily::NETLINK, SocketType::DGRAM, Some(KOBJECT_UEVENT))?;
     bind(&events, &SocketAddrNetlink::new(0, KERNEL_EVENTS))?;
     set_socket_timeout(&events, Timeout::Recv, Some(SCAN_INTERVAL))?;
@@ -40,6 +50,9 @@ pub(super) fn watch(host: u32) -> Result<()> {
             }
         }
         scan(host)?;
+        if let Some(encrypted) = &mut encrypted {
+            encrypted.follow_growth().context("cannot grow the encrypted disk")?;
+        }
     }
 }
 

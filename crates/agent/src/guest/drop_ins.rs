@@ -1,5 +1,6 @@
 //! Files under `/run` that keep the image's own services away from the NIC and the session, and give it its DNS server.
 
+use super::{encrypted, secrets, wireguard};
 use anyhow::{Context, Result};
 use rackshare_stage::{Login, guest};
 use rustix::mount::{MountFlags, mount};
@@ -24,11 +25,35 @@ pub(super) fn arrange(login: &Login, nic: &str) -> Result<()> {
 }
 
 pub(super) fn write(login: &Login, nic: &str) -> Result<()> {
-    for (name, text) in files(login, nic) {
+    for (name, text) in [files(login, nic), guard_files()].concat() {
         let path = Path::new("/run").join(&name);
         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text)).context(name)?;
     }
-    Ok(())
+    secrets::place_payload()
+}
+
+/// For the devices that the resident has made of a guard.
+fn guard_files() -> Vec<(String, String)> {
+    let (mesh, disk) = (wireguard::INTERFACE, encrypted::LOOP);
+    let mut files = Vec::new();
+    if Path::new("/sys/class/net").join(mesh).exists() {
+        files.extend([
+            (
+                "systemd/network/00-rackshare-mesh.network".into(),
+                format!("[Match]\nName={mesh}\n[Link]\nUnmanaged=yes\n"),
+            ),
+            (
+                "NetworkManager/conf.d/00-rackshare-mesh.conf".into(),
+                format!("[device-rackshare-mesh]\nmatch-device=interface-name:{mesh}\nmanaged=0\n"),
+            ),
+        ]);
+    }
+    // LVM's rules pass over a loop device unless they have seen it being attached.
+    if Path::new("/sys/block").join(disk).join("loop").exists() {
+        let rule = format!("KERNEL==\"{disk}|{disk}p*\", ENV{{LVM_LOOP_PV_ACTIVATED}}=\"1\"\n");
+        files.push(("udev/rules.d/00-rackshare.rules".into(), rule));
+    }
+    files
 }
 
 fn files(login: &Login, nic: &str) -> Vec<(String, String)> {

@@ -3,27 +3,41 @@
 //! It loads the image's modules, forks, waits until the child has the disks, and becomes the image's `/init`. The child
 //! is the `resident`: it holds the `session`, and logs in again whenever the connection drops. `drop_ins` keep the
 //! image's own services from undoing that.
+//!
+//! An attested system's `secrets` add to this: the session may go through `wireguard` and lead to an `encrypted` disk,
+//! and the resident then follows the provisioner's `notices` and sends it `reports` of what `ima` has measured.
 
 mod disks;
 mod drop_ins;
+mod encrypted;
+mod ima;
 mod login;
+mod netlink;
 mod nic;
+mod notices;
+mod reports;
 mod resident;
+mod secrets;
 mod session;
 mod transport;
+mod wireguard;
 
 use crate::init::say;
 use crate::sysfs;
 use anyhow::{Context, Result};
 use rackshare_stage::{Login, guest};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use socket2::{Domain, Socket, Type};
 use std::io::{self, Read};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Short, because TCP waits ever longer between its own tries.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) fn run() -> ! {
@@ -42,6 +56,7 @@ pub(crate) fn run() -> ! {
 
 fn start() -> Result<std::convert::Infallible> {
     let login = read_login()?;
+    let guard = secrets::take_guard()?;
     mount_kernel_file_systems()?;
     for module in sysfs::children(guest::MODULES) {
         _ = rustix::system::finit_module(fs::File::open(module)?, c"", 0);
@@ -53,14 +68,14 @@ fn start() -> Result<std::convert::Infallible> {
     match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).context("cannot fork"),
         0 => {
-            let Err(error) = resident::run(&login, &nic, tell_ready);
+            let Err(error) = resident::run(&login, guard, &nic, tell_ready);
             say(format_args!("{error:#}"));
             std::process::exit(1);
         }
         _ => drop(tell_ready),
     }
+    ready.read_exact(&mut [0]).ok().context("it has no disk")?;
     drop_ins::arrange(&login, &nic.name)?;
-    ready.read_exact(&mut [0]).ok().context("there is no iSCSI session")?;
 
     for (_, path) in KERNEL_FILE_SYSTEMS {
         unmount(path, UnmountFlags::DETACH)?;
@@ -80,6 +95,18 @@ fn mount_kernel_file_systems() -> Result<()> {
         mount(kind, path, kind, MountFlags::NOSUID, None).with_context(|| format!("cannot mount {path}"))?;
     }
     Ok(())
+}
+
+/// A connection in the mesh is tied to its interface, so that it never takes the default route and nothing that came
+/// unencrypted can enter it.
+fn connect(to: SocketAddr, in_mesh: bool) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    if in_mesh {
+        socket.bind_device(Some(wireguard::INTERFACE.as_bytes()))?;
+    }
+    socket.connect_timeout(&to.into(), CONNECT_PATIENCE)?;
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket.into())
 }
 
 /// Tries until it works, and meanwhile says now and then why it does not.

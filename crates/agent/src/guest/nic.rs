@@ -19,6 +19,10 @@ impl Nic {
         Ok(Self { name: sysfs::name(&path), index: sysfs::text(path.join("ifindex")) })
     }
 
+    pub(super) fn has_carrier(&self) -> bool {
+        with("ifindex", &self.index).is_some_and(|path| sysfs::text(path.join("carrier")) == "1")
+    }
+
     /// Leaves a working NIC alone, even if the tenant has moved the address to a bridge.
     pub(super) fn configure(&self, login: &Login) -> Result<()> {
         let path = with("ifindex", &self.index).context("it is gone")?;

@@ -1,16 +1,14 @@
 //! The kernel's session, which outlasts its connections.
 
+use super::connect;
 use super::login::{self, HEADER_BYTES, MAX_SEGMENT};
 use super::transport::{Call, Event, Parameter, Transport, words};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use rackshare_stage::Login;
-use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 const PORT: u16 = 3260;
-/// Short, because TCP waits ever longer between its own tries.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 /// The target answers only when the last connection's disk work is over.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
 /// After so much silence the kernel pings, and after as much again it gives the connection up.
@@ -24,6 +22,7 @@ const STOP_TO_RECOVER: u32 = 3;
 
 pub(super) struct Session<'a> {
     login: &'a Login,
+    in_mesh: bool,
     transport: Transport,
     id: u32,
     /// The number of its SCSI host.
@@ -32,12 +31,12 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn create(login: &'a Login) -> Result<Self> {
+    pub(super) fn create(login: &'a Login, in_mesh: bool) -> Result<Self> {
         let transport = Transport::open()?;
         let arguments = [&words(&[1])[..], &COMMANDS.to_ne_bytes(), &COMMANDS_PER_DISK.to_ne_bytes()].concat();
         let [id, host] = transport.call(Call::CreateSession, &arguments, &[])?;
         transport.call(Call::CreateConnection, &words(&[id, CONNECTION]), &[])?;
-        let session = Self { login, transport, id, host, is_bound: false };
+        let session = Self { login, in_mesh, transport, id, host, is_bound: false };
         session.set(Parameter::RecoveryTimeout, FOR_EVER)?;
         Ok(session)
     }
@@ -49,8 +48,7 @@ impl<'a> Session<'a> {
             self.is_bound = false;
         }
         self.transport.discard_events();
-        let stream = TcpStream::connect_timeout(&(self.login.portal, PORT).into(), CONNECT_PATIENCE)?;
-        stream.set_nodelay(true)?;
+        let stream = connect((self.login.portal, PORT).into(), self.in_mesh)?;
         let descriptor = u64::try_from(stream.as_raw_fd())?.to_ne_bytes();
         let is_leading = words(&[1]);
         let arguments = [&words(&[self.id, CONNECTION])[..], &descriptor, &is_leading].concat();

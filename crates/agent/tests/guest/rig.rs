@@ -1,9 +1,11 @@
-//! A target on loopback, and one QEMU machine whose user-mode network reaches it.
+//! A target, and one QEMU machine whose network reaches it.
 
-use rackshare_inspect::{Inspector, Needs, Source};
+use rackshare_inspect::{BootFiles, Inspector, Needs, Source};
 use rackshare_iscsi::{BlockDevice, Lun, Portal, Target};
 use rackshare_stage::Login;
+use rackshare_stage::guard::Guard;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
@@ -11,6 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
@@ -18,7 +21,7 @@ use uuid::Uuid;
 
 const PATIENCE: Duration = Duration::from_secs(1200);
 /// QEMU's name for our loopback interface.
-const HOST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
+pub(crate) const HOST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 /// Not the one that QEMU's DHCP server gives.
 pub(crate) const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 77);
 pub(crate) const DHCP_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -56,7 +59,13 @@ pub(crate) fn serve_dns() {
     });
 }
 
-struct Disk(File);
+pub(crate) static FLUSHES: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) struct Disk(File);
+
+pub(crate) fn disk() -> Disk {
+    Disk(File::open("disk").unwrap())
+}
 
 impl Source for Disk {
     fn size(&self) -> u64 {
@@ -82,6 +91,7 @@ impl BlockDevice for Disk {
     }
 
     fn flush(&self) -> io::Result<()> {
+        FLUSHES.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 
@@ -115,7 +125,7 @@ pub(crate) struct Storage {
 impl Storage {
     pub(crate) fn serve(files: &[&str]) -> Self {
         let runtime = Runtime::new().unwrap();
-        let portal = runtime.block_on(async { Portal::new(TcpListener::bind("127.0.0.1:3260")?) }).unwrap();
+        let portal = runtime.block_on(async { Portal::new(TcpListener::bind("0.0.0.0:3260")?) }).unwrap();
         let login = login();
         let target = Target {
             name: login.target_iqn,
@@ -148,8 +158,25 @@ fn luns(files: &[&str]) -> BTreeMap<u8, Lun> {
     (0_u8..).zip(files).map(lun).collect()
 }
 
+pub(crate) fn boot_files(passphrase: Option<&str>, wireguard: bool) -> BootFiles {
+    let needs =
+        Needs { modaliases: MODALIASES.map(String::from).into(), passphrase: passphrase.map(Into::into), wireguard };
+    Inspector::new(std::env::current_exe().unwrap()).boot_files(&disk(), &needs).unwrap()
+}
+
+/// For QEMU. The last is the kernel's command line.
+pub(crate) fn kernel_arguments(files: BootFiles, login: &Login, guard: Option<&Guard>) -> Vec<String> {
+    let diskless = files.into_diskless(&fs::read("guest.cpio").unwrap(), login, guard);
+    fs::write("kernel", diskless.kernel).unwrap();
+    fs::write("initrd", diskless.initrd).unwrap();
+    // On a busy host the kernel's check of its timer can fail, and services can take minutes.
+    let command_line = diskless.command_line + " no_timer_check systemd.default_timeout_start_sec=1200";
+    ["-kernel", "kernel", "-initrd", "initrd", "-append", &command_line].map(String::from).into()
+}
+
 pub(crate) struct Machine {
     qemu: Child,
+    destination: String,
     user: &'static str,
     started: Instant,
 }
@@ -157,31 +184,33 @@ pub(crate) struct Machine {
 impl Machine {
     /// With what `disk` holds now, as a provisioner would start it.
     pub(crate) fn diskless(user: &'static str) -> Self {
-        let inspector = Inspector::new(std::env::current_exe().unwrap());
-        let needs = Needs { modaliases: MODALIASES.map(String::from).into(), ..Needs::default() };
-        let files = inspector.boot_files(&Disk(File::open("disk").unwrap()), &needs).unwrap();
-        let diskless = files.into_diskless(&fs::read("guest.cpio").unwrap(), &login(), None);
-        fs::write("kernel", diskless.kernel).unwrap();
-        fs::write("initrd", diskless.initrd).unwrap();
-        // On a busy host the kernel's check of its timer can fail, and services can take minutes.
-        let command_line = diskless.command_line + " no_timer_check systemd.default_timeout_start_sec=1200";
-        Self::start(user, ADDRESS, &["-kernel", "kernel", "-initrd", "initrd", "-append", &command_line])
+        Self::start(user, ADDRESS, &kernel_arguments(boot_files(None, false), &login(), None))
     }
 
-    pub(crate) fn start(user: &'static str, address: Ipv4Addr, arguments: &[&str]) -> Self {
+    pub(crate) fn start(user: &'static str, address: Ipv4Addr, arguments: &[impl AsRef<OsStr>]) -> Self {
+        let network = format!("user,ipv6=off,hostfwd=tcp:127.0.0.1:2222-{address}:22");
+        Self::launch(user, &network, "ssh://127.0.0.1:2222".into(), arguments)
+    }
+
+    /// On the device `tap`, where the test is [`HOST`].
+    pub(crate) fn on_tap(user: &'static str, arguments: &[String]) -> Self {
+        Self::launch(user, "tap,ifname=tap,script=no,downscript=no", ADDRESS.to_string(), arguments)
+    }
+
+    fn launch(user: &'static str, network: &str, destination: String, arguments: &[impl AsRef<OsStr>]) -> Self {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args("-M q35 -m 1G -nodefaults -display none -no-reboot -serial file:console.log".split(' '));
         qemu.args(["-device", "virtio-rng-pci", "-device", &format!("virtio-net-pci,netdev=net,mac={MAC},romfile=")]);
-        qemu.args(["-netdev", &format!("user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:2222-{address}:22")]);
-        Self { qemu: qemu.args(arguments).spawn().unwrap(), user, started: Instant::now() }
+        qemu.args(["-netdev", &format!("{network},id=net")]);
+        Self { qemu: qemu.args(arguments).spawn().unwrap(), destination, user, started: Instant::now() }
     }
 
     fn attempt(&self, script: &str) -> Result<String, String> {
         let mut ssh = Command::new("timeout");
-        ssh.arg(PATIENCE.as_secs().to_string()).args("ssh -F none -i key -p 2222 -l".split(' ')).arg(self.user);
+        ssh.arg(PATIENCE.as_secs().to_string()).args("ssh -F none -i key -l".split(' ')).arg(self.user);
         ssh.args(["BatchMode=yes", "StrictHostKeyChecking=no", "UserKnownHostsFile=hosts"].map(|o| format!("-o{o}")));
         fs::write("script", script).unwrap();
-        ssh.args(["127.0.0.1", if self.user == "root" { "sh -e" } else { "sudo sh -e" }]);
+        ssh.args([self.destination.as_str(), if self.user == "root" { "sh -e" } else { "sudo sh -e" }]);
         let output = ssh.stdin(File::open("script").unwrap()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
         if output.status.success() {
@@ -228,11 +257,17 @@ impl Drop for Machine {
     }
 }
 
+/// QEMU writes on where it was, after a hole.
+pub(crate) fn forget_console() {
+    fs::copy("console.log", "first-console.log").unwrap();
+    File::create("console.log").unwrap();
+}
+
 pub(crate) fn console() -> String {
     String::from_utf8_lossy(&fs::read("console.log").unwrap_or_default()).into_owned()
 }
 
-fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+pub(crate) fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !is_so() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
