@@ -59,7 +59,8 @@ impl Witness {
         if purpose == Purpose::Start {
             self.master = Some(seal.verifier.clone());
         }
-        let event_log = fs::read(EVENT_LOG).context("cannot read the firmware's event log")?;
+        // The verifier can say more about a stage without one than the stage can.
+        let event_log = fs::read(EVENT_LOG).unwrap_or_default();
         let proof = self.needed_tpm()?.answer(challenge, &seal.verifier, &seal.channel, event_log)?;
         self.seal = Some(seal);
         Ok(Answer::Proof(proof.into()))

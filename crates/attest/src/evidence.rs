@@ -75,14 +75,11 @@ impl Evidence {
 
     /// The log, if the quote vouches for it and the stage is this verifier's alone. A [`Variant`] is learned from this.
     pub fn event_log(&self) -> Result<EventLog<'_>, Refusal> {
-        let (log, _) = self.vouched_log()?;
-        self.check_stage()?;
-        Ok(log)
+        Ok(self.vouched_log()?.0)
     }
 
     pub(crate) fn judge<'a>(&self, policy: &'a Policy) -> Result<(&'a Variant, Starts), Refusal> {
         let (log, starts) = self.vouched_log()?;
-        self.check_stage()?;
         Ok((policy.judge(&log)?, starts))
     }
 
@@ -94,6 +91,8 @@ impl Evidence {
         {
             return Err(Reason::BadQuote.because("the PCR values are not those that were quoted"));
         }
+        // First, since a kexec can lose the log.
+        self.check_stage()?;
         let log = EventLog::parse(&self.event_log)?;
         let replayed = log.replay_bank(Algorithm::Sha256);
         for (pcr, quoted) in self.pcrs.iter().filter(|(pcr, _)| ![IMA_PCR, STAGE_PCR].contains(pcr)) {

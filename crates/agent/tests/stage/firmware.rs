@@ -13,7 +13,7 @@ fn run(machine: &Machine, words: &str) {
     assert!(output.status.success(), "{words}: {output:?}");
 }
 
-fn start_tpm(machine: &mut Machine, flags: &str) {
+pub(crate) fn start_tpm(machine: &mut Machine, flags: &str) {
     let _ = fs::remove_file(machine.path("tpm.ctrl"));
     let mut swtpm =
         machine.command(&format!("swtpm socket --tpm2 --tpmstate dir=. --ctrl type=unixio,path=tpm.ctrl {flags}"));

@@ -1,5 +1,6 @@
 //! The built stage on emulated servers, with the test as their provisioner.
 
+mod claims;
 mod firmware;
 mod machine;
 
