@@ -83,6 +83,17 @@ pub struct Lab {
     _lock: File,
 }
 
+impl LabSpec {
+    fn tpm_authority(&self) -> PathBuf {
+        self.dir.join("tpm-ca")
+    }
+
+    /// The certificate, in PEM, of the authority that has signed the TPMs' own.
+    pub fn tpm_maker(&self) -> PathBuf {
+        self.tpm_authority().join("issuercert.pem")
+    }
+}
+
 impl Lab {
     /// Returns when the switch and every BMC answer. Machines are off and their ports are shut.
     ///
@@ -111,7 +122,7 @@ impl Lab {
                 lasting_disk(&state, spec.disk_gb)?;
             }
             if spec.tpm {
-                tpm::manufacture(&run, &spec.dir.join("tpm-ca"))?;
+                tpm::manufacture(&run, &spec.tpm_authority())?;
             }
             servers
                 .push(start_server(Qemu { machine: machine.clone(), accelerator, spec: spec.clone(), run }, &state)?);

@@ -5,7 +5,10 @@ use crate::serve::{self, Listeners};
 use anyhow::{Context, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rackshare_api::facts::Architecture;
-use rackshare_api::request::{NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec, WarmPoolSetting};
+use rackshare_api::request::{
+    NewApproval, NewImage, NewSwitch, NicSpec, NodeImport, NodeSelection, NodeSpec, WarmPoolSetting,
+};
+use rackshare_api::view::{Node, Verdict};
 use rackshare_api::{BootMode, Client, DiskKind, DiskState, NodeState, Secret};
 use rackshare_lab::{DiskBus, Firmware, Lab, LabSpec, MAX_MACHINES, Machine};
 use rackshare_provisioner::LegConfig;
@@ -32,8 +35,9 @@ pub(crate) struct Up {
     /// How many machines. Each takes 1 GiB while it is on
     #[arg(long, default_value_t = 2, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_MACHINES as u64))]
     nodes: usize,
-    /// With `bios,uefi` the machines take turns
-    #[arg(long, default_value = "bios", value_delimiter = ',', value_parser = one_of(FIRMWARE))]
+    /// With `bios,uefi` the machines take turns [default: bios, or uefi with --tpm]
+    #[arg(long, default_value = "bios", default_value_if("tpm", "true", "uefi"), hide_default_value = true)]
+    #[arg(value_delimiter = ',', value_parser = one_of(FIRMWARE))]
     firmware: Vec<Firmware>,
     /// Keep this many free machines waiting in the boot stage
     #[arg(long, default_value_t = 0, value_name = "N")]
@@ -47,7 +51,7 @@ pub(crate) struct Up {
     /// How local disks are attached
     #[arg(long, default_value = "virtio", value_parser = one_of(&[("virtio", DiskBus::Virtio), ("nvme", DiskBus::Nvme)]))]
     disk_bus: DiskBus,
-    /// Give each machine a TPM 2.0
+    /// Give each machine a TPM 2.0, and approve how those with UEFI first boot
     #[arg(long)]
     tpm: bool,
     /// Keep each machine's RAM in a file, which outlasts a power cycle
@@ -96,6 +100,23 @@ fn spec(machine: &Machine) -> NodeSpec {
     }
 }
 
+/// One that the verifier has refused works as it should, and is for the user to look into.
+fn is_broken(node: &Node) -> bool {
+    node.state == NodeState::Quarantined && node.attestation.as_ref().is_none_or(|it| it.verdict != Verdict::Refused)
+}
+
+/// What an operator does for new hardware. A later change of firmware or stage is reviewed as on any site.
+async fn approve_first_boots(client: &Client, lab: &Lab, maker: &Path) -> anyhow::Result<()> {
+    client.add_makers(&tokio::fs::read_to_string(maker).await?).await?;
+    for (name, firmware) in FIRMWARE.iter().filter(|(_, firmware)| *firmware != Firmware::Bios) {
+        if let Some(machine) = lab.machines().iter().find(|machine| machine.firmware == *firmware) {
+            let approval = NewApproval { node: machine.name.clone(), name: name.to_string(), ..NewApproval::default() };
+            client.approve_boot(&approval).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn enrol(client: &Client, lab: &Lab, up: &Up) -> anyhow::Result<()> {
     match client.switches().await?.into_iter().find(|switch| switch.name == SWITCH) {
         Some(switch) => ensure!(
@@ -131,7 +152,7 @@ async fn enrol(client: &Client, lab: &Lab, up: &Up) -> anyhow::Result<()> {
         loop {
             match follower.next().await? {
                 node if node.state == NodeState::Cleaning => {}
-                node if node.state == NodeState::Quarantined => {
+                node if is_broken(&node) => {
                     bail!("{name} does not work: {}", node.quarantine.unwrap_or_default())
                 }
                 _ => break,
@@ -145,7 +166,7 @@ async fn enrol(client: &Client, lab: &Lab, up: &Up) -> anyhow::Result<()> {
 async fn await_warmth(client: &Client, wanted: u32) -> anyhow::Result<()> {
     loop {
         let nodes = client.nodes(None).await?;
-        if let Some(node) = nodes.iter().find(|node| node.state == NodeState::Quarantined && wanted > 0) {
+        if let Some(node) = nodes.iter().find(|node| is_broken(node) && wanted > 0) {
             bail!("{} does not work: {}", node.name, node.quarantine.as_deref().unwrap_or_default());
         }
         let idle = nodes.iter().filter(|node| matches!(node.state, NodeState::Free | NodeState::Cleaning));
@@ -182,7 +203,8 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
     };
     rackshare_lab::check_requirements()?;
     rackshare_lab::check_options(&hardware)?;
-    let needs_shim = hardware.firmware.iter().any(|it| matches!(it, Firmware::SecureBoot | Firmware::Aarch64));
+    let needs_shim =
+        up.tpm || hardware.firmware.iter().any(|it| matches!(it, Firmware::SecureBoot | Firmware::Aarch64));
     if needs_shim && config.provisioner.ipxe_dir == rackshare_provisioner::Config::default().ipxe_dir {
         config.provisioner.ipxe_dir = rackshare_lab::debian_loaders()?;
     }
@@ -209,6 +231,11 @@ pub(crate) fn run(Command::Up(up): &Command) -> anyhow::Result<()> {
         );
         let (enrolled, published) = tokio::join!(enrol(&client, &lab, up), publish(&client, &image));
         enrolled.context("cannot enrol the machines").and(published.context("cannot import the image"))?;
+        if up.tpm && client.makers().await?.is_empty() {
+            approve_first_boots(&client, &lab, &hardware.tpm_maker())
+                .await
+                .context("cannot approve the first boots")?;
+        }
         await_warmth(&client, up.warm).await
     };
     crate::daemon::run(async |stop| serve::serve(&up.site, config, listeners, stop, prepare).await)

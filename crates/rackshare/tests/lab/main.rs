@@ -5,11 +5,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod attestation;
 mod boots;
 mod demo;
+mod impostors;
 mod lending;
 mod main_job;
 mod processes;
 mod rig;
 mod stage;
 mod stock;
+mod watch;
