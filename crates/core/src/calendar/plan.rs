@@ -279,7 +279,10 @@ impl<'a> Planner<'a> {
         };
         let mut rights = vec![None; board.tracks.len()];
         let mut sourced = Vec::new();
-        for &track in suitable {
+        // Where no claim can move, only idle nodes are to be had, and the others need no price.
+        let claims = |track: &usize| board.tracks[*track].during(span);
+        let can_move = suitable.iter().flat_map(claims).any(|claim| claim.needs.is_some());
+        for &track in suitable.iter().filter(|track| can_move || claims(track).is_empty()) {
             let Some(source) =
                 board.tracks[track].node.and_then(|node| shop.source(node, span.less_turnaround(self.turnaround_s)))
             else {
