@@ -1,5 +1,6 @@
 //! What is kept from one observation to the next. With none of it, nothing is given away.
 
+use rackshare_core::Credits;
 use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Debug, Default)]
@@ -28,8 +29,19 @@ pub(crate) struct History {
     pub surge: Peak,
     pub for_giving_back: Peak,
     pub for_lending: Peak,
-    pub priced_at: i64,
+    pub pricing: Pricing,
     pub booked_at: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pricing {
+    pub looked_at: i64,
+    pub lent: u32,
+    /// Since it last looked.
+    pub has_sold: bool,
+    /// The price before a rise at which nothing has been sold yet.
+    pub fallback: Option<Credits>,
+    pub rests_until: i64,
 }
 
 /// The largest value of a sliding window of time.

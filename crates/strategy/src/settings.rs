@@ -102,7 +102,7 @@ pub struct Strategy {
     pub low: u32,
     pub min_nodes: u32,
     pub max_nodes: Option<u32>,
-    /// The default is `Surge` for an on-demand cluster, and none for a batch one.
+    /// The default is `Surge`, but none for a batch cluster under watermarks.
     pub reserve: Option<Reserve>,
     /// The percentage that is added to the largest surge.
     pub margin: u32,
@@ -186,7 +186,8 @@ impl Strategy {
     }
 
     pub fn reserve_for(&self, kind: Kind) -> Reserve {
-        self.reserve.unwrap_or(if kind == Kind::OnDemand { Reserve::Surge } else { Reserve::Share(0) })
+        let pools_all = kind == Kind::Batch && self.rule == Rule::Watermark;
+        self.reserve.unwrap_or(if pools_all { Reserve::Share(0) } else { Reserve::Surge })
     }
 
     /// The budget's period that a second is in. Periods count from the Unix epoch, so that a restart begins none.

@@ -80,18 +80,20 @@ pub(crate) fn size(seen: &Observation, cluster: &Cluster, history: &mut History)
     history.last_seen = now;
     let (demand, reserve) = (nodes.demand(), reserve(seen, cluster, history));
     let floor = strategy.min_nodes.max(needed(seen, cluster));
-    let buys_headroom = cluster.kind == Kind::Batch || strategy.max_price.is_some();
-    let ceiling = if buys_headroom { u32::MAX } else { nodes.owned.max(demand) };
     let at = |percent: u32| {
+        let most = match cluster.kind {
+            Kind::Batch => nodes.owned.max(scaled(demand, 100, percent)),
+            Kind::OnDemand if strategy.max_price.is_none() => nodes.owned.max(demand),
+            Kind::OnDemand => u32::MAX,
+        };
         let wanted = scaled(demand.saturating_add(reserve), 100, percent);
-        wanted.min(ceiling).max(floor).min(strategy.max_nodes.unwrap_or(u32::MAX))
+        wanted.min(most).max(floor).min(strategy.max_nodes.unwrap_or(u32::MAX))
     };
-    // It shrinks to halfway between the marks, so that a small change crosses neither.
-    let kept = if at(strategy.low) < nodes.held() || demand == 0 {
-        at(strategy.low.midpoint(strategy.high))
-    } else {
-        at(strategy.low)
-    };
+    // It comes to rest halfway between the marks, so that a small change crosses neither. A queue takes only its due.
+    let halfway = at(strategy.low.midpoint(strategy.high));
+    let least =
+        if cluster.kind == Kind::OnDemand && nodes.held() < at(strategy.high) { halfway } else { at(strategy.high) };
+    let kept = if at(strategy.low) < nodes.held() { halfway } else { at(strategy.low) };
     let watched = now - history.watched_since;
     // A node that would be wanted again within its move is not worth moving.
     let windows = [strategy.give_back_after, strategy.lend_after].map(|wait| wait.max(seen.move_time).get());
@@ -105,8 +107,8 @@ pub(crate) fn size(seen: &Observation, cluster: &Cluster, history: &mut History)
         learns && now - history.first_seen < strategy.learn.get().max(2 * time_to_get_back(seen, cluster));
     if is_learning || !strategy.lend {
         let own = nodes.owned.min(strategy.max_nodes.unwrap_or(u32::MAX));
-        let least = at(strategy.high).max(own);
+        let least = least.max(own);
         return Size { demand, reserve, least, with_borrowed: with_borrowed.max(least), with_own: u32::MAX };
     }
-    Size { demand, reserve, least: at(strategy.high), with_borrowed, with_own }
+    Size { demand, reserve, least, with_borrowed, with_own }
 }

@@ -1,17 +1,44 @@
 //! Prices: what a cluster asks, and what it can pay.
 
-use crate::memory::History;
+use crate::memory::{History, Pricing};
 use crate::{Action, Cluster, Observation, Rule, Seconds};
 use rackshare_core::Credits;
 
-const REPRICE_EVERY: Seconds = Seconds::hours(1);
+const REPRICE_EVERY: Seconds = Seconds::minutes(15);
+/// After a rise that found no buyer.
+const REST: Seconds = Seconds::hours(6);
 /// What a price of nothing rises to.
 const FIRST_PRICE: Credits = Credits(10_000);
 
-/// A trader feels for the price at which all that it can spare is just sold.
+/// A trader feels for the highest price at which all that it can spare is still sold.
+fn reprice(now: i64, cluster: &Cluster, price: Credits, spare: u32, past: &mut Pricing) -> Option<(Credits, String)> {
+    let (nodes, least) = (cluster.nodes, cluster.strategy.price);
+    past.has_sold |= std::mem::replace(&mut past.lent, nodes.lent) < nodes.lent;
+    if now - past.looked_at < REPRICE_EVERY.get() {
+        return None;
+    }
+    past.looked_at = now;
+    match (std::mem::take(&mut past.has_sold), past.fallback.take()) {
+        (true, _) if nodes.unsold + spare == 0 && past.rests_until <= now => {
+            past.fallback = Some(price);
+            let higher = price.share(11, 10).clamp(FIRST_PRICE, Credits::HIGHEST_PRICE);
+            Some((higher, format!("all {} that it can spare are sold at {price}", nodes.lent)))
+        }
+        // Borrowers renew at the price of the day, so one that nobody has paid would drive them out.
+        (false, Some(earlier)) => {
+            past.rests_until = now + REST.get();
+            Some((earlier.max(least), format!("nothing was sold at {price}")))
+        }
+        (false, None) if nodes.unsold > 0 && price > least => {
+            Some((price.share(19, 20).max(least), format!("{} are unsold at {price}", nodes.unsold)))
+        }
+        _ => None,
+    }
+}
+
 pub(crate) fn ask(now: i64, cluster: &Cluster, spare: u32, history: &mut History) -> Option<(Action, String)> {
-    let (nodes, strategy) = (cluster.nodes, cluster.strategy);
-    if !strategy.lend || nodes.owned == 0 {
+    let strategy = cluster.strategy;
+    if !strategy.lend || cluster.nodes.owned == 0 {
         return None;
     }
     let (price, reason) = match cluster.offer_price {
@@ -19,17 +46,8 @@ pub(crate) fn ask(now: i64, cluster: &Cluster, spare: u32, history: &mut History
         Some(price) if strategy.rule == Rule::Watermark || price < strategy.price => {
             (price != strategy.price).then(|| (strategy.price, "that is its set price".into()))?
         }
-        Some(_) if now - history.priced_at < REPRICE_EVERY.get() => return None,
-        Some(price) if nodes.lent > 0 && nodes.unsold + spare == 0 => {
-            let higher = price.share(11, 10).clamp(FIRST_PRICE, Credits::HIGHEST_PRICE);
-            (higher, format!("all {} that it can spare are sold at {price}", nodes.lent))
-        }
-        Some(price) if nodes.unsold > 0 && price > strategy.price => {
-            (price.share(8, 10).max(strategy.price), format!("{} are unsold at {price}", nodes.unsold))
-        }
-        Some(_) => return None,
+        Some(price) => reprice(now, cluster, price, spare, &mut history.pricing)?,
     };
-    history.priced_at = now;
     Some((Action::Offer { price }, reason))
 }
 
