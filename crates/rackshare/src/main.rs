@@ -43,6 +43,8 @@ enum Command {
     Lab(lab::Command),
     /// Start a lab, and narrate the main job on it
     Demo(demo::Flags),
+    /// Replay clusters' logs, and show what sharing would gain
+    Simulate(rackshare_sim::command::Flags),
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(rackshare completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -63,6 +65,7 @@ fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
         Command::Stage(command) => stage::run(command),
         Command::Lab(command) => lab::run(&command),
         Command::Demo(flags) => demo::run(&flags),
+        Command::Simulate(flags) => rackshare_sim::command::run(&flags, global.json),
         Command::Completions { shell } => completions(shell),
     }
     .map(|()| ExitCode::SUCCESS)
