@@ -50,7 +50,7 @@ impl File {
             }
             (Self::GrubScript(architecture), Boot::Linux { source, .. }) => {
                 let (line, nic) = begin(host, start, source, architecture).await?;
-                grub::linux_script(&line, nic)
+                grub::linux_script(architecture, &line, nic)
             }
             (Self::Kernel, Boot::Linux { .. }) => return Some(start.files()?.kernel.clone()),
             (Self::Initrd, Boot::Linux { .. }) => return Some(start.files()?.initrd.clone()),

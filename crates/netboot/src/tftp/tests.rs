@@ -128,7 +128,7 @@ async fn grub_gets_its_script_and_files_until_the_host_is_removed() {
         client.download(512, 1, lost).await
     };
     assert!(fetch("/grub/grub.cfg", None).await.starts_with(b"while true"));
-    assert!(fetch("/x86_64/boot.grub", None).await.starts_with(b"if linux /kernel 'quiet';"));
+    assert!(fetch("/x86_64/boot.grub", None).await.starts_with(b"if linuxefi /kernel 'quiet';"));
     assert_eq!(fetch("/kernel", None).await, b"kernel 1");
     assert!(fetch("/initrd", Some(50)).await == initrd);
 
