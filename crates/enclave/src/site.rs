@@ -4,12 +4,12 @@ use crate::Config;
 use crate::machine::{Answer, Call, Lease, Sighting};
 use crate::run::Enclave;
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{Stream, StreamExt};
 use rackshare_api::request::{Attach, NewNetwork};
 use rackshare_api::{Client, ClientError, Follower, LeaseState, NodeState, PowerState, view};
 use rackshare_core::{Mac, Name};
-use serde::de::DeserializeOwned;
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::pin::pin;
@@ -40,14 +40,50 @@ fn unless_gone<T>(outcome: Result<T, ClientError>) -> Result<(), ClientError> {
     outcome.map(drop).or_else(|error| if matches!(status_of(&error), Some(403 | 404)) { Ok(()) } else { Err(error) })
 }
 
-/// Each version of a thing, through any outage. None stands for its absence.
-fn versions<T: DeserializeOwned>(follower: Follower<T>) -> impl Stream<Item = Option<T>> {
-    stream::unfold((follower, false), async |(mut follower, was_absent)| {
+/// Logs an error unless it is the one that was `said` last, and waits.
+async fn pause_after(error: ClientError, doing: &str, said: &mut String) {
+    let error = tame(error);
+    if error != *said {
+        tracing::warn!("cannot {doing}, and will keep trying: {error}");
+        *said = error;
+    }
+    sleep(PAUSE).await;
+}
+
+async fn persist<T>(doing: &str, attempt: impl AsyncFn() -> Result<T, ClientError>) -> T {
+    let mut said = String::new();
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => pause_after(error, doing, &mut said).await,
+        }
+    }
+}
+
+/// Each version of a lease, until it has ended or is gone.
+async fn next_version(follower: &mut Follower<view::Lease>) -> Option<view::Lease> {
+    let mut said = String::new();
+    loop {
+        match follower.next().await {
+            Ok(lease) => return (lease.state != LeaseState::Ended).then_some(lease),
+            Err(error) if status_of(&error) == Some(404) => return None,
+            Err(error) => pause_after(error, "follow the lease", &mut said).await,
+        }
+    }
+}
+
+/// An outage is not logged here, since it would be once for each node.
+fn sightings(follower: Follower<view::Node>) -> impl Stream<Item = Sighting> {
+    stream::unfold(follower, async |mut follower| {
         loop {
-            match follower.next().await {
-                Ok(version) => return Some((Some(version), (follower, false))),
-                Err(error) if status_of(&error) == Some(404) && !was_absent => return Some((None, (follower, true))),
-                Err(_) => sleep(PAUSE).await,
+            let outcome = follower.next().await;
+            if outcome.is_err() {
+                sleep(PAUSE).await;
+            }
+            match outcome {
+                Ok(node) => return Some((sighting(node), follower)),
+                Err(error) if status_of(&error) == Some(404) => return Some((Sighting::default(), follower)),
+                Err(_) => {}
             }
         }
     })
@@ -58,13 +94,12 @@ fn sighting(node: view::Node) -> Sighting {
     let Some(status) = node.status.filter(|_| node.state == NodeState::Leased) else {
         return Sighting { is_free, ..Sighting::default() };
     };
-    // It goes on the stage's command line.
     let mac = |nic: view::Nic| Some((nic.name, Mac::parse(&nic.mac?).ok()?));
     Sighting {
         lease: status.lease,
         is_free,
-        tpm: None,
-        model: String::new(),
+        tpm: node.attestation.as_ref().and_then(|published| published.tpm.parse().ok()),
+        model: node.attestation.map(|published| tame(published.model)).unwrap_or_default(),
         macs: node.nics.into_iter().filter_map(mac).collect(),
         links: status.networks,
         is_wired: !status.networks_pending,
@@ -77,15 +112,13 @@ impl Site<'_> {
     /// Returns once the lease has ended, and nothing of its nodes is left.
     pub(crate) async fn follow_lease(&self) -> Result<()> {
         let (Enclave { state, terms, .. }, id) = (self.enclave, self.find_lease().await?);
-        let (mut versions, mut joined) = (pin!(versions(self.client.follow_lease(id))), None);
-        while let Some(Some(seen)) =
-            versions.next().await.filter(|it| it.as_ref().is_some_and(|it| it.state != LeaseState::Ended))
-        {
+        let (mut follower, mut joined) = (self.client.follow_lease(id), None);
+        while let Some(seen) = next_version(&mut follower).await {
             if seen.started {
                 let network =
                     seen.networks.first().context("the lease's network is gone; end the lease, and make another")?;
                 if joined.as_ref() != Some(network) {
-                    self.persist("join the lease's network", || self.join(network)).await;
+                    persist("join the lease's network", async || self.join(network).await).await;
                     joined = Some(network.clone());
                 }
                 let lease = Lease { id, name: seen.name, network: network.clone() };
@@ -97,7 +130,7 @@ impl Site<'_> {
         if let Some(lease) = lease {
             self.enclave.change(|state| state.follow(lease.clone(), &[], terms));
             _ = state.subscribe().wait_for(|state| state.nodes.values().all(|node| node.is_gone())).await;
-            self.persist("leave the lease's network", || self.part(&lease.network)).await;
+            persist("leave the lease's network", async || self.part(&lease.network).await).await;
         }
         Ok(())
     }
@@ -105,13 +138,11 @@ impl Site<'_> {
     /// Nodes that run keep their disks, whatever the site answers.
     async fn find_lease(&self) -> Result<uuid::Uuid> {
         let has_nodes = self.enclave.state.borrow().nodes.values().any(|node| !node.is_gone());
-        let find = || async {
-            match self.client.lease(&self.config.lease).await {
-                Err(error) if status_of(&error).is_some_and(|status| status < 500) && !has_nodes => Ok(Err(error)),
-                outcome => outcome.map(Ok),
-            }
+        let find = async || match self.client.lease(&self.config.lease).await {
+            Err(error) if status_of(&error).is_some_and(|status| status < 500) && !has_nodes => Ok(Err(error)),
+            outcome => outcome.map(Ok),
         };
-        let lease = match self.persist("read the lease", find).await {
+        let lease = match persist("read the lease", find).await {
             Ok(lease) => lease,
             Err(refusal) => bail!("cannot read the lease {}: {}", self.config.lease, tame(refusal)),
         };
@@ -122,24 +153,6 @@ impl Site<'_> {
         );
         tracing::info!("serving the lease {}", self.config.lease);
         Ok(lease.id)
-    }
-
-    async fn persist<T, F>(&self, doing: &str, attempt: impl Fn() -> F) -> T
-    where
-        F: Future<Output = Result<T, ClientError>>,
-    {
-        let mut said = String::new();
-        loop {
-            match attempt().await.map_err(tame) {
-                Ok(value) => return value,
-                Err(error) if error == said => {}
-                Err(error) => {
-                    tracing::warn!("cannot {doing}, and will keep trying: {error}");
-                    said = error;
-                }
-            }
-            sleep(PAUSE).await;
-        }
     }
 
     /// Tends each node by itself, so that none waits for another.
@@ -178,7 +191,7 @@ impl Site<'_> {
     /// None once the node is gone.
     async fn next_call(&self, name: &Name) -> Option<Call> {
         let Enclave { state, terms, .. } = self.enclave;
-        let (mut versions, mut changes) = (pin!(versions(self.client.follow_node(name.as_str()))), state.subscribe());
+        let (mut sightings, mut changes) = (pin!(sightings(self.client.follow_node(name.as_str()))), state.subscribe());
         let mut seen = None;
         loop {
             let mut call = None;
@@ -192,9 +205,9 @@ impl Site<'_> {
                 return call;
             }
             tokio::select! {
-                Some(version) = versions.next() => seen = Some(version.map(sighting).unwrap_or_default()),
+                next = sightings.next() => seen = next,
                 () = async { drop(changes.wait_for(|state| state.nodes[name] != node).await) } => {}
-                Some(()) = async { Some(sleep_until(node.deadline?.into()).await) } => {}
+                Some(()) = OptionFuture::from(node.deadline.map(|deadline| sleep_until(deadline.into()))) => {}
             }
         }
     }
@@ -220,7 +233,7 @@ impl Site<'_> {
             }
             Call::Detach(network) => client.detach(network, node).await.map(drop),
             Call::Power(action) => client.set_power(node, *action).await.map(drop),
-            Call::TurnDown { reason } => client.replace_node(&self.config.lease, node).await.map(|_| _ = reason),
+            Call::TurnDown { reason } => client.turn_down_node(&self.config.lease, node, reason).await.map(drop),
         }
     }
 
@@ -230,7 +243,7 @@ impl Site<'_> {
         let tagged = Attach { tagged: true, nic: self.config.provisioner.nic.clone() };
         self.client.attach(network, own.as_str(), &tagged).await?;
         let mut follower = self.client.follow_node(own.as_str());
-        while follower.next().await?.status.is_some_and(|status| status.networks_pending) {}
+        while follower.next().await?.status.is_some_and(|it| it.networks_pending && it.networks_problem.is_none()) {}
         Ok(())
     }
 

@@ -71,7 +71,7 @@ fn serve(global: &Global, file: &Path) -> Result<ExitCode> {
 async fn status(file: &Path, out: Output) -> Result<ExitCode> {
     let status = Remote::of(&Config::read(file)?)?.status().await?;
     if !status.running {
-        note("The enclave is not running, so this is stale, and its nodes have no disks.");
+        note("The enclave is not running, so this is stale.");
     } else if status.nodes.is_empty() {
         note("The enclave has no nodes yet; its log says what it waits for.");
     }

@@ -5,6 +5,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod enclave;
 mod ironic;
 #[path = "../lab/rig.rs"]
 #[allow(dead_code)]
@@ -19,7 +20,8 @@ use rustix::process::Signal;
 use secrecy::ExposeSecret;
 use std::process::Command;
 
-const TESTS: [(&str, fn()); 4] = [
+const TESTS: [(&str, fn()); 5] = [
+    (enclave::NAME, enclave::run),
     (ironic::NAME, ironic::run),
     ("a_volume_boots_in_a_vm_and_on_metal_again", a_volume_boots_in_a_vm_and_on_metal_again),
     ("a_writing_guest_rides_through_restarts", a_writing_guest_rides_through_restarts),
@@ -33,6 +35,8 @@ fn main() {
         // No package can be fetched from inside.
         if name == ironic::NAME {
             common::tools::find("ironic");
+        } else if name == enclave::NAME {
+            enclave::stage();
         }
         rackshare_lab::isolate().unwrap();
         return TESTS.iter().find(|test| test.0 == name).unwrap().1();
@@ -54,14 +58,17 @@ struct Rack {
 
 impl Rack {
     fn start() -> Self {
+        Self::of(LabSpec { firmware: vec![Firmware::Bios], ..LabSpec::default() }, "without_stage = true")
+    }
+
+    /// `stage` is a line of the provisioner's configuration.
+    fn of(hardware: LabSpec, stage: &str) -> Self {
         let config = format!("external_provisioner = true\nfailover_after = '10s'\nboot_timeout = '{PATIENCE_S}s'");
         let site = Site::launch(&[RACKSHARE, "serve", "--listen", "127.0.0.1:8440"], &config);
-        let spec = LabSpec { dir: site.home.join("lab"), firmware: vec![Firmware::Bios], ..LabSpec::default() };
-        let lab = Lab::start(&spec).unwrap();
+        let lab = Lab::start(&LabSpec { dir: site.home.join("lab"), ..hardware }).unwrap();
         let (bridge, socket) = (&lab.switch().bridge, lab.switch().socket.display());
-        let leg = format!(
-            "[provisioner]\nleg = {{ kind = 'ovs', bridge = '{bridge}', socket = '{socket}' }}\nwithout_stage = true\n"
-        );
+        let leg =
+            format!("[provisioner]\nleg = {{ kind = 'ovs', bridge = '{bridge}', socket = '{socket}' }}\n{stage}\n");
         site.ok(&format!("switch add lab ovs://{bridge}?socket={socket} --vlans 100-199"));
         Self { site, lab, leg }
     }
@@ -69,11 +76,19 @@ impl Rack {
     fn enrol(&self) {
         let (site, machine) = (&self.site, &self.lab.machines()[0]);
         let (bmc, user, password) = (machine.bmc, &machine.bmc_user, machine.bmc_password.expose_secret());
-        let row = format!("node1,ipmi://{bmc},{user},{password},bios,{},lab,{}", machine.mac, machine.switch_port);
+        let mode = if machine.firmware == Firmware::Bios { "bios" } else { "uefi" };
+        let row = format!("node1,ipmi://{bmc},{user},{password},{mode},{},lab,{}", machine.mac, machine.switch_port);
         site.write("nodes.csv", format!("name,bmc,bmc_user,bmc_password,boot_mode,mac,switch,port\n{row}\n"));
         site.ok("node import nodes.csv");
         site.ok("node enable node1");
-        site.await_state("node1", "free");
+        self.await_free();
+    }
+
+    fn await_free(&self) {
+        eventually("node1 is free", PATIENCE_S, || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            (self.site.json("node show node1")["state"] == "free").then_some(())
+        });
     }
 
     /// A tenant whose node1 runs, with the volume `data` mounted at /mnt.

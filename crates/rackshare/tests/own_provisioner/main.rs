@@ -5,6 +5,7 @@ mod boot_service;
 #[path = "../common/mod.rs"]
 mod common;
 mod control;
+mod enclave;
 mod exports;
 mod validator;
 
