@@ -10,7 +10,7 @@ use rackshare_facts::Architecture;
 use rackshare_lab::{Firmware, LabSpec};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -20,8 +20,10 @@ const MARKER: &str = "marker-9b3e66d0c817";
 const SENT_IN_THE_CLEAR: &str = "control-2d84a1f9e0c5";
 const IN_THE_IMAGE: &str = r#"PRETTY_NAME="Debian GNU/Linux 12 (bookworm)""#;
 
-pub(crate) fn stage() -> PathBuf {
-    rackshare_stage_build::cached(Architecture::X86_64).unwrap()
+/// The provisioners' settings for a stage, and for loaders that measure it. The first call may fetch packages.
+pub(crate) fn stage() -> String {
+    let (stage, loaders) = (rackshare_stage_build::cached(Architecture::X86_64), rackshare_lab::debian_loaders());
+    format!("stage = '{}'\nipxe_dir = '{}'", stage.unwrap().display(), loaders.unwrap().display())
 }
 
 fn sh(user: &User, script: &str) -> String {
@@ -136,7 +138,7 @@ fn publish_policy(site: &Site) -> String {
 
 pub(crate) fn run() {
     let hardware = LabSpec { firmware: vec![Firmware::Uefi], tpm: true, ..LabSpec::default() };
-    let rack = Rack::of(hardware, &format!("stage = '{}'", stage().display()));
+    let rack = Rack::of(hardware, &stage());
     let (site, image) = (&rack.site, rackshare_lab::debian_image().unwrap());
     let _provisioner = Provisioner::connect(site, "store", &rack.leg);
     rack.enrol();

@@ -61,7 +61,7 @@ impl Rack {
         Self::of(LabSpec { firmware: vec![Firmware::Bios], ..LabSpec::default() }, "without_stage = true")
     }
 
-    /// `stage` is a line of the provisioner's configuration.
+    /// `stage` is part of the provisioner's configuration.
     fn of(hardware: LabSpec, stage: &str) -> Self {
         let config = format!("external_provisioner = true\nfailover_after = '10s'\nboot_timeout = '{PATIENCE_S}s'");
         let site = Site::launch(&[RACKSHARE, "serve", "--listen", "127.0.0.1:8440"], &config);
