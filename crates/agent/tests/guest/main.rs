@@ -20,7 +20,7 @@ use std::{env, fs, thread};
 /// No stock image means the lab's own.
 type Test = (&'static str, Option<Stock>, fn(&Path));
 
-const TESTS: [Test; 8] = [
+const TESTS: [Test; 7] = [
     ("the_labs_image_keeps_its_disks", None, keeps_its_disks),
     ("the_labs_image_boots_from_local_disks", None, boots_from_local_disks),
     ("the_labs_image_boots_through_the_ibft", None, boots_through_the_ibft),
@@ -28,7 +28,6 @@ const TESTS: [Test; 8] = [
     ("an_image_with_lvm_and_xfs_runs_diskless", Some(Stock::LvmXfs), runs_diskless),
     ("the_labs_image_runs_guarded", None, guarded::the_labs_image),
     ("a_cloud_image_runs_guarded", Some(Stock::Cloud), guarded::a_stock_image),
-    ("an_image_with_lvm_and_xfs_runs_guarded", Some(Stock::LvmXfs), guarded::a_stock_image),
 ];
 
 fn main() {

@@ -3,10 +3,10 @@
 use crate::rig::eventually;
 use rackshare_attest::ima::{Entries, replay};
 use rackshare_attest::{Algorithm, verify_quote};
-use rackshare_stage::guard::{Mesh, Notice, PORT, Peer};
+use rackshare_stage::guard::{Mesh, Notice, PORT, Peer, QUIET};
 use rackshare_stage::line;
 use rackshare_tpm::{Blob, Digest, Poll, Report, Tpm};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -73,6 +73,7 @@ impl Verifier {
         stream.set_nodelay(true).unwrap();
         let mut reader = BufReader::new(stream.try_clone().unwrap());
         assert_eq!(line::read::<Digest>(&mut reader).unwrap(), mesh.ticket);
+        stream.set_read_timeout(Some(QUIET)).unwrap();
         let (stream, proved) = (Arc::new(Mutex::new(stream)), Arc::new(Mutex::new(Vec::new())));
         let (writer, entries, key, channel) = (stream.clone(), proved.clone(), key.clone(), Mesh::channel(mesh.ticket));
         let poller = thread::spawn(move || {
@@ -82,7 +83,10 @@ impl Verifier {
                     Poll { nonce: Digest::of(&[format!("{:?}", Instant::now()).as_bytes()]), offset: log.len() as u64 };
                 let mut answer = String::new();
                 _ = line::write(&*writer.lock().unwrap(), &Notice::Poll(poll));
-                if reader.read_line(&mut answer).is_err() || !answer.ends_with('\n') {
+                while reader.read_line(&mut answer).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                    _ = line::write(&*writer.lock().unwrap(), &Notice::Pulse);
+                }
+                if !answer.ends_with('\n') {
                     return;
                 }
                 let (report, at): (Report, _) = (serde_json::from_str(&answer).unwrap(), Instant::now());
