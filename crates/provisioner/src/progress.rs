@@ -60,6 +60,10 @@ impl Attempt {
         self.progress.state.borrow().furthest >= Some(milestone)
     }
 
+    pub(crate) async fn reached(&self, milestone: Milestone) {
+        _ = self.progress.state.subscribe().wait_for(|state| state.furthest >= Some(milestone)).await;
+    }
+
     pub(crate) fn is_installed(&self) -> bool {
         self.has_told(&Report::Installing { export: self.progress.export, attempt: self.number, done: true })
     }

@@ -9,6 +9,7 @@ use crate::inspections::ImagePrograms;
 use crate::launch::passphrase;
 use crate::legs::{Leg, LegError, Mesh};
 use crate::outbox::Outbox;
+use crate::progress::Attempt;
 use crate::verifier::{Standards, Verifier, json};
 use post::Post;
 use rackshare_api::provisioning::{Admission, Expected, Host, Report, Standing, mesh_address};
@@ -145,7 +146,7 @@ impl Warden {
         state.retire_post();
         state.is_admitted = guard.record.is_some();
         match guard.record.as_deref().map(serde_json::from_str) {
-            Some(Ok(record)) => self.take_post(&mut state, attempt, record, guard.failure.clone()),
+            Some(Ok(record)) => self.take_post(&mut state, attempt, record, guard.failure.clone(), None),
             Some(Err(error)) => tracing::warn!(node = self.name, "cannot take a running node over: {error}"),
             None => {}
         }
@@ -179,8 +180,8 @@ impl Warden {
         stage::Guard { disk: None, mesh, payload: self.payload.clone() }
     }
 
-    pub(crate) fn admit(&self, attempt: u32, start: Start) {
-        let mut state = self.state.locked();
+    pub(crate) fn admit(&self, boot: &Attempt, start: Start) {
+        let (mut state, attempt) = (self.state.locked(), boot.number);
         if state.attempt != Some(attempt) {
             return;
         }
@@ -197,10 +198,17 @@ impl Warden {
         };
         state.retire_post();
         self.outbox.push(Report::Admitted { export: self.export, attempt, admission: admission.into() });
-        self.take_post(&mut state, attempt, record, None);
+        self.take_post(&mut state, attempt, record, None, Some(boot.clone()));
     }
 
-    fn take_post(&self, state: &mut State, attempt: u32, record: Record, failure: Option<Standing>) {
+    fn take_post(
+        &self,
+        state: &mut State,
+        attempt: u32,
+        record: Record,
+        failure: Option<Standing>,
+        boot: Option<Attempt>,
+    ) {
         let (Some((mesh, circle)), Some(public_key)) = (&self.mesh, record.public_key) else { return };
         let (endpoint, address) = (self.address, mesh_address(self.address));
         state.tunnel = Some(mesh.tunnel.add(public_key.0, SocketAddrV4::new(endpoint, WIREGUARD_PORT), address));
@@ -210,6 +218,7 @@ impl Warden {
             programs,
             kit: record.kit,
             additions: self.additions.subscribe(),
+            boot,
         });
         let reports = watch.is_some().then(|| (self.outbox.clone(), self.export, attempt));
         let post = Arc::new(Post::new(node, mesh.circles.of(*circle), reports));

@@ -13,6 +13,8 @@ pub(crate) fn run(work: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()
     let level = level.map_err(|_| anyhow::anyhow!("RACKSHARE_LOG is one of off, error, warn, info and debug"))?;
     // The libraries' own debug lines can hold what was sent, secrets too.
     let ours = Targets::new().with_target("rackshare", level).with_default(level.min(LevelFilter::WARN));
+    // It complains of every node that is off, and of any junk that one sends.
+    let ours = ours.with_target("boringtun", LevelFilter::OFF);
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(ours).init();

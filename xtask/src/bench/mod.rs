@@ -17,7 +17,9 @@ mod scale;
 mod site;
 mod switches;
 mod tgt;
+mod trust;
 mod warm;
+mod watch;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
@@ -31,7 +33,7 @@ pub(crate) struct Flags {
     with_input: Option<WithInput>,
     /// [default: all of them]
     benchmarks: Vec<Benchmark>,
-    /// How often `boot`, `warm`, `site`, `switches`, `disks` and `attest` repeat each measurement
+    /// How often a measurement is repeated, where that is not fixed
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure this executable, such as an earlier release, and build none
@@ -72,6 +74,10 @@ enum Benchmark {
     Disks,
     /// Quotes and IMA entries verified on one core, beside Keylime. It installs that from PyPI, and needs swtpm
     Attest,
+    /// What attestation, encryption and IMA add to a lab machine's start and work. It needs root
+    Trust,
+    /// From an unlisted program on a lab machine to its revocation. It needs root
+    Watch,
     /// Rounds of 1,000 and 10,000 bids, and their value beside a solver's bound. It installs SciPy from PyPI
     Auction,
 }
@@ -129,6 +135,8 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Switches => switches::measure(&setup)?,
             Benchmark::Ceph => ceph::measure(&setup)?,
             Benchmark::Attest => attest::measure(&setup)?,
+            Benchmark::Trust => trust::measure(&setup)?,
+            Benchmark::Watch => watch::measure(&setup)?,
             Benchmark::Disks => disks::measure(&setup)?,
         });
     }

@@ -19,7 +19,11 @@ pub(super) fn eventually<T>(what: &str, check: impl FnMut() -> anyhow::Result<Op
     every(Duration::from_millis(50), what, check)
 }
 
-fn every<T>(pause: Duration, what: &str, mut check: impl FnMut() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+pub(super) fn every<T>(
+    pause: Duration,
+    what: &str,
+    mut check: impl FnMut() -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<T> {
     let began = Instant::now();
     while began.elapsed() < PATIENCE {
         if let Some(answer) = check()? {

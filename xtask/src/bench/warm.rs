@@ -11,7 +11,7 @@ use std::time::Instant;
 const SELF_TEST_S: u32 = 80;
 
 /// The time until a command has run on the lease's node, which must have started warm.
-fn until_ssh(lab: &Site, request: &str) -> anyhow::Result<(f64, String)> {
+pub(super) fn until_ssh(lab: &Site, request: &str) -> anyhow::Result<(f64, String)> {
     let began = Instant::now();
     lab.run(request)?;
     let node = lab.json("lease wait run")?["nodes"][0].as_str().unwrap_or_default().to_owned();

@@ -99,7 +99,7 @@ impl Job for Guarded {
         let (ima_pcr, handover) = tokio::join!(send(agent, &mut seal, linux), measure);
         let (ima_pcr, guard) = (ima_pcr?, guard.unwrap_or_default());
         *self.left.locked() = Some(boot_id);
-        self.warden.admit(self.kernel.attempt.number, Start { attested, evidence, handover, ima_pcr, guard, kit });
+        self.warden.admit(&self.kernel.attempt, Start { attested, evidence, handover, ima_pcr, guard, kit });
         self.kernel.attempt.reach(Milestone::Script);
         Ok(())
     }

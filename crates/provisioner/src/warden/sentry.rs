@@ -3,9 +3,10 @@
 use super::post::Post;
 use crate::agent::{AgentError, Answers, Orders, split};
 use crate::inspections::ImagePrograms;
+use crate::progress::Attempt;
 use crate::verifier::word;
 use crate::{Locked, blocking};
-use rackshare_api::provisioning::Standing;
+use rackshare_api::provisioning::{Milestone, Standing};
 use rackshare_attest::ima::{AllowList, MAX_REPORT_BYTES, Monitor, Verdict};
 use rackshare_attest::{Reason, Refusal};
 use rackshare_stage::MAX_LINE_BYTES;
@@ -17,9 +18,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-/// For a system to start its agent, or an agent to find a verifier that has restarted.
+/// For a system to boot, or an agent to find a verifier that has restarted.
 const FIRST_PROOF: Duration = Duration::from_mins(2);
 /// However fast a node answers.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -40,6 +41,8 @@ pub(super) struct Watch {
     pub(super) programs: ImagePrograms,
     pub(super) kit: Vec<Digest>,
     pub(super) additions: watch::Receiver<Arc<str>>,
+    /// Of a system that has only just been started.
+    pub(super) boot: Option<Attempt>,
 }
 
 fn failed(Refusal { reason, message }: Refusal) -> Standing {
@@ -84,15 +87,26 @@ impl Sentry {
 
     async fn await_silence(&self, proofs: &watch::Sender<()>) -> Infallible {
         let Some(watch) = &self.watch else { return pending().await };
-        let (mut proofs, mut patience) = (proofs.subscribe(), FIRST_PROOF);
+        let mut proofs = proofs.subscribe();
         if let Err(cause) = watch.programs.list().await {
             self.post.set(unlisted(cause));
         }
+        let grace = Instant::now() + FIRST_PROOF;
+        _ = timeout_at(grace, proofs.changed()).await;
         loop {
-            match timeout(patience, proofs.changed()).await {
-                Ok(_) => patience = SILENCE,
-                Err(_) => self.post.set(Standing::Silent),
+            if timeout(SILENCE, proofs.changed()).await.is_ok() {
+                continue;
             }
+            // A kernel can stall as it boots. That costs it its peers, and raises no alarm yet.
+            if let Some(boot) = &watch.boot {
+                self.post.set(Standing::Unproven);
+                tokio::select! {
+                    biased;
+                    _ = proofs.changed() => continue,
+                    _ = timeout_at(grace, boot.reached(Milestone::Ssh)) => {}
+                }
+            }
+            self.post.set(Standing::Silent);
         }
     }
 

@@ -1,14 +1,13 @@
 //! The provider's verifier on the lab: real firmware, loaders and stage, and a software TPM.
 
-use crate::common::{User, eventually};
-use crate::rig::{Guest, Lab, PATIENCE_S};
+use crate::common::User;
+use crate::rig::{Guest, Lab, slowly};
 use serde_json::Value;
 
 /// The node's row of `attest status`, once it has that verdict.
 #[track_caller]
 pub(crate) fn await_verdict(user: &User, node: &str, verdict: &str) -> Value {
-    eventually(&format!("{node} is {verdict}"), PATIENCE_S, || {
-        std::thread::sleep(std::time::Duration::from_millis(100));
+    slowly(&format!("{node} is {verdict}"), || {
         Some(user.json(&format!("attest status {node}"))[0].take()).filter(|row| row["verdict"] == verdict)
     })
 }

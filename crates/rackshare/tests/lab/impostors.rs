@@ -1,8 +1,7 @@
 //! Lab machines that are not what they say, and the reason for which each is refused.
 
 use crate::attestation::{assert_says, await_verdict};
-use crate::common::eventually;
-use crate::rig::{Guest, Lab, PATIENCE_S};
+use crate::rig::{Guest, Lab, slowly};
 use rackshare_api::facts::Architecture;
 use rackshare_stage::cpio::Archive;
 use rackshare_stage::{VERSION, files};
@@ -45,8 +44,8 @@ fn scripted(script: &str, file: &[u8]) -> Vec<u8> {
 fn refusal(lab: &Lab) -> Value {
     let before = lab.count_events("node.attest-refused");
     lab.ok("node clean node1");
-    eventually("node1 is refused", PATIENCE_S, || (lab.count_events("node.attest-refused") > before).then_some(()));
-    eventually("node1 is off", PATIENCE_S, || (lab.json("node show node1")["status"]["power"] == "off").then_some(()));
+    lab.await_events("node.attest-refused", before + 1);
+    slowly("node1 is off", || (lab.json("node show node1")["status"]["power"] == "off").then_some(()));
     lab.await_state("node1", "quarantined");
     await_verdict(lab, "node1", "refused")
 }
@@ -134,7 +133,7 @@ libc, line = ctypes.CDLL(None), open("cmdline", "rb").read().strip()
 assert libc.syscall(320, os.open("vmlinuz", 0), os.open("initrd", 0), len(line) + 1, line, 0) == 0
 libc.reboot(0x45584543)'"#,
     );
-    let failure = eventually("the start is refused", PATIENCE_S, || {
+    let failure = slowly("the start is refused", || {
         let events = physics.json("audit");
         events.as_array().unwrap().iter().find(|event| event["action"] == "node.boot-failed").map(Value::to_string)
     });

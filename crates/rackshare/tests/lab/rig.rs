@@ -15,6 +15,15 @@ pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Asks seldom, so as to leave the processors to the machines.
+#[track_caller]
+pub(crate) fn slowly<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    eventually(what, PATIENCE_S, || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        check()
+    })
+}
+
 /// As `key` and `key.pub` in the user's home.
 pub(crate) fn make_key(user: &User) {
     let mut keygen = Command::new("ssh-keygen");
@@ -74,6 +83,11 @@ impl Lab {
         self.json("audit --limit 5000").as_array().unwrap().iter().filter(|event| event["action"] == action).count()
     }
 
+    #[track_caller]
+    pub(crate) fn await_events(&self, action: &str, count: usize) {
+        slowly(&format!("there are {count} of {action}"), || (self.count_events(action) >= count).then_some(()));
+    }
+
     /// Also that no boot needed its second try, which would hide a hang.
     #[track_caller]
     pub(crate) fn assert_untroubled(&self) {
@@ -116,8 +130,7 @@ impl Guest<'_> {
     #[track_caller]
     pub(crate) fn await_login_prompts(self, count: usize) {
         let prompt = format!("{} login:", self.node);
-        eventually(&format!("the log has {prompt:?} {count} times"), PATIENCE_S, || {
-            std::thread::sleep(std::time::Duration::from_millis(200));
+        slowly(&format!("the log has {prompt:?} {count} times"), || {
             (self.console_log().matches(&prompt).count() >= count).then_some(())
         });
     }

@@ -1,20 +1,15 @@
 //! Running lab machines under IMA, and what their peers are told.
 
 use crate::attestation::{assert_says, await_verdict};
-use crate::common::eventually;
-use crate::rig::{Guest, Lab, PATIENCE_S};
+use crate::rig::{Guest, Lab, slowly};
 use std::time::{Duration, Instant};
 
 const NEW_PROGRAM: &str = "cp /bin/true /root/new; echo >> /root/new";
 
 fn await_peers(guest: Guest, count: usize) -> String {
-    eventually(&format!("{} has {count} peers", guest.node), PATIENCE_S, || {
+    slowly(&format!("{} has {count} peers", guest.node), || {
         Some(guest.sh("cat /run/rackshare/peers")).filter(|peers| peers.lines().count() == count)
     })
-}
-
-fn await_alarms(lab: &Lab, count: usize) {
-    eventually("there is an alarm", PATIENCE_S, || (lab.count_events("lease.alarm") >= count).then_some(()));
 }
 
 #[test]
@@ -41,7 +36,7 @@ fn a_violation_silence_and_a_restart_each_cost_a_node_its_peer() {
     await_peers(first, 0);
     await_peers(first, 1);
     assert!(physics.ok("audit").contains("node2 has restarted without an order"));
-    eventually("node2 is back", PATIENCE_S, || second.attempt("true").ok());
+    slowly("node2 is back", || second.attempt("true").ok());
     first.sh(&ping);
 
     second.sh("echo >> /root/new; /root/new");
@@ -60,8 +55,8 @@ fn a_node_is_cut_off_until_its_tenant_starts_it_anew() {
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --cut-off --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
     let _intruder = guest.start(&format!("{NEW_PROGRAM}; /root/new"));
-    await_alarms(&lab, 1);
-    eventually("its port is shut", PATIENCE_S, || (lab.port("lab", "node1")["enabled"] == false).then_some(()));
+    lab.await_events("lease.alarm", 1);
+    slowly("its port is shut", || (lab.port("lab", "node1")["enabled"] == false).then_some(()));
     physics.ok("node power node1 cycle");
     physics.ok("lease wait run");
     guest.sh("true");
