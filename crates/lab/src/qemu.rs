@@ -95,9 +95,10 @@ impl Qemu {
         command.args(["-smp", &cpus.to_string(), "-m", &memory_mb.to_string(), "-device", "virtio-rng-pci"]);
         command.args(["-chardev", "stdio,id=com1,signal=off", "-serial", "chardev:com1", "-no-reboot"]);
         command.args(["-smbios", &format!("type=1,serial={serial}")]);
-        self.add_nic(&mut command, netboot);
         let payload = Path::new(STATE).join(PAYLOAD);
-        if let Ok(line) = fs::read_to_string(self.run.join(&payload).join("cmdline")) {
+        let line = fs::read_to_string(self.run.join(&payload).join("cmdline")).ok();
+        self.add_nic(&mut command, netboot && line.is_none());
+        if let Some(line) = line {
             command.arg("-kernel").arg(payload.join("vmlinuz")).arg("-initrd").arg(payload.join("initrd"));
             command.args(["-append", line.trim()]);
         }

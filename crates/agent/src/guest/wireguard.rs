@@ -36,6 +36,15 @@ mod allowed {
     pub(super) const PREFIX_LEN: u16 = 3;
 }
 
+mod rule {
+    pub(super) const TO: u16 = 1;
+    pub(super) const FROM_INTERFACE: u16 = 3;
+    pub(super) const PRIORITY: u16 = 6;
+    pub(super) const PROTOCOL: u16 = 21;
+    pub(super) const LOOK_UP: u8 = 1;
+    pub(super) const DROP: u8 = 6;
+}
+
 pub(super) struct WireGuard {
     pub(super) mesh: Mesh,
     peers: Mutex<Peers>,
@@ -87,6 +96,22 @@ impl WireGuard {
         let mask = Ipv4Addr::from(!(u32::MAX >> MESH_PREFIX_LEN));
         Ok(interface::set_address(INTERFACE, self.mesh.address, mask)?)
     }
+}
+
+/// Linux takes packets for any of its addresses on any interface, so a revoked node could go round the tunnel.
+pub(super) fn hide_address(address: Ipv4Addr, nic: &str) -> Result<()> {
+    // A `fib_rule_hdr`. The kernel is named as its author, since networkd removes other rules that it did not make.
+    let rule = |to_bits: u8, table: u8, action: u8| {
+        let header = vec![2, to_bits, 0, 0, table, 0, 0, action, 0, 0, 0, 0];
+        [header, attribute(rule::PRIORITY, &[0; 4]), attribute(rule::PROTOCOL, &[libc::RTPROT_KERNEL])].concat()
+    };
+    let hide = [rule(32, 0, rule::DROP), attribute(rule::TO, &address.octets()), text(rule::FROM_INTERFACE, nic)];
+    // It must come before the rule for local addresses, which has the first priority and so is made anew after it.
+    let local = rule(0, libc::RT_TABLE_LOCAL, rule::LOOK_UP);
+    netlink::request(None, libc::RTM_NEWRULE, CREATE, &hide.concat())?;
+    netlink::request(None, libc::RTM_NEWRULE, CREATE, &local)?;
+    netlink::request(None, libc::RTM_DELRULE, 0, &local)?;
+    Ok(())
 }
 
 fn raise_link() -> std::io::Result<Vec<u8>> {

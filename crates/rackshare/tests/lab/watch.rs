@@ -20,7 +20,7 @@ fn a_violation_silence_and_a_restart_each_cost_a_node_its_peer() {
     physics.ok("lease create run --nodes 2 --for 2h --image debian --ssh-key key.pub --watch --wait");
     let [first, second] = ["node1", "node2"].map(|node| Guest { tenant: &physics, node });
     let ping = format!("ping -c 1 -W 3 {}", await_peers(first, 1).split(' ').next().unwrap());
-    await_peers(second, 1);
+    let inner = await_peers(second, 1).split(' ').next().unwrap().to_owned();
     first.sh(&ping);
 
     physics.write("allowed", second.sh(&format!("{NEW_PROGRAM}; sha256sum /root/new")));
@@ -43,6 +43,10 @@ fn a_violation_silence_and_a_restart_each_cost_a_node_its_peer() {
     assert_says(&await_verdict(&physics, "node2", "failed"), "not_allowed", "/root/new");
     await_peers(first, 0);
     assert!(first.attempt(&ping).is_err());
+    second.sh(&format!(
+        "ping -c 1 -W 9 {outer}; ip route add {inner} via {outer}; ! ping -c 1 -W 3 {inner}",
+        outer = inner.replace("198.19.", "198.18.")
+    ));
     await_verdict(&physics, "node1", "passed");
     lab.assert_untroubled();
 }
