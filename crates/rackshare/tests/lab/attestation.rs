@@ -25,7 +25,7 @@ fn a_clean_node_passes_gets_its_secret_and_is_watched() {
     physics.write("payload", "the password is swordfish");
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --watch --payload payload --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
-    assert_eq!(guest.sh("! grep swordfish /proc/cmdline; cat /run/rackshare/payload"), "the password is swordfish");
+    assert_eq!(guest.sh("grep -h swordfish /proc/cmdline /run/rackshare/payload"), "the password is swordfish");
     assert_eq!(await_verdict(&physics, "node1", "passed")["watched"], true);
 
     let mut policy = physics.command("attest policy");
