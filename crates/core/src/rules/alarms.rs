@@ -34,7 +34,9 @@ impl State {
     fn is_alarming(&self, node: NodeId, guard: &Guard) -> bool {
         let is_switching =
             matches!(self.machines[node].power.order, Some(PowerOrder::Switch(action)) if action != PowerAction::On);
-        guard.safeguards.watch && !guard.run.stopping && !is_switching
+        // If its BMC did not stop it, it runs on.
+        let is_stopping = guard.run.stopping && self.machines[node].power.failure.is_none();
+        guard.safeguards.watch && !is_stopping && !is_switching
     }
 }
 

@@ -1,9 +1,12 @@
 //! The rules of the boot stage, with the test as hardware and provisioner.
 
+mod airlock;
 mod baseline;
 mod booting;
 mod discovery;
 mod disks;
+mod guards;
 mod rack;
 mod random;
+mod verifier;
 mod warmth;

@@ -5,8 +5,8 @@ use rackshare_core::facts::{self, Architecture, Erasure, Firmware, Hardware, Ker
 use rackshare_core::model::*;
 use rackshare_core::request::*;
 use rackshare_core::{
-    Actor, BerthNews, Context, Credential, Digest, Event, ProvisionerId, Result, Sealed, Sealer, Secret, Settings,
-    Sighting, State, Txn, audit,
+    Actor, BerthId, BerthNews, Context, Credential, Digest, Event, LeaseId, ProvisionerId, Result, Sealed, Sealer,
+    Secret, Settings, Sighting, State, Txn, audit,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,6 +33,13 @@ pub(crate) struct Server {
     /// It never reaches the stage.
     pub is_dead: bool,
     pub erase_fails: bool,
+    /// What its TPM measures.
+    pub boot: String,
+    /// Its TPM is refused while the site trusts no maker.
+    pub needs_maker: bool,
+    pub is_never_examined: bool,
+    pub has_passed: bool,
+    pub holder: Option<LeaseId>,
 }
 
 pub(crate) struct Rack {
@@ -44,6 +51,8 @@ pub(crate) struct Rack {
     pub chores: SignedDuration,
     /// Whether tenants' systems come up without the test's help.
     pub boots: bool,
+    /// By which edition, and as which machine.
+    pub examined: BTreeMap<BerthId, (u64, Expected)>,
     commands: u128,
 }
 
@@ -73,9 +82,17 @@ impl Rack {
     /// With the projects a and b, the image `linux`, and no node yet.
     pub(crate) fn new() -> Self {
         let now = "2027-03-01T00:00:00Z".parse().unwrap();
-        let (state, servers, events) = Default::default();
-        let mut rack =
-            Self { state, now, servers, events, chores: SignedDuration::from_secs(5), boots: true, commands: 0 };
+        let (state, servers, events, examined) = Default::default();
+        let mut rack = Self {
+            state,
+            now,
+            servers,
+            events,
+            examined,
+            chores: SignedDuration::from_secs(5),
+            boots: true,
+            commands: 0,
+        };
         rack.ok(|txn, actor| {
             for name in ["a", "b"] {
                 txn.create_project(actor, &NewProject { name: name.into(), description: None })?;
@@ -146,8 +163,10 @@ impl Rack {
     pub(crate) fn run<T>(&mut self, command: impl FnOnce(&mut Txn, &Actor) -> Result<T>) -> Result<T> {
         self.commands += 1;
         let settings = Settings { boot_stall: SignedDuration::from_mins(10), observe_only: false };
+        let choices = [("Turbo".into(), ["Off".into()].into())].into();
         let mut txn =
-            Txn::new(&self.state, Context { now: self.now, entropy: self.commands << 32, sealer: &Plain, settings });
+            Txn::new(&self.state, Context { now: self.now, entropy: self.commands << 32, sealer: &Plain, settings })
+                .offering_bios(&choices);
         if self.commands == 1 {
             txn.open_site();
             txn.local_token(Credential::Operator, |_| Digest("operator".into()));
@@ -158,6 +177,7 @@ impl Rack {
         self.state = outcome.state;
         self.events.extend(outcome.events);
         assert_eq!(audit(&self.state), [""; 0]);
+        self.check_hand_overs();
         self.use_held_nodes();
         Ok(answer)
     }
@@ -207,6 +227,12 @@ impl Rack {
         };
         adjust(&mut request);
         self.run(|txn, actor| txn.create_lease(actor, &request))
+    }
+
+    /// Leases can then turn its `Turbo` off.
+    pub(crate) fn offer_bios(&mut self, node: &str) {
+        let (node, survey) = (self.node(node).id, Survey { bios: ["Turbo".into()].into(), ..Survey::default() });
+        self.report(|txn| txn.surveyed(node, survey));
     }
 
     pub(crate) fn end(&mut self, lease: &str) {
@@ -289,7 +315,19 @@ impl Rack {
                 BerthStep::Closing => (berth.id, BerthNews::Closed),
                 _ if !berth.served => (berth.id, BerthNews::Served(Ok(()))),
                 BerthStep::Starting if is_up() => (berth.id, BerthNews::Present),
-                BerthStep::Working => {
+                BerthStep::Working | BerthStep::Warm if self.is_examination_due(&berth) => {
+                    // One that is examined again goes on with its chores meanwhile.
+                    if self.examined.contains_key(&berth.id)
+                        && berth.step == BerthStep::Working
+                        && berth.scrutiny.claims.is_none()
+                    {
+                        let berth = berth.clone();
+                        jobs.push(Box::new(move |rack| rack.do_chores(&berth)));
+                    }
+                    jobs.push(Box::new(move |rack| rack.examine(&berth)));
+                    continue;
+                }
+                BerthStep::Working if berth.scrutiny.claims.is_none() => {
                     jobs.push(Box::new(move |rack| rack.do_chores(&berth)));
                     continue;
                 }
@@ -321,7 +359,7 @@ impl Rack {
         match machine.power.order {
             Some(PowerOrder::Switch(PowerAction::Off | PowerAction::Shutdown)) => server.is_on = false,
             Some(PowerOrder::Switch(_)) => {
-                (server.is_on, server.power_ons) = (true, server.power_ons + 1);
+                (server.is_on, server.power_ons, server.has_passed) = (true, server.power_ons + 1, false);
                 server.setup.bios.append(&mut server.waiting);
             }
             Some(PowerOrder::SetBios) => server.setup.bios.extend(machine.bios.wanted.clone()),
@@ -341,8 +379,9 @@ impl Rack {
         let news = if erases && server.erase_fails {
             BerthNews::Failed("a disk cannot be written".into())
         } else {
-            server.memory = None;
-            server.disk.take_if(|_| erases);
+            let is_honest = server.boot != crate::verifier::ROOTKIT;
+            server.memory.take_if(|_| is_honest);
+            server.disk.take_if(|_| erases && is_honest);
             let mut hardware = server.hardware.clone();
             hardware.disks.iter_mut().for_each(|disk| disk.blank = server.disk.is_none());
             let erased = hardware.disks.iter().filter(|_| erases);

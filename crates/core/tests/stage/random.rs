@@ -1,16 +1,19 @@
-//! Commands and hardware in any order. The rack checks at every step that no holder finds another's data.
+//! Commands and hardware in any order. The rack checks at every step that no holder finds another's data, and
+//! that no node is handed over which should have passed and has not.
 
 use crate::rack::{Rack, named, on};
+use crate::verifier::with_tpm;
 use jiff::SignedDuration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use rackshare_core::BerthNews;
-use rackshare_core::model::{NodeState, PowerAction};
-use rackshare_core::request::{NewMaintenance, NodeSelection, WarmPoolSetting};
+use rackshare_core::model::{NodeState, PowerAction, Standing};
+use rackshare_core::request::{NewMaintenance, NodeSelection, NodeTurnDown, WarmPoolSetting};
 
 fn act(rack: &mut Rack, kind: u8, pick: usize) {
     let (node, lease) = (format!("n{}", pick % 4 + 1), format!("l{}", pick % 5));
     let (project, later) = (["a", "b"][pick / 20 % 2], rack.now + SignedDuration::from_mins(15));
+    let boot = ["v1", "v2"][pick / 40 % 2];
     match kind {
         0 => _ = rack.lease(&lease, project, |_| {}),
         1 => _ = rack.lease(&lease, project, on(&node)),
@@ -41,24 +44,43 @@ fn act(rack: &mut Rack, kind: u8, pick: usize) {
         }
         16 => rack.wait(SignedDuration::from_mins(i64::try_from(pick % 20).unwrap())),
         17 => rack.settle(),
+        18 => _ = rack.approve(&node, boot),
+        19 => _ = rack.withdraw(boot),
+        20 => rack.server(&node).boot = boot.into(),
+        21 => rack.server(&node).is_never_examined ^= true,
+        22 => _ = rack.lease(&lease, project, |request| (request.attest, request.cut_off) = (Some(true), pick < 700)),
+        23 => _ = rack.lease(&lease, project, |request| request.attest = Some(false)),
+        24 => {
+            _ = rack.run(|txn, actor| txn.turn_down_node(actor, &lease, &NodeTurnDown { node, reason: "odd".into() }))
+        }
+        25 => {
+            let seats = rack.state.exports.iter().filter_map(|export| Some((export.id, export.seat()?.attempt)));
+            for (export, attempt) in seats.collect::<Vec<_>>() {
+                rack.report(|txn| txn.watched(export, attempt, Standing::Silent));
+            }
+        }
         _ => _ = rack.step(pick),
     }
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(6), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
+    #![proptest_config(Config { cases: 16, rng_seed: RngSeed::Fixed(6), failure_persistence: None, max_shrink_iters: 0, ..Config::default() })]
 
     #[test]
-    fn nothing_leaks_nothing_is_lost_and_all_ends_clean(actions in prop::collection::vec((0_u8..40, 0_usize..1000), 150)) {
-        let mut rack = Rack::with_nodes(2);
+    fn nothing_leaks_nothing_is_lost_and_all_ends_clean(actions in prop::collection::vec((0_u8..60, 0_usize..1000), 220)) {
+        let mut rack = Rack::attested(2);
         rack.enrol(|_, server| server.hardware.disks.clear());
-        rack.enrol(|spec, server| (spec.owner, server.disk) = (Some("a".into()), Some("a".into())));
+        rack.enrol(|spec, server| {
+            with_tpm(spec, server);
+            (spec.owner, server.disk) = (Some("a".into()), Some("a".into()));
+        });
         for (kind, pick) in actions {
             act(&mut rack, kind, pick);
             prop_assert_eq!(rack.server("n4").disk.as_deref(), Some("a"));
         }
 
-        rack.servers.values_mut().for_each(|server| (server.is_dead, server.erase_fails) = (false, false));
+        rack.servers.values_mut().for_each(|server| (server.is_dead, server.erase_fails, server.is_never_examined) = Default::default());
+        ["v1", "v2"].into_iter().for_each(|boot| _ = rack.approve("n1", boot));
         rack.keep_warm(0);
         rack.wait(SignedDuration::from_hours(3));
         for node in ["n1", "n2", "n3", "n4"] {

@@ -7,6 +7,7 @@ mod namespaces;
 
 mod access;
 mod apart;
+mod attestation;
 mod bad_input;
 mod durability;
 mod leases;
@@ -17,4 +18,5 @@ mod secrets;
 mod ssh_switches;
 mod switches;
 mod teardown;
+mod verifier;
 mod wire;

@@ -13,16 +13,18 @@ case $IPMITOOL_PASSWORD/$* in
 m4rker-passw0rd/*'power status') echo "Chassis Power is $(cat power)" ;;
 m4rker-passw0rd/*'power on') echo on > power ;;
 m4rker-passw0rd/*'power off' | m4rker-passw0rd/*'power soft') echo off > power ;;
+m4rker-passw0rd/*'user list') echo 2,admin,true,true,true,ADMINISTRATOR ;;
 m4rker-passw0rd/*bootdev*) echo "Set Boot Device to pxe" ;;
 m4rker-passw0rd/*'sol activate') exec cat ;;
 *) echo "Error: Unable to establish IPMI v2 / RMCP+ session with bmc.invalid" >&2; exit 1 ;;
 esac
 "#;
 
-/// With a node n1 that is running, and has just been imported.
-fn site_with_a_bmc() -> Site {
+/// With a node n1 that is running, and has just been imported. It keeps its address when it is started again.
+pub(crate) fn site_with_a_bmc(config: &str) -> Site {
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let path = format!("PATH=.:{}", std::env::var("PATH").unwrap());
-    let site = Site::launch(&["env", &path, RACKSHARE, "serve", "--listen", "127.0.0.1:0"], "sweep = '1s'");
+    let site = Site::launch(&["env", &path, RACKSHARE, "serve", "--listen", &address], config);
     site.write("ipmitool", IPMITOOL);
     std::fs::set_permissions(site.home.join("ipmitool"), PermissionsExt::from_mode(0o755)).unwrap();
     site.write("power", "on");
@@ -42,7 +44,7 @@ fn read(site: &Site, file: &str) -> String {
 
 #[test]
 fn au3_a_bmc_password_goes_in_and_never_comes_out() {
-    let site = site_with_a_bmc();
+    let site = site_with_a_bmc("sweep = '1s'");
     let a = site.project("a");
     let mut said = site.ok("node enable n1");
     a.ok("lease create run --node n1 --for 1h --wait");
@@ -78,7 +80,7 @@ fn au3_a_bmc_password_goes_in_and_never_comes_out() {
 
 #[test]
 fn a_bmc_hears_nothing_until_its_node_is_enabled() {
-    let mut site = site_with_a_bmc();
+    let mut site = site_with_a_bmc("sweep = '1s'");
     site.refused("lease create run --node n1 --for 1h", "unmanaged");
     site.refused("node power n1 off", "unmanaged");
     site.refused("node clean n1", "unmanaged");

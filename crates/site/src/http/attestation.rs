@@ -83,10 +83,12 @@ async fn withdraw_boot(Path((model, boot)): Path<(String, String)>, call: Call) 
     call.write(StatusCode::NO_CONTENT, move |txn, actor, ()| txn.withdraw_boot(actor, &model, &boot)).await
 }
 
-/// The authorities that are trusted to certify TPMs.
+/// The authorities that are trusted to certify TPMs, in order of subject.
 #[utoipa::path(get, path = "/v1/attestation/makers", responses((status = OK, body = Vec<Maker>)))]
 async fn list_makers(Caller { state, actor, .. }: Caller) -> Answer {
-    json(&state.makers.iter().map(|maker| views::maker(&actor, maker)).collect::<Vec<_>>())
+    let mut makers: Vec<_> = state.makers.iter().map(|maker| views::maker(&actor, maker)).collect();
+    makers.sort_by(|a, b| a.subject.cmp(&b.subject));
+    json(&makers)
 }
 
 /// Trusts all of them or none. For operators.
