@@ -155,7 +155,7 @@ fn secrets_reach_only_the_provisioner_and_an_alarm_only_the_tenant() {
     for seen in [json!(site.everything()).to_string(), site.log(), a.ok("lease show run")] {
         assert!(!seen.contains("m4rker"), "{seen}");
     }
-    assert_eq!(site.files_holding("m4rker"), [std::path::Path::new(""); 0]);
+    assert_eq!(site.files_holding("m4rker"), Vec::<std::path::PathBuf>::new());
     site.assert_sound();
 }
 
