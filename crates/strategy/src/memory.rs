@@ -1,7 +1,11 @@
 //! What is kept from one observation to the next. With none of it, nothing is given away.
 
+use crate::Seconds;
 use rackshare_core::Credits;
 use std::collections::{BTreeMap, VecDeque};
+
+/// Long enough to hold a monthly peak.
+const RISES_KEPT: Seconds = Seconds::days(35);
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory(BTreeMap<String, History>);
@@ -24,9 +28,9 @@ pub(crate) struct History {
     pub last_seen: i64,
     pub demand_sum: u64,
     pub samples: u64,
-    /// Of the demand negated, so that its peak is the lowest demand.
-    pub trough: Peak,
-    pub surge: Peak,
+    pub rises: [Rise; 2],
+    /// Of the demand negated.
+    pub recent_low: Peak,
     pub for_giving_back: Peak,
     pub for_lending: Peak,
     pub pricing: Pricing,
@@ -42,6 +46,21 @@ pub(crate) struct Pricing {
     /// The price before a rise at which nothing has been sold yet.
     pub fallback: Option<Credits>,
     pub rests_until: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rise {
+    /// Of the demand negated.
+    low: Peak,
+    largest: Peak,
+}
+
+impl Rise {
+    /// That the demand has made within so many seconds.
+    pub(crate) fn largest(&mut self, now: i64, demand: i64, within: i64) -> i64 {
+        let rise = demand + self.low.with(now, -demand, within);
+        self.largest.with(now, rise, RISES_KEPT.get())
+    }
 }
 
 /// The largest value of a sliding window of time.

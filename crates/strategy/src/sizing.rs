@@ -1,11 +1,11 @@
 //! How many nodes a cluster should have.
 
 use crate::memory::History;
-use crate::{Cluster, Kind, Observation, Reserve, Seconds};
+use crate::{Cluster, Kind, Observation, Reserve};
 use std::fmt;
 
-/// Long enough to hold a monthly peak.
-const SURGES_KEPT: Seconds = Seconds::days(35);
+/// In times that it takes to get a node back.
+const LONG_RISE: i64 = 4;
 
 /// Between `least` and the others, nothing moves.
 #[derive(Clone, Copy)]
@@ -52,10 +52,15 @@ fn reserve(seen: &Observation, cluster: &Cluster, history: &mut History) -> u32 
             count(history.demand_sum.div_ceil(history.samples)).saturating_sub(demand)
         }
         Reserve::Surge => {
-            let lowest = -history.trough.with(seen.now, -i64::from(demand), time_to_get_back(seen, cluster));
-            let surge = history.surge.with(seen.now, i64::from(demand) - lowest, SURGES_KEPT.get());
+            let (now, demand, lead) = (seen.now, i64::from(demand), time_to_get_back(seen, cluster));
+            let [short, long] = &mut history.rises;
+            let with_margin = |rise: i64| i64::from(scaled(count(rise), 100 + strategy.margin, 100));
+            let from_now = with_margin(short.largest(now, demand, lead));
+            // Noise would recall nodes at every spike. A longer rise, from the recent low, bounds the demand as well.
+            let recent_low = -history.recent_low.with(now, -demand, (LONG_RISE - 1) * lead);
+            let from_low = recent_low + with_margin(long.largest(now, demand, LONG_RISE * lead)) - demand;
             // With no spare node at all, a cluster that has been quiet would turn away its first request.
-            scaled(count(surge), 100 + strategy.margin, 100).max(1)
+            count(from_now.min(from_low)).max(1)
         }
     }
 }
@@ -80,20 +85,23 @@ pub(crate) fn size(seen: &Observation, cluster: &Cluster, history: &mut History)
     history.last_seen = now;
     let (demand, reserve) = (nodes.demand(), reserve(seen, cluster, history));
     let floor = strategy.min_nodes.max(needed(seen, cluster));
+    // Only the high mark rounds up, or a small cluster would keep a whole node for a sliver of headroom.
+    let marked = |need: u32, percent: u32| {
+        scaled(need, 100, strategy.high).max(count(u64::from(need) * 100 / u64::from(percent)))
+    };
     let at = |percent: u32| {
         let most = match cluster.kind {
-            Kind::Batch => nodes.owned.max(scaled(demand, 100, percent)),
+            Kind::Batch => nodes.owned.max(marked(demand, percent)),
             Kind::OnDemand if strategy.max_price.is_none() => nodes.owned.max(demand),
             Kind::OnDemand => u32::MAX,
         };
-        let wanted = scaled(demand.saturating_add(reserve), 100, percent);
+        let wanted = marked(demand.saturating_add(reserve), percent);
         wanted.min(most).max(floor).min(strategy.max_nodes.unwrap_or(u32::MAX))
     };
-    // It comes to rest halfway between the marks, so that a small change crosses neither. A queue takes only its due.
-    let halfway = at(strategy.low.midpoint(strategy.high));
-    let least =
-        if cluster.kind == Kind::OnDemand && nodes.held() < at(strategy.high) { halfway } else { at(strategy.high) };
-    let kept = if at(strategy.low) < nodes.held() { halfway } else { at(strategy.low) };
+    // It comes to rest halfway between the marks, so that a small change crosses neither.
+    let [high, halfway, low] = [strategy.high, strategy.low.midpoint(strategy.high), strategy.low].map(at);
+    let least = if nodes.held() < high { halfway } else { high };
+    let kept = if low < nodes.held() { halfway } else { low };
     let watched = now - history.watched_since;
     // A node that would be wanted again within its move is not worth moving.
     let windows = [strategy.give_back_after, strategy.lend_after].map(|wait| wait.max(seen.move_time).get());
@@ -104,7 +112,7 @@ pub(crate) fn size(seen: &Observation, cluster: &Cluster, history: &mut History)
     });
     let learns = !matches!(strategy.reserve_for(cluster.kind), Reserve::Share(_));
     let is_learning =
-        learns && now - history.first_seen < strategy.learn.get().max(2 * time_to_get_back(seen, cluster));
+        learns && now - history.first_seen < strategy.learn.get().max(LONG_RISE * time_to_get_back(seen, cluster));
     if is_learning || !strategy.lend {
         let own = nodes.owned.min(strategy.max_nodes.unwrap_or(u32::MAX));
         let least = least.max(own);
