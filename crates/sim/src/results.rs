@@ -104,7 +104,8 @@ impl ClusterResult {
     /// What a batch cluster pays is within the limits that its owner set, so only its service counts.
     pub(crate) fn is_worse_than(&self, alone: &Self) -> bool {
         self.mean_wait_s > alone.mean_wait_s
-            || self.jobs_completed < alone.jobs_completed
+            // Which jobs are still running when time is up is partly chance.
+            || self.jobs_completed * 100 < alone.jobs_completed * 99
             || self.refused_share - alone.refused_share >= TOLERATED_REFUSALS
     }
 }

@@ -77,9 +77,8 @@ pub(crate) fn run(scenario: &Scenario, works: &[Work], policy: Policy) -> anyhow
     while let Some(next) = clock.observe(now, &controller.site.fleet)? {
         controller.step()?;
         while now < next {
-            let site = &mut controller.site;
-            now = site.fleet.next_arrival().into_iter().chain(site.next_due()).fold(next, i64::min);
-            site.advance(now);
+            now = controller.site.next_due().map_or(next, |due| due.min(next));
+            controller.site.advance(now)?;
         }
     }
     let (duration, clusters) = clock.results(now, &controller.site.fleet);

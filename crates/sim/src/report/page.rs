@@ -96,7 +96,7 @@ pub(crate) fn page(scenario: &Scenario, results: &Results) -> String {
                 (table(&tables::policies(results)))
                 h2 { "Owners" }
                 p.note {
-                    "An owner is worse off if its jobs wait longer, fewer of them finish, or a further 0.1% of its requests are "
+                    "An owner is worse off if its jobs wait longer, 1% fewer of them finish, or a further 0.1% of its requests are "
                     "refused. Credits are what it earned, less what it paid."
                 }
                 (table(&tables::clusters(results)))

@@ -5,8 +5,8 @@ use crate::{Policy, Scenario, count};
 use jiff::Timestamp;
 use rackshare_core::model::{DiskConsent, LeasePhase, MarketRule};
 use rackshare_core::request::{LeaseUpdate, NewBid, NewLease, NewOffer, NodeGroup, OfferUpdate, Recall};
-use rackshare_core::{Credits, Ground, LeaseId, Result};
-use rackshare_strategy::{Action, Cluster, Memory, Observation, Rung, Strategy, decide};
+use rackshare_core::{Credits, Ground, LeaseId, Name, Result};
+use rackshare_strategy::{Action, Cluster, Memory, Observation, Rule, Rung, Strategy, decide};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What a controller keeps for one cluster.
@@ -26,6 +26,9 @@ struct Purchase {
     recallable: bool,
     need: Option<String>,
 }
+
+/// Its name, and the need that it is for.
+type Bid = (Name, Option<String>);
 
 pub(crate) struct Controller<'a> {
     scenario: &'a Scenario,
@@ -86,7 +89,7 @@ impl<'a> Controller<'a> {
             }
         }
         self.renew()?;
-        self.release(self.site.fleet.leaving())?;
+        self.release_empty(self.site.fleet.leaving())?;
         let nodes: Vec<_> = (0..self.accounts.len()).map(|cluster| self.site.fleet.nodes(cluster)).collect();
         let rung = |(owner, account): (usize, &Account)| {
             Some((Rung { price: account.price?, nodes: self.site.fleet.for_sale[owner] }, owner))
@@ -176,22 +179,31 @@ impl<'a> Controller<'a> {
             let placed = unless_taken(self.site.command(cluster, |txn, actor| txn.create_bid(actor, &bid)))?;
             return Ok(placed.map(|bid| (bid.name.clone(), need)));
         }
-        // Where the number on offer is known, asking for just that many saves the planner a second search.
-        let known = (start.is_none() && self.scenario.market == MarketRule::Posted).then(|| {
-            let is_affordable = |owner: &usize| self.accounts[*owner].price.is_some_and(|price| price <= max_price);
-            let sellers = (0..self.accounts.len()).filter(|owner| *owner != cluster).filter(is_affordable);
-            nodes.min(sellers.map(|owner| self.site.fleet.for_sale[owner]).sum())
-        });
-        if known == Some(0) {
-            return Ok(None);
-        }
-        let group = NodeGroup { count: known.or(Some(1)), max: known.or(Some(nodes)), ..NodeGroup::default() };
+        let is_for_now = start.is_none() && self.scenario.market == MarketRule::Posted;
+        let group = match is_for_now.then(|| self.on_offer_now(cluster, nodes, max_price)) {
+            Some(None) => return Ok(None),
+            Some(Some(group)) => group,
+            None => NodeGroup { count: Some(1), max: Some(nodes), ..NodeGroup::default() },
+        };
         let (nodes, max_price) = (vec![group], Some(max_price));
         let lease = NewLease { name, start, end, nodes, max_price, recallable, ..NewLease::default() };
         if let Some(lease) = unless_taken(self.site.command(cluster, |txn, actor| txn.create_lease(actor, &lease)))? {
             self.note(lease.id, need);
         }
         Ok(None)
+    }
+
+    /// Asking for just what is there saves the planner a second search. Under watermarks it need not search at all: one
+    /// controller made all of the offers, and they are alike.
+    fn on_offer_now(&self, cluster: usize, most: u32, max_price: Credits) -> Option<NodeGroup> {
+        let is_affordable = |owner: &usize| self.accounts[*owner].price.is_some_and(|price| price <= max_price);
+        let sellers = (0..self.accounts.len()).filter(|owner| *owner != cluster).filter(is_affordable);
+        let nodes = sellers.flat_map(|owner| self.site.fleet.on_offer(owner)).take(most as usize);
+        let names: Vec<_> = nodes.map(node_name).collect();
+        (!names.is_empty()).then(|| match self.accounts[cluster].strategy.rule {
+            Rule::Watermark => NodeGroup { names, ..NodeGroup::default() },
+            Rule::Trader => NodeGroup { count: Some(count(names.len())), ..NodeGroup::default() },
+        })
     }
 
     /// A round follows each observation at which somebody bid.
@@ -252,28 +264,11 @@ impl<'a> Controller<'a> {
 
     fn give_up(&mut self, nodes: Vec<u32>) -> Result<()> {
         nodes.iter().for_each(|node| self.site.fleet.drain(*node, false));
-        self.release(nodes)
+        self.release_empty(nodes)
     }
 
-    /// Those of these draining nodes that are empty.
-    fn release(&mut self, nodes: Vec<u32>) -> Result<()> {
-        let mut by_lease = BTreeMap::<_, Vec<_>>::new();
-        for node in nodes.into_iter().filter(|node| self.site.fleet.is_empty(*node)) {
-            by_lease.entry(self.site.fleet.lease_of(node).expect("it is held")).or_default().push(node_name(node));
-        }
-        if by_lease.is_empty() {
-            return Ok(());
-        }
-        self.site.core.command(self.site.at(self.site.now), None, |txn, actor| {
-            by_lease.iter().try_for_each(|(lease, names)| match txn.leases[*lease].nodes().count() == names.len() {
-                true => txn.end_lease(actor, &lease.to_string()).map(drop),
-                false => txn.release_nodes(actor, &lease.to_string(), names).map(drop),
-            })
-        })?;
-        self.site.follow();
-        Ok(())
+    fn release_empty(&mut self, mut nodes: Vec<u32>) -> Result<()> {
+        nodes.retain(|node| self.site.fleet.is_empty(*node));
+        self.site.release(nodes)
     }
 }
-
-/// Its name, and the need that it is for.
-type Bid = (rackshare_core::Name, Option<String>);

@@ -144,6 +144,10 @@ impl Fleet {
         (first..first + self.counts[owner].owned).filter(move |node| is_unsold(self.places[*node as usize]))
     }
 
+    pub(super) fn on_offer(&self, owner: usize) -> impl Iterator<Item = u32> {
+        self.unsold(owner).filter(|node| self.places[*node as usize].recalls == 0)
+    }
+
     pub(super) fn drain(&mut self, node: u32, recalled: bool) {
         if let Some(tenure) = self.tenure(node) {
             self.clusters[tenure.cluster].drain(node);
@@ -171,7 +175,7 @@ impl Fleet {
         self.tenure(node).is_some_and(|tenure| self.clusters[tenure.cluster].is_idle(node))
     }
 
-    pub(crate) fn next_arrival(&self) -> Option<i64> {
+    pub(super) fn next_arrival(&self) -> Option<i64> {
         self.arrivals.front().map(|(at, _)| *at)
     }
 

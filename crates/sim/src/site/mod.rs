@@ -12,7 +12,7 @@ pub(crate) use fleet::Fleet;
 
 use crate::{LONGEST, Scenario, count};
 use jiff::{SignedDuration, Timestamp};
-use rackshare_core::model::{EntryKind, Lease, LeasePhase, Machine, PowerState};
+use rackshare_core::model::{EntryKind, LeasePhase, Machine, PowerState};
 use rackshare_core::request::{CreditGrant, NewLease, NewMarket, NewProject, NewSwitch, NicSpec, NodeGroup, NodeSpec};
 use rackshare_core::{Actor, Change, Credits, LeaseId, NodeId, ProjectId, Result, Row, Sighting, State, Txn};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -51,6 +51,8 @@ pub(crate) struct Site {
     numbers: HashMap<NodeId, u32>,
     /// The nodes of each lease that has not started.
     pending: BTreeMap<LeaseId, Vec<u32>>,
+    /// The last second in which each recalled node is in its lease.
+    deadlines: BTreeSet<(i64, u32, LeaseId)>,
 }
 
 /// What its switch and its BMC would report next.
@@ -90,8 +92,10 @@ impl Site {
         let mut core = Core::default();
         let projects = core.command(scenario.start, None, |txn, actor| enrol(txn, actor, scenario))?;
         let numbers = core.state.nodes.by_name(None).map(|node| node.id).zip(0..).collect();
-        let (books, start, pending) = (vec![Books::default(); projects.len()], scenario.start, BTreeMap::new());
-        let mut site = Self { core, fleet, books, start, now: 0, move_time: None, projects, numbers, pending };
+        let (books, start) = (vec![Books::default(); projects.len()], scenario.start);
+        let (pending, deadlines) = Default::default();
+        let mut site =
+            Self { core, fleet, books, start, now: 0, move_time: None, projects, numbers, pending, deadlines };
         site.follow();
         let mut names = (0..).map(node_name);
         for (index, cluster) in scenario.clusters.iter().enumerate() {
@@ -130,17 +134,45 @@ impl Site {
     }
 
     pub(crate) fn next_due(&self) -> Option<i64> {
-        self.state().next_due().map(|due| self.second(due).max(self.now + 1))
+        let due = self.state().next_due().map(|due| self.second(due).max(self.now + 1));
+        let all = [due, self.deadlines.first().map(|(at, ..)| self.now.max(*at)), self.fleet.next_arrival()];
+        all.into_iter().flatten().min()
     }
 
-    pub(crate) fn advance(&mut self, now: i64) {
+    pub(crate) fn advance(&mut self, now: i64) -> Result<()> {
         self.now = now;
         self.fleet.advance(now);
         if self.state().next_due().is_some_and(|due| due <= self.at(now)) {
             self.core.apply(self.at(now), |txn| txn.tick());
             self.follow();
-            self.fleet.advance(now);
         }
+        // A controller preempts before the notice ends, or the site would find its lease another node unasked.
+        let mut overdue = Vec::new();
+        while let Some(&(_, node, lease)) = self.deadlines.first().filter(|(at, ..)| *at <= now) {
+            self.deadlines.pop_first();
+            overdue.extend((self.fleet.lease_of(node) == Some(lease)).then_some(node));
+        }
+        self.release(overdue)?;
+        self.fleet.advance(now);
+        Ok(())
+    }
+
+    fn release(&mut self, nodes: Vec<u32>) -> Result<()> {
+        let mut by_lease = BTreeMap::<_, Vec<_>>::new();
+        for node in nodes {
+            by_lease.entry(self.fleet.lease_of(node).expect("it is held")).or_default().push(node_name(node));
+        }
+        if by_lease.is_empty() {
+            return Ok(());
+        }
+        self.core.command(self.at(self.now), None, |txn, actor| {
+            by_lease.iter().try_for_each(|(lease, names)| match txn.leases[*lease].nodes().count() == names.len() {
+                true => txn.end_lease(actor, &lease.to_string()).map(drop),
+                false => txn.release_nodes(actor, &lease.to_string(), names).map(drop),
+            })
+        })?;
+        self.follow();
+        Ok(())
     }
 
     /// Ends every lease, so that the last hour's rent is paid, and gives what the auditor finds.
@@ -213,18 +245,18 @@ impl Site {
     fn follow_lease(&mut self, id: LeaseId) {
         self.pending.remove(&id).into_iter().flatten().for_each(|node| self.fleet.promise(node, -1));
         let Some(lease) = self.state().leases.get(id).cloned() else { return };
-        let places = |lease: &Lease, recalled: bool| -> Vec<u32> {
-            lease.nodes().filter(|place| place.is_recalled() == recalled).map(|place| self.numbers[&place.id]).collect()
-        };
         if lease.phase == LeasePhase::Pending {
-            let nodes = places(&lease, false);
+            let kept = lease.nodes().filter(|place| !place.is_recalled());
+            let nodes: Vec<_> = kept.map(|place| self.numbers[&place.id]).collect();
             nodes.iter().for_each(|node| self.fleet.promise(*node, 1));
             self.pending.insert(id, nodes);
-        } else {
-            for node in places(&lease, true) {
-                if self.fleet.lease_of(node) == Some(id) {
-                    self.fleet.drain(node, true);
-                }
+            return;
+        }
+        for (place, leaving) in lease.nodes().filter_map(|place| Some((place, place.leaving.as_ref()?))) {
+            let node = self.numbers[&place.id];
+            if self.fleet.lease_of(node) == Some(id) {
+                self.fleet.drain(node, true);
+                self.deadlines.insert((self.second(leaving.at) - 1, node, id));
             }
         }
     }

@@ -62,7 +62,9 @@ impl<'a> Rows<'a> {
                 let layout = Layout::of(&header, column).filter(|_| !is_title(&header))?;
                 Some(Self { layout, header, cut, body, lines_above: above + lines })
             });
-            if let Some(rows) = tables.max_by_key(|rows| rows.header.len()) {
+            // Of two rows of headings, the upper only groups the lower.
+            let has_header_below = || SEPARATORS.iter().any(|at| Layout::of(&split(next, *at), column).is_some());
+            if let Some(rows) = tables.max_by_key(|rows| rows.header.len()).filter(|_| !has_header_below()) {
                 return Ok(rows);
             }
             rest = below;

@@ -10,6 +10,8 @@ use csv::StringRecord;
 
 /// The rows from which the decimal mark and the unit of time are found.
 const SAMPLE: usize = 2000;
+/// From 1990 to 2064.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 32_874.0..60_000.0;
 
 fn cell<'a>(row: &'a StringRecord, column: &Column) -> &'a str {
     row.get(column.index).unwrap_or_default().trim()
@@ -23,13 +25,22 @@ struct Notation {
 }
 
 impl Notation {
-    fn of(rows: &Rows, hints: &Hints) -> Self {
+    fn of(rows: &Rows, hints: &Hints) -> anyhow::Result<Self> {
         let (sample, columns): (Vec<_>, _) = (rows.iter().take(SAMPLE).collect(), rows.layout.columns());
         let mut used = sample.iter().flat_map(|(_, row)| columns.iter().map(|column| cell(row, column)));
         let decimal = hints.decimal.or_else(|| used.find_map(cells::decimal_mark)).or(rows.usual_decimal());
-        let mut times = sample.iter().filter_map(|(_, row)| cells::number(cell(row, columns[0]), decimal).ok());
-        let in_milliseconds = columns.len() > 1 && times.any(|time| time >= MILLISECONDS_FROM);
-        Self { decimal, scale: if in_milliseconds { 0.001 } else { 1.0 }, width: rows.width() }
+        let times = sample.iter().filter_map(|(_, row)| cells::number(cell(row, columns[0]), decimal).ok());
+        let times = Vec::from_iter(times.filter(|_| columns.len() > 1));
+        let are_days =
+            times.iter().all(|time| SPREADSHEET_DAYS.contains(time)) && times.iter().any(|it| it.fract() > 0.0);
+        ensure!(
+            !are_days || columns[0].scale.is_some(),
+            "{0} looks like a spreadsheet's count of days; save it as dates with the year first, or if it is seconds \
+             name it {0}_s",
+            columns[0].heading
+        );
+        let scale = if times.iter().any(|time| *time >= MILLISECONDS_FROM) { 0.001 } else { 1.0 };
+        Ok(Self { decimal, scale, width: rows.width() })
     }
 
     /// A separator inside a cell has pushed the others along.
@@ -144,7 +155,7 @@ fn jobs(
 
 pub(super) fn read(text: &str, hints: &Hints) -> anyhow::Result<Trace> {
     let rows = Rows::find(text, hints.column.as_deref())?;
-    let notation = Notation::of(&rows, hints);
+    let notation = Notation::of(&rows, hints)?;
     let headings: Vec<_> = rows.layout.columns().iter().map(|column| column.heading.as_str()).collect();
     let unit = if notation.scale < 1.0 { ", in milliseconds" } else { "" };
     let mut tally = Tally { format: format!("columns {}{unit}", headings.join(", ")), ..Tally::default() };
