@@ -4,7 +4,6 @@ mod attest;
 mod auction;
 mod boot;
 mod ceph;
-mod core;
 mod disks;
 mod guest;
 mod http;
@@ -14,6 +13,8 @@ mod replay;
 mod report;
 mod rig;
 mod scale;
+mod sharing;
+mod simulate;
 mod site;
 mod switches;
 mod tgt;
@@ -45,6 +46,8 @@ pub(crate) struct Flags {
 enum WithInput {
     /// The node-hours admitted from real traces, beside Blazar's rule
     Replay(replay::Flags),
+    /// What the market gains over static silos, on public batch and cloud traces
+    Sharing(sharing::Flags),
     /// A part of `disks`
     #[command(hide = true)]
     Responder,
@@ -80,6 +83,8 @@ enum Benchmark {
     Watch,
     /// Rounds of 1,000 and 10,000 bids, and their value beside a solver's bound. It installs SciPy from PyPI
     Auction,
+    /// 28 days of 5,000 nodes and a million jobs, under each of the simulator's policies
+    Simulate,
 }
 
 /// What every benchmark is given.
@@ -99,7 +104,10 @@ fn cargo(repository: &Path, subcommand: &str) -> Command {
     cargo
 }
 
-fn build(repository: &Path) -> anyhow::Result<PathBuf> {
+fn executable(repository: &Path, given: Option<&Path>) -> anyhow::Result<PathBuf> {
+    if let Some(path) = given {
+        return Ok(std::path::absolute(path)?);
+    }
     ensure!(cargo(repository, "build").arg("--release").status()?.success(), "the build failed");
     Ok(repository.join("target/release/rackshare"))
 }
@@ -109,22 +117,23 @@ fn describes_this_package(variable: &str) -> bool {
 }
 
 pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the repository")?;
     match &flags.with_input {
         Some(WithInput::Replay(flags)) => return replay::run(flags),
+        Some(WithInput::Sharing(flags)) => {
+            return sharing::run(flags, &executable(repository, flags.executable.as_deref())?);
+        }
         Some(WithInput::Responder) => return disks::responder::run(),
         None => {}
     }
-    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the repository")?;
-    let rackshare = match &flags.executable {
-        Some(path) => std::path::absolute(path)?,
-        None => build(repository)?,
-    };
+    let rackshare = executable(repository, flags.executable.as_deref())?;
     let setup = Setup { repository, rackshare, rounds: flags.rounds };
     let chosen = if flags.benchmarks.is_empty() { Benchmark::value_variants() } else { &flags.benchmarks };
     let mut rows = Vec::new();
     for benchmark in chosen {
         rows.extend(match benchmark {
             Benchmark::Auction => auction::measure(&setup)?,
+            Benchmark::Simulate => simulate::measure(&setup)?,
             Benchmark::Boot => boot::measure(&setup)?,
             Benchmark::Warm => warm::measure(&setup)?,
             Benchmark::Site => site::measure(&setup)?,

@@ -1,8 +1,8 @@
 //! What offers add to the core's time for a booking: the same requests on a pool, and on nodes that are lent.
 
-use super::core::Core;
 use super::report::{Goal, Row, Unit};
 use jiff::{SignedDuration, Timestamp};
+use rackshare_sim::Core;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
@@ -25,7 +25,7 @@ fn hour(hours: i64) -> Timestamp {
 
 /// With `offers` offers in a market of that rule, at 20 prices. With none, the nodes are the pool.
 fn site(rule: &str, offers: usize) -> anyhow::Result<Core> {
-    let (mut core, owner) = (Core::new(), |n: usize| format!("p{}", n * OWNERS / NODES));
+    let (mut core, owner) = (Core::default(), |n: usize| format!("p{}", n * OWNERS / NODES));
     let node = |n| {
         let (nics, owner) = (json!([{"switch": "s", "port": format!("p{n}")}]), (offers > 0).then(|| owner(n)));
         body!(

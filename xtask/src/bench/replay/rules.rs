@@ -1,10 +1,10 @@
 //! The two ways to admit requests. Each says which of them it granted.
 
 use super::trace::Request;
-use crate::bench::core::Core;
 use jiff::Timestamp;
 use rackshare_core::Ground;
 use rackshare_core::request::{NewLease, NewSwitch, NicSpec, NodeGroup, NodeSpec};
+use rackshare_sim::Core;
 
 /// Blazar 18's `_matching_hosts` with its default settings: hosts with no allocation at all if there are enough, and
 /// otherwise those with a gap first, each in the database's order. An allocation goes when its lease ends.
@@ -33,7 +33,7 @@ pub(super) fn bind_late(nodes: u32, requests: &[Request]) -> anyhow::Result<Vec<
         nics: Some(vec![NicSpec { switch: Some("s".into()), port: Some(format!("p{n}")), ..NicSpec::default() }]),
         ..NodeSpec::default()
     };
-    let mut core = Core::new();
+    let mut core = Core::default();
     core.run(Timestamp::UNIX_EPOCH, |txn, actor| {
         txn.add_switch(actor, &NewSwitch { name: "s".into(), url: "sim://".into(), ..Default::default() })?;
         txn.import_nodes(actor, &(0..nodes).map(node).collect::<Vec<_>>())

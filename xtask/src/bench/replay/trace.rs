@@ -1,9 +1,9 @@
 //! A log in the Standard Workload Format, turned into requests for leases.
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
+use rackshare_sim::trace::{Content, Hints, Job, Trace as Log};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 const MOST_JOBS: usize = 5000;
@@ -35,43 +35,21 @@ pub(super) struct Trace {
 
 impl Trace {
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
-        let file = std::fs::File::open(path)?;
-        match path.extension().is_some_and(|extension| extension == "gz") {
-            true => Self::parse(BufReader::new(flate2::read::GzDecoder::new(file))),
-            false => Self::parse(BufReader::new(file)),
-        }
+        Self::of(Log::read(path, &Hints::default())?)
     }
 
-    fn parse(log: impl BufRead) -> anyhow::Result<Self> {
-        let (mut nodes, mut processors, mut jobs) = (None::<u32>, None::<u32>, Vec::new());
-        for (number, line) in (1..).zip(log.split(b'\n')) {
-            let line = line?;
-            match String::from_utf8_lossy(&line).split_whitespace().collect::<Vec<_>>()[..] {
-                [";", "MaxNodes:", count, ..] => nodes = count.parse().ok(),
-                [";", "MaxProcs:", count, ..] => processors = count.parse().ok(),
-                [] => {}
-                [first, ..] if first.starts_with(';') => {}
-                ref fields => {
-                    let field = |index: usize| {
-                        let value = fields.get(index).and_then(|text| text.parse::<i32>().ok());
-                        value.with_context(|| format!("line {number}: field {} is not a whole number", index + 1))
-                    };
-                    let (submitted, length, allocated) = (i64::from(field(1)?), i64::from(field(3)?), field(4)?);
-                    let (nodes, processors) = (nodes.zip(processors).filter(|(nodes, all)| *nodes > 0 && *all > 0))
-                        .context("its header needs the lines `; MaxNodes: N` and `; MaxProcs: N`")?;
-                    if submitted >= 0 && length > 0 && allocated > 0 {
-                        let share = (u64::try_from(allocated)? * u64::from(nodes)).div_ceil(processors.into());
-                        let nodes = u32::try_from(share.min(nodes.into()))?;
-                        jobs.push(Request { made: submitted, start: submitted, end: submitted + length, nodes });
-                    }
-                }
-            }
-            if jobs.len() == MOST_JOBS {
-                break;
-            }
-        }
+    fn of(log: Log) -> anyhow::Result<Self> {
+        let (Content::Jobs(jobs), Some((nodes, processors))) = (log.content, log.machine) else {
+            bail!("its header needs the lines `; MaxNodes: N` and `; MaxProcs: N`")
+        };
+        let request = |job: &Job| {
+            let share = (u64::from(job.cores) * u64::from(nodes)).div_ceil(processors.into());
+            let nodes = u32::try_from(share).unwrap_or(nodes).min(nodes);
+            Request { made: job.submit, start: job.submit, end: job.submit + i64::from(job.run), nodes }
+        };
+        let mut jobs: Vec<_> = jobs.iter().take(MOST_JOBS).map(request).collect();
         jobs.sort_by_key(|job| job.start);
-        let trace = Self { nodes: nodes.unwrap_or_default(), jobs };
+        let trace = Self { nodes, jobs };
         ensure!(trace.hours() > 0.0, "it needs jobs that ran, submitted at different times");
         Ok(trace)
     }
@@ -113,10 +91,11 @@ mod tests {
     #[test]
     fn jobs_become_whole_nodes_at_the_wanted_load() {
         let log = "; MaxNodes: 4\n; MaxProcs: 32\n1 0 5 3600 9\n2 10 5 -1 8\n3 7200 5 3600 16\n";
-        let trace = Trace::parse(log.as_bytes()).unwrap();
+        let parse = |log| Trace::of(Log::parse(log, &Hints::default()).unwrap());
+        let trace = parse(log).unwrap();
         assert_eq!(trace.load(), 0.5);
         let at = |start| Request { made: start, start, end: start + 3600, nodes: 2 };
         assert_eq!(trace.requests(1.0, [100, 0, 0, 0], 1), [at(LONGEST_LEAD), at(LONGEST_LEAD + 3600)]);
-        assert!(Trace::parse("1 0 5 3600 9\n".as_bytes()).is_err_and(|error| error.to_string().contains("MaxNodes")));
+        assert!(parse("1 0 5 3600 9\n").is_err_and(|error| error.to_string().contains("MaxNodes")));
     }
 }
