@@ -27,7 +27,12 @@ fn borrowed_nodes_work_after_one_move_and_are_paid_for() {
         assert_eq!((result.mean_wait_s, result.moves, result.duration_s), (3.0 * 300.0 / 5.0, 3, 11_100), "{market}");
         let [queue, cloud] = &result.clusters[..] else { panic!() };
         assert_eq!(queue.credits_spent, cloud.credits_earned);
-        assert!(market == "dynamic" || queue.credits_spent == Credits::whole(1).rent(3900).times(3), "{market}");
+        // Each node's rent is rounded to a millionth.
+        let above_posted = (queue.credits_spent - Credits::whole(1).rent(3 * 3900)).0;
+        assert!(
+            if market == "dynamic" { above_posted >= -3 } else { above_posted.abs() <= 3 },
+            "{market}: {above_posted}"
+        );
         assert_eq!((queue.worse_off, cloud.worse_off), (Some(false), Some(false)));
     }
     let free = pair("move_time = '20m'\nslowdown = 50", "", QUIET, Policy::Watermark);
