@@ -5,12 +5,13 @@ use super::simulate::simulate;
 use anyhow::Context;
 use std::path::{Path, PathBuf};
 
-/// Each with its machine's nodes, and the cores of one. The strategies were tuned on the first two.
+/// Each with nodes, and cores in one, that make up its machine. Large machines have fewer and larger nodes than they did,
+/// to keep the runs short. The strategies were tuned on the first two.
 const LOGS: [(&str, &str, u32, u32); 7] = [
     ("Gaia", "UniLu-Gaia-2014-2.swf.gz", 167, 12),
-    ("RICC", "RICC-2010-2.swf.gz", 1024, 8),
-    ("Atlas", "LLNL-Atlas-2006-2.1-cln.swf.gz", 1152, 8),
-    ("Curie", "CEA-Curie-sample.swf.gz", 5832, 16),
+    ("RICC", "RICC-2010-2.swf.gz", 256, 32),
+    ("Atlas", "LLNL-Atlas-2006-2.1-cln.swf.gz", 288, 32),
+    ("Curie", "CEA-Curie-sample.swf.gz", 243, 384),
     ("HPC2N", "HPC2N-excerpt.swf.gz", 120, 2),
     ("iPSC", "NASA-iPSC-1993-3.1-cln.swf.gz", 128, 1),
     ("SURF", "surf-month-tasks.csv.gz", 277, 16),
