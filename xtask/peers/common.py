@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,8 +34,8 @@ def run(*argv: str | Path, timeout: int = 120, env: dict[str, str] | None = None
         die(f"{' '.join(map(str, argv))} failed:\n{(done.stdout + done.stderr)[-2000:]}")
 
 
-def venv(name: str, *requirements: str) -> Path:
-    """The bin directory of a cached virtualenv, which is made on first use."""
+def cached(name: str, requirements: tuple[str, ...], install: Callable[[Path], None]) -> Path:
+    """The bin directory of a cached environment, which is made on first use."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "rackshare-peers"
     cache.mkdir(parents=True, exist_ok=True)
     path = cache / f"{name}-{hashlib.sha256(' '.join(requirements).encode()).hexdigest()[:10]}"
@@ -42,10 +43,26 @@ def venv(name: str, *requirements: str) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (path / "ready").exists():
             print(f"installing {name} into {path} (first use only)", file=sys.stderr)
-            run(sys.executable, "-m", "venv", "--clear", path)
-            run(path / "bin/pip", "install", "--quiet", *requirements, timeout=900)
+            install(path)
             (path / "ready").touch()
     return path / "bin"
+
+
+def venv(name: str, *requirements: str) -> Path:
+    def install(path: Path) -> None:
+        run(sys.executable, "-m", "venv", "--clear", path)
+        run(path / "bin/pip", "install", "--quiet", *requirements, timeout=900)
+
+    return cached(name, requirements, install)
+
+
+def conda(name: str, *requirements: str) -> Path:
+    def install(path: Path) -> None:
+        if not shutil.which("micromamba"):
+            die(f"{name} comes from conda-forge: install micromamba")
+        run("micromamba", "create", "--yes", "--prefix", path, "--channel", "conda-forge", *requirements, timeout=900)
+
+    return cached(name, requirements, install)
 
 
 def fresh_state(directory: str) -> Path:

@@ -22,6 +22,7 @@ def redfish_schemas() -> Path:
 TOOLS: dict[str, Callable[[], Path]] = {
     "ansible": lambda: common.venv("ansible", "ansible-core==2.19.3"),
     "ironic": ironic_server.install,
+    "kubernetes": lambda: common.conda("kubernetes", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"),
     "redfish-schemas": redfish_schemas,
     "redfish-validator": lambda: common.venv("redfish-validator", "redfish_service_validator==3.1.8"),
 }

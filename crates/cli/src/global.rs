@@ -77,6 +77,11 @@ impl Global {
         self.site()?.client()
     }
 
+    /// The same site, as the project that another token is for.
+    pub fn client_with(&self, token: Secret) -> Result<Client> {
+        Self { token: Some(token), project: None, ..self.clone() }.client()
+    }
+
     pub(crate) fn site(&self) -> Result<Site> {
         let (url, token, pin) = (self.url()?, self.token(), self.pin()?);
         let complete = token.is_some() && url.as_ref().is_some_and(|url| pin.is_some() || url.starts_with("http://"));

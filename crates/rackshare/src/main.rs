@@ -3,6 +3,7 @@
 mod config;
 mod daemon;
 mod demo;
+mod elastic;
 mod enclave;
 mod lab;
 mod provisioner;
@@ -32,6 +33,8 @@ enum Command {
     Serve(serve::Flags),
     /// Run a provisioner apart from its site
     Provisioner(provisioner::Flags),
+    /// Grow and shrink clusters with their demand
+    Elastic(elastic::Flags),
     /// Attest and boot a lease's nodes yourself, with keys that the site never sees
     #[command(subcommand)]
     Enclave(enclave::Command),
@@ -62,6 +65,7 @@ fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
         Command::Enclave(command) => return enclave::run(&global, command),
         Command::Serve(flags) => serve::run(&flags),
         Command::Provisioner(flags) => provisioner::run(&global, &flags),
+        Command::Elastic(flags) => elastic::run(&global, &flags),
         Command::Stage(command) => stage::run(command),
         Command::Lab(command) => lab::run(&command),
         Command::Demo(flags) => demo::run(&flags),

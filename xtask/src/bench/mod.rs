@@ -5,6 +5,7 @@ mod auction;
 mod boot;
 mod ceph;
 mod disks;
+mod elastic;
 mod guest;
 mod http;
 mod offers;
@@ -59,6 +60,8 @@ enum Benchmark {
     Boot,
     /// From a request to `ssh` on a warm machine, beside the same stack. It needs root
     Warm,
+    /// From a decision to borrow to a Slurm job's end, on a warm machine. It needs root
+    Elastic,
     /// The time of a command, and an idle site's memory
     Site,
     /// Leases beside Blazar, and inventory beside Ironic. It installs both from PyPI
@@ -136,6 +139,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Simulate => simulate::measure(&setup)?,
             Benchmark::Boot => boot::measure(&setup)?,
             Benchmark::Warm => warm::measure(&setup)?,
+            Benchmark::Elastic => elastic::measure(&setup)?,
             Benchmark::Site => site::measure(&setup)?,
             Benchmark::Peers => peers::measure(&setup)?,
             Benchmark::Scale => scale::measure(&setup)?,

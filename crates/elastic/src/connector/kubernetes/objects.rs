@@ -1,0 +1,181 @@
+//! The parts of Kubernetes' nodes and pods that the connector reads.
+
+use crate::connector::packing::Size;
+use crate::connector::{Mark, Member};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+/// The annotation that holds a node's mark.
+pub(super) const MARK: &str = "rackshare/state";
+
+#[derive(Deserialize)]
+pub(super) struct List<T> {
+    pub items: Vec<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+    pub deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+    allocatable: Amounts,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Amounts {
+    cpu: Quantity,
+    memory: Quantity,
+}
+
+impl Amounts {
+    fn size(&self) -> Size {
+        Size { cpus: self.cpu.0, memory_gb: self.memory.0 / f64::from(1 << 30) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+struct Quantity(f64);
+
+impl TryFrom<String> for Quantity {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let binary =
+            ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).map(|(unit, n)| (unit, 1024_f64.powi(n)));
+        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
+        let mut units = binary.chain(decimal.map(|(unit, n)| (unit, 1000_f64.powi(n))));
+        let value = units.find_map(|(unit, factor)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * factor));
+        value.map(Self).ok_or_else(|| format!("{text:?} is not a quantity"))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Node {
+    pub metadata: Metadata,
+    spec: NodeSpec,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct NodeSpec {
+    #[serde(default)]
+    unschedulable: bool,
+}
+
+impl Node {
+    pub(super) fn size(&self) -> Size {
+        self.status.allocatable.size()
+    }
+
+    /// Without its work. One that somebody has uncordoned has no mark.
+    pub(super) fn member(&self) -> Member {
+        let cordoned = self.spec.unschedulable;
+        let mark = self.metadata.annotations.get(MARK).and_then(|reason| Mark::of(reason)).filter(|_| cordoned);
+        let ready = self.status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True");
+        Member { mark, down: !ready || (cordoned && mark.is_none()), ..Member::default() }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Pod {
+    pub metadata: Metadata,
+    pub spec: PodSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub node_name: Option<String>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    resources: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Amounts,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<serde::de::IgnoredAny>,
+}
+
+impl Pod {
+    fn is_owned_by(&self, kinds: &[&str]) -> bool {
+        self.metadata.owner_references.iter().any(|owner| kinds.contains(&owner.kind.as_str()))
+    }
+
+    /// A daemon's pod and a static one belong to their node.
+    pub(super) fn is_work(&self) -> bool {
+        !self.is_owned_by(&["DaemonSet", "Node"])
+    }
+
+    /// Nothing is lost by evicting it: it is made again elsewhere, and has no progress or files to leave behind.
+    pub(super) fn can_move(&self) -> bool {
+        match self.metadata.annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") {
+            Some(safe) => safe == "true",
+            None => {
+                self.is_owned_by(&["ReplicaSet", "ReplicationController", "StatefulSet"])
+                    && self.spec.volumes.iter().all(|volume| volume.empty_dir.is_none())
+            }
+        }
+    }
+
+    pub(super) fn is_unschedulable(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        conditions.any(|it| it.kind == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"))
+    }
+
+    pub(super) fn size(&self) -> Size {
+        let size = |container: &Container| container.resources.requests.size();
+        let running = self.spec.containers.iter().map(size).fold(Size::default(), Size::plus);
+        self.spec.init_containers.iter().map(size).fold(running, Size::max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_read_in_every_notation() {
+        let read = |text: &str| Quantity::try_from(text.to_owned()).map(|quantity| quantity.0).ok();
+        let values = ["2", "500m", "1Ki", "1.5Gi", "2k", "12e3", "1E", "much"].map(read);
+        assert_eq!(values[..7], [2.0, 0.5, 1024.0, 1_610_612_736.0, 2e3, 12e3, 1e18].map(Some));
+        assert_eq!(values[7], None);
+    }
+}
