@@ -25,7 +25,7 @@ impl Kubernetes {
             Session::start(Command::new(programs.join(program)).args(flags.split_whitespace()).current_dir(&user.home))
         };
         user.write("tokens.csv", format!("{TOKEN},admin,1,system:masters\n"));
-        user.write("accounts.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
+        user.write("accounts.key", printed(Command::new("openssl").args(["genrsa", "2048"])));
         let server =
             json!({"server": format!("https://127.0.0.1:{api}"), "certificate-authority": "certs/apiserver.crt"});
         let config = json!({
@@ -48,7 +48,7 @@ impl Kubernetes {
         ];
         let line = format!("exec {}/kubectl --kubeconfig kubeconfig --cache-dir cache \"$@\"", programs.display());
         let kubectl = write_program(user, "kubectl", &format!("#!/bin/sh\n{line}\n"));
-        eventually("the API server is ready", 300, || {
+        eventually("the API server is ready", 120, || {
             std::thread::sleep(Duration::from_secs(1));
             let answer = Command::new(&kubectl).args(["get", "--raw", "/readyz"]).current_dir(&user.home).output();
             answer.unwrap().status.success().then_some(())
