@@ -6,6 +6,7 @@ mod common;
 #[allow(dead_code)]
 mod lab;
 
+mod agreement;
 mod faults;
 mod kubernetes;
 mod moves;
@@ -42,8 +43,9 @@ fn main() {
         nova::a_host_is_emptied_by_migration,
         nova::what_cannot_be_seen_is_not_taken_for_idle,
     ];
-    // These need Slurm and root, Kubernetes, or the lab.
+    // These take minutes, or need Slurm and root, or Kubernetes.
     let slow = trials![
+        agreement::a_live_run_agrees_with_the_simulator,
         slurm::an_offered_window_is_reserved_and_long_jobs_stay_off_it,
         slurm::a_preempted_job_goes_back_to_the_queue,
         slurm::a_backlog_borrows_a_lab_machine_and_gives_it_back_drained,
