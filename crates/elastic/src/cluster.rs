@@ -27,6 +27,8 @@ pub(crate) struct Cluster {
     survey: Survey,
     /// Whether both are this round's.
     is_known: bool,
+    /// Whether this round has drained a node that was empty.
+    pub has_emptied: bool,
     pub price: Option<Credits>,
     shunned: BTreeMap<String, i64>,
     enlisting: BTreeMap<String, JoinHandle<anyhow::Result<()>>>,
@@ -36,7 +38,19 @@ impl Cluster {
     pub(crate) fn new(hands: Hands, move_time: Seconds, dry_run: bool) -> Self {
         let (journal, hands) = (Journal::new(&hands.settings.name, dry_run), Arc::new(hands));
         let (holdings, survey, price, shunned, enlisting) = Default::default();
-        Self { hands, dry_run, move_time, journal, holdings, survey, is_known: false, price, shunned, enlisting }
+        Self {
+            hands,
+            dry_run,
+            move_time,
+            journal,
+            holdings,
+            survey,
+            is_known: false,
+            has_emptied: false,
+            price,
+            shunned,
+            enlisting,
+        }
     }
 
     fn last_census(&self) -> Option<Census<'_>> {
@@ -67,7 +81,7 @@ impl Cluster {
 
     /// Reads the site and the cluster, and does what needs no decision.
     pub(crate) async fn keep_up(&mut self) {
-        self.journal.turn();
+        self.has_emptied = false;
         self.collect_enlistments().await;
         let (has_site, has_cluster) = self.look().await;
         self.is_known = has_site && has_cluster;
@@ -116,6 +130,8 @@ impl Cluster {
             if matches!(step.deed, Deed::GiveUp { .. }) || (is_refused && matches!(step.deed, Deed::Buy(_))) {
                 self.shunned.insert(step.node.clone(), Timestamp::now().as_second() + self.move_time.get());
             }
+            let is_empty = self.survey.find(&step.node).is_some_and(|(_, member)| member.work == 0);
+            self.has_emptied |= matches!(step.deed, Deed::Drain) && is_empty && outcome.is_ok();
             if let Err(error) = outcome {
                 self.journal.warn(format!("failed to {step}: {error:#}"));
             }

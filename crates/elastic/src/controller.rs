@@ -46,11 +46,20 @@ impl Controller {
 
     /// It never returns, and can be dropped at any moment.
     pub async fn run(mut self) {
-        let mut ticks = tokio::time::interval(Duration::from_secs(self.interval.0.into()));
+        let interval = Duration::from_secs(self.interval.0.into());
+        let mut ticks = tokio::time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
+            self.clusters.iter_mut().for_each(|cluster| cluster.journal.turn());
             self.round().await;
+            // An empty node need not wait for the next round, only for work that was placed just before its mark.
+            let emptied = self.clusters.iter_mut().filter(|cluster| cluster.has_emptied);
+            join_all(emptied.map(async |cluster| {
+                tokio::time::sleep(interval / 4).await;
+                cluster.keep_up().await;
+            }))
+            .await;
         }
     }
 

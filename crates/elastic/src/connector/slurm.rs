@@ -103,7 +103,9 @@ impl Slurm {
 impl Connector for Slurm {
     async fn survey(&self) -> Result<Survey> {
         let partition = self.partition.as_ref().map_or("--all".into(), |name| format!("--partition={name}"));
-        let queue = self.run("squeue", &["--noheader", "--array", "--states=pending", &partition, JOB_FIELDS]).await?;
+        let queue = self
+            .run("squeue", &["--noheader", "--noconvert", "--array", "--states=pending", &partition, JOB_FIELDS])
+            .await?;
         let mut listed =
             parse(&self.run("sinfo", &["--noheader", "--Node", "--all", NODE_FIELDS]).await?, "a node", node)?;
         if self.partition.is_some() {

@@ -35,6 +35,8 @@ pub(crate) fn a_host_is_emptied_by_migration() {
         nova.drain("n1").await.unwrap();
         nova.drain("n1").await.unwrap();
         cloud().advance();
+        assert_eq!(n1().await.work, 2, "the server that is being built may be bound for it");
+        cloud().servers.remove(3);
         assert_eq!(n1().await.work, 1, "it has the disk of the cold migration until that is confirmed");
         nova.drain("n1").await.unwrap();
         assert_eq!(n1().await, Member { mark: Some(Mark::Leaving), ..Member::default() });

@@ -3,10 +3,12 @@
 mod objects;
 
 use super::packing::{Size, nodes_for_running, nodes_for_waiting};
-use super::{AWAY, Connector, LEAVING, Survey};
+use super::{AWAY, Connector, LEAVING, Member, Survey};
+use crate::count;
 use crate::program::Program;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
 use objects::{List, MARK, Metadata, Node, Pod};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +16,8 @@ use serde_json::json;
 use std::collections::BTreeMap;
 
 const UNFINISHED: &str = "--field-selector=status.phase!=Succeeded,status.phase!=Failed";
+/// Pods are still called unschedulable while the scheduler fills a node that is no older than this.
+const FILLING: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,7 +71,13 @@ impl Connector for Kubernetes {
         let size = self.node_size.or(listed.iter().map(Node::size).reduce(Size::max));
         let mut nodes: BTreeMap<_, _> = listed.iter().map(|node| (node.metadata.name.clone(), node.member())).collect();
         let (mut running, mut waiting) = (Vec::new(), Vec::new());
+        let is_new = |node: &&Node| Timestamp::now() - FILLING < node.metadata.creation_timestamp;
+        let new = listed.iter().filter(is_new).filter(|node| node.member() == Member::default());
+        let mut filling: BTreeMap<_, _> = new.map(|node| (Some(node.metadata.name.clone()), None)).collect();
         for pod in pods.iter().filter(|pod| pod.is_work()) {
+            if let Some(load) = filling.get_mut(&pod.spec.node_name) {
+                *load = Some(pod.size().plus(load.unwrap_or_default()));
+            }
             if let Some(member) = pod.spec.node_name.as_ref().and_then(|node| nodes.get_mut(node)) {
                 member.work += 1;
                 member.pinned |= !pod.can_move();
@@ -76,7 +86,9 @@ impl Connector for Kubernetes {
                 waiting.push(pod.size());
             }
         }
-        Ok(Survey { used: nodes_for_running(running, size, &nodes), waiting: nodes_for_waiting(waiting, size), nodes })
+        let loads: Vec<_> = filling.into_values().flatten().collect();
+        let waiting = nodes_for_waiting([&loads[..], &waiting].concat(), size).saturating_sub(count(loads.len()));
+        Ok(Survey { used: nodes_for_running(running, size, &nodes), waiting, nodes })
     }
 
     async fn admit(&self, node: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use crate::connector::packing::Size;
 use crate::connector::{Mark, Member};
+use jiff::Timestamp;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -20,7 +21,8 @@ pub(super) struct Metadata {
     pub namespace: String,
     annotations: BTreeMap<String, String>,
     owner_references: Vec<Owner>,
-    pub deletion_timestamp: Option<String>,
+    pub creation_timestamp: Timestamp,
+    pub deletion_timestamp: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]

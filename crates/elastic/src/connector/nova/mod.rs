@@ -172,6 +172,9 @@ impl Connector for Nova {
                 waiting.push(server.size());
             }
         }
+        // One that has no host yet may have been given any, before that was disabled.
+        let leaving = nodes.values_mut().filter(|member| member.mark == Some(Mark::Leaving));
+        leaving.for_each(|member| member.work += count(waiting.len()));
         let size = Some(self.0.settings.node_size);
         Ok(Survey { used: nodes_for_running(running, size, &nodes), waiting: nodes_for_waiting(waiting, size), nodes })
     }
