@@ -24,7 +24,7 @@ fn public_traces() -> Option<PathBuf> {
     if !folder.is_dir() {
         assert!(std::env::var_os("CI").is_none(), "{} is missing", folder.display());
         // Past the harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "skipped: {} is missing", folder.display()).unwrap();
+        std::io::stderr().write_all(format!("skipped: {} is missing\n", folder.display()).as_bytes()).unwrap();
     }
     folder.is_dir().then_some(folder)
 }
