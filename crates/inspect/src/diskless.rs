@@ -37,6 +37,8 @@ impl BootFiles {
         let (rdinit, firmware) = (format!("rdinit={}", guest::AGENT), format!("firmware_class.path={FIRMWARE}"));
         let mut added = [missing_consoles(&self.command_line, self.architecture), ADDED_ARGUMENTS].concat();
         added.extend((!self.firmware.is_empty()).then_some(firmware.as_str()));
+        // systemd takes root's SSH keys, among others, from SMBIOS strings that nobody has compared.
+        added.extend(guard.map(|_| "systemd.import_credentials=no"));
         if guard.and_then(|guard| guard.mesh.as_ref()).is_some_and(|mesh| mesh.watched) {
             added.extend(IMA_ARGUMENTS);
         }

@@ -39,6 +39,8 @@ pub(crate) struct Exports {
     pub(crate) stages: Stages,
     pub(crate) inspections: Arc<Inspections>,
     pub(crate) verifier: Verifier,
+    /// By tenant.
+    pub(crate) long_reports: Shared<Uuid, tokio::sync::Mutex<()>>,
     pub(crate) doors: Doors,
     /// By node.
     pub(crate) shelves: Shared<Uuid, Shelf>,

@@ -27,7 +27,6 @@ const MAX_HELD_MIB: u32 = 4096;
 const SHARES: u32 = 4;
 /// Counted apart, so that imports hold up no boot.
 const MAX_IMPORT_READS: usize = 2;
-const MAX_LISTINGS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BootError {
@@ -55,7 +54,6 @@ pub(crate) struct Inspections {
     inspector: Inspector,
     stages: Stages,
     imports: Semaphore,
-    listers: Semaphore,
     /// By image and passphrase.
     listings: Shared<(Uuid, Option<String>), programs::Listing>,
     all: Allowance,
@@ -65,12 +63,13 @@ pub(crate) struct Inspections {
 struct Allowance {
     reads: Arc<Semaphore>,
     mebibytes: Arc<Semaphore>,
+    listings: Semaphore,
 }
 
 impl Allowance {
     fn new(reads: u32, mebibytes: u32) -> Self {
         let semaphore = |permits| Arc::new(Semaphore::new(permits as usize));
-        Self { reads: semaphore(reads), mebibytes: semaphore(mebibytes) }
+        Self { reads: semaphore(reads), mebibytes: semaphore(mebibytes), listings: Semaphore::new(reads as usize / 2) }
     }
 }
 
@@ -117,7 +116,6 @@ impl Inspections {
             inspector: Inspector::new("/proc/self/exe".into()),
             stages,
             imports: Semaphore::new(MAX_IMPORT_READS),
-            listers: Semaphore::new(MAX_LISTINGS),
             listings: Shared::default(),
             all: Allowance::new(MAX_BOOT_READS, MAX_HELD_MIB),
             tenants: Shared::default(),

@@ -64,7 +64,7 @@ impl Node {
         exports: &Exports,
     ) -> Result<Self, NodeError> {
         let Exports { doors, outbox, shelves, stages, inspections, .. } = exports;
-        let warden = Warden::open(export.id, host, &leg, exports).await?.map(Arc::new);
+        let warden = Warden::open(export, host, &leg, exports).await?.map(Arc::new);
         let mesh = warden.as_ref().and_then(|warden| warden.mesh());
         let portal = mesh.map_or(&leg.portal, |mesh| &mesh.portal).clone();
         let launcher = Launcher {

@@ -138,6 +138,7 @@ impl Provisioner {
             stages: self.stages,
             inspections,
             verifier,
+            long_reports: Default::default(),
             doors,
             shelves: Default::default(),
             outbox: outbox.clone(),

@@ -95,7 +95,7 @@ impl Standards {
         self.models.contains_key(model)
     }
 
-    /// A stage that proves nothing is refused. The only error is a lost connection.
+    /// An error is a fault that another try may not meet, such as a lost connection or a TPM's failure.
     pub(crate) async fn examine(
         &self,
         agent: &mut Agent,
@@ -103,8 +103,9 @@ impl Standards {
         purpose: Purpose,
     ) -> Result<Finding, AgentError> {
         self.question(agent, expected, purpose).await.or_else(|error| match error {
+            AgentError::Breach(_) => Ok(Refusal { reason: Reason::Malformed, message: error.to_string() }.into()),
             AgentError::Lost => Err(error),
-            _ => Ok(Refusal { reason: Reason::Malformed, message: format!("it gave no proof: {error}") }.into()),
+            _ => Err(AgentError::Failed(format!("it gave no proof of its boot: {error}"))),
         })
     }
 

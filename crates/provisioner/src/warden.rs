@@ -12,7 +12,7 @@ use crate::outbox::Outbox;
 use crate::progress::Attempt;
 use crate::verifier::{Standards, Verifier, json};
 use post::Post;
-use rackshare_api::provisioning::{Admission, Expected, Host, Report, Standing, mesh_address};
+use rackshare_api::provisioning::{Admission, Expected, Export, Host, Report, Standing, mesh_address};
 use rackshare_attest::ima::Monitor;
 use rackshare_attest::{Attested, Evidence};
 use rackshare_stage::guard::{self as stage, Peer, WIREGUARD_PORT};
@@ -51,6 +51,7 @@ pub(crate) struct Warden {
     pub(crate) programs: Option<ImagePrograms>,
     _listing: Option<AbortOnDropHandle<()>>,
     additions: watch::Sender<Arc<str>>,
+    long_reports: Arc<tokio::sync::Mutex<()>>,
     outbox: Outbox,
     state: Mutex<State>,
 }
@@ -92,7 +93,7 @@ pub(crate) struct Start {
 impl Warden {
     /// None for a node without a guard.
     pub(crate) async fn open(
-        export: Uuid,
+        export: &Export,
         host: &Host,
         leg: &Leg,
         exports: &Exports,
@@ -106,12 +107,12 @@ impl Warden {
         let mut programs = None;
         if let Some(watch) = &guard.watch {
             let image = exports.disks.open(watch.image, |store, id| store.open_reader(id)).await?;
-            programs = Some(exports.inspections.programs(watch.image, image, passphrase(host)));
+            programs = Some(exports.inspections.programs(export.tenant, watch.image, image, passphrase(host)));
         }
         // While the node boots.
         let listing = programs.clone().map(|programs| tokio::spawn(async move { drop(programs.list().await) }));
         Ok(Some(Self {
-            export,
+            export: export.id,
             name: host.name.clone(),
             address: host.address,
             expected: guard.expected.clone(),
@@ -122,6 +123,7 @@ impl Warden {
             programs,
             _listing: listing.map(AbortOnDropHandle::new),
             additions: watch::Sender::default(),
+            long_reports: exports.long_reports.of(export.tenant),
             outbox: exports.outbox.clone(),
             state: Mutex::default(),
         }))
@@ -214,7 +216,8 @@ impl Warden {
         state.tunnel = Some(mesh.tunnel.add(public_key.0, SocketAddrV4::new(endpoint, WIREGUARD_PORT), address));
         let node = Peer { name: self.name.clone(), public_key, endpoint, address };
         let watch = self.programs.clone().map(|programs| Watch {
-            monitor: Mutex::new(record.monitor).into(),
+            monitor: tokio::sync::Mutex::new(record.monitor).into(),
+            long_reports: self.long_reports.clone(),
             programs,
             kit: record.kit,
             additions: self.additions.subscribe(),

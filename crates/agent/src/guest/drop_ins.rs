@@ -1,6 +1,6 @@
 //! Files under `/run` that keep the image's own services away from the NIC and the session, and give it its DNS server.
 
-use super::{encrypted, secrets, wireguard};
+use super::{encrypted, local_disks, secrets, wireguard};
 use anyhow::{Context, Result};
 use rackshare_stage::{Login, guest};
 use rustix::mount::{MountFlags, mount};
@@ -25,7 +25,7 @@ pub(super) fn arrange(login: &Login, nic: &str) -> Result<()> {
 }
 
 pub(super) fn write(login: &Login, nic: &str) -> Result<()> {
-    for (name, text) in [files(login, nic), guard_files()].concat() {
+    for (name, text) in [files(login, nic), guard_files(), local_disks::drop_ins()].concat() {
         let path = Path::new("/run").join(&name);
         path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text)).context(name)?;
     }

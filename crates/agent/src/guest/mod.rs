@@ -11,6 +11,7 @@ mod disks;
 mod drop_ins;
 mod encrypted;
 mod ima;
+mod local_disks;
 mod login;
 mod netlink;
 mod nic;
@@ -56,12 +57,16 @@ pub(crate) fn run() -> ! {
 
 fn start() -> Result<std::convert::Infallible> {
     let login = read_login()?;
+    let is_attested = fs::exists(guest::GUARD)?;
     let guard = secrets::take_guard()?;
     mount_kernel_file_systems()?;
     for module in sysfs::children(guest::MODULES) {
         _ = rustix::system::finit_module(fs::File::open(module)?, c"", 0);
     }
     let nic = persist(|| nic::Nic::find(&login.mac));
+    if is_attested {
+        local_disks::hide(&nic.name)?;
+    }
 
     let (mut ready, tell_ready) = io::pipe()?;
     // SAFETY: this is the only thread, so the child inherits no lock that is held.

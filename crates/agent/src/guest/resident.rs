@@ -25,8 +25,7 @@ pub(super) fn run(login: &Login, guard: Guard, nic: &Nic, mut ready: PipeWriter)
     become_lasting().context("cannot protect the process that keeps the disks")?;
     let wireguard: Option<&WireGuard> = guard.mesh.map(|mesh| &*Box::leak(Box::new(WireGuard::new(mesh))));
     if let Some(WireGuard { mesh, .. }) = wireguard {
-        super::wireguard::hide_address(mesh.address, &nic.name)
-            .context("cannot add a routing rule with this kernel")?;
+        super::wireguard::hide_address(mesh.address).context("cannot add a routing rule with this kernel")?;
     }
     let is_measured = wireguard.is_some_and(|wireguard| wireguard.mesh.watched)
         && ima::load_policy().inspect_err(|error| say(format_args!("this node cannot report: {error:#}"))).is_ok();

@@ -99,18 +99,21 @@ impl WireGuard {
 }
 
 /// Linux takes packets for any of its addresses on any interface, so a revoked node could go round the tunnel.
-pub(super) fn hide_address(address: Ipv4Addr, nic: &str) -> Result<()> {
+pub(super) fn hide_address(address: Ipv4Addr) -> Result<()> {
     // A `fib_rule_hdr`. The kernel is named as its author, since networkd removes other rules that it did not make.
-    let rule = |to_bits: u8, table: u8, action: u8| {
+    let rule = |priority: u32, to_bits: u8, table: u8, action: u8| {
         let header = vec![2, to_bits, 0, 0, table, 0, 0, action, 0, 0, 0, 0];
-        [header, attribute(rule::PRIORITY, &[0; 4]), attribute(rule::PROTOCOL, &[libc::RTPROT_KERNEL])].concat()
+        let author = attribute(rule::PROTOCOL, &[libc::RTPROT_KERNEL]);
+        [header, attribute(rule::PRIORITY, &priority.to_ne_bytes()), author].concat()
     };
-    let hide = [rule(32, 0, rule::DROP), attribute(rule::TO, &address.octets()), text(rule::FROM_INTERFACE, nic)];
-    // It must come before the rule for local addresses, which has the first priority and so is made anew after it.
-    let local = rule(0, libc::RT_TABLE_LOCAL, rule::LOOK_UP);
-    netlink::request(None, libc::RTM_NEWRULE, CREATE, &hide.concat())?;
-    netlink::request(None, libc::RTM_NEWRULE, CREATE, &local)?;
-    netlink::request(None, libc::RTM_DELRULE, 0, &local)?;
+    let local = |priority, to_bits| rule(priority, to_bits, libc::RT_TABLE_LOCAL, rule::LOOK_UP);
+    let to = attribute(rule::TO, &address.octets());
+    let admit = |interface| [local(1, 32), to.clone(), text(rule::FROM_INTERFACE, interface)].concat();
+    for rule in [admit(INTERFACE), admit("lo"), [rule(2, 32, 0, rule::DROP), to.clone()].concat(), local(3, 0)] {
+        netlink::request(None, libc::RTM_NEWRULE, CREATE, &rule)?;
+    }
+    // The kernel's own rule for local addresses would come before them all.
+    netlink::request(None, libc::RTM_DELRULE, 0, &local(0, 0))?;
     Ok(())
 }
 

@@ -3,43 +3,21 @@
 use super::Entry;
 use crate::{Reason, Refusal};
 use rackshare_tpm::{Blob, Digest};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+
+const MAX_PATH_BYTES: usize = 4096;
 
 /// A known digest is allowed at any path: a program has other paths in an initramfs or a container, and a copy of it
 /// can do nothing new. The default allows nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct AllowList {
-    digests: Set<32>,
-    /// They only word a refusal, so a short hash of each will do.
-    paths: Set<8>,
-    excluded: Vec<String>,
-    /// A violation's name is not measured, so exclusions cannot apply to it: all are tolerated, or none.
-    pub tolerate_violations: bool,
-}
-
-/// It is written in order, in hexadecimal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Set<const BYTES: usize>(HashSet<[u8; BYTES]>);
-
-impl<const BYTES: usize> Serialize for Set<BYTES> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut members = Vec::from_iter(&self.0);
-        members.sort_unstable();
-        serializer.collect_seq(members.into_iter().map(hex::encode))
-    }
-}
-
-impl<'de, const BYTES: usize> Deserialize<'de> for Set<BYTES> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let members = Vec::<Blob>::deserialize(deserializer)?;
-        members
-            .iter()
-            .map(|member| member[..].try_into().map_err(de::Error::custom))
-            .collect::<Result<_, _>>()
-            .map(Self)
-    }
+pub struct AllowList {
+    digests: HashSet<[u8; 32]>,
+    /// They only word a refusal, so a short hash of each will do.
+    paths: HashSet<[u8; 8]>,
+    /// Without a last slash.
+    excluded: BTreeSet<Vec<u8>>,
+    /// A violation's name is not measured, so exclusions cannot apply to it: all are tolerated, or none.
+    tolerate_violations: bool,
 }
 
 /// The kernel logs a space as an underscore.
@@ -65,7 +43,7 @@ fn checksum(line: &str) -> Option<(&str, Digest)> {
 }
 
 impl AllowList {
-    /// A tenant's additions: lines of `sha256sum`, bare digests, `exclude /path`, and comments after `#`.
+    /// A tenant's additions: lines of `sha256sum`, bare digests, `exclude /path`, `tolerate violations`, and comments after `#`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut list = Self::default();
         for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split(['\r', '\0']))) {
@@ -74,6 +52,7 @@ impl AllowList {
             let refused = |cure| Err(format!("line {number} of the allow-list, {:.100}: {cure}", format!("{line:?}")));
             match (line.split_once(char::is_whitespace), checksum(line)) {
                 _ if line.is_empty() || line.starts_with('#') => {}
+                _ if line.eq_ignore_ascii_case("tolerate violations") => list.tolerate_violations = true,
                 (Some((word, path)), _) if word.eq_ignore_ascii_case("exclude") => match path.trim_start() {
                     path if path.starts_with('/') && !path.contains('*') && !path.contains(" #") => list.exclude(path),
                     _ => return refused("give one absolute path, with no pattern, quotes or comment"),
@@ -87,32 +66,23 @@ impl AllowList {
 
     /// The kernel must be set to SHA-256.
     pub fn allow(&mut self, path: &str, digest: &[u8; 32]) {
-        self.digests.0.insert(*digest);
-        self.paths.0.insert(short_hash(as_logged(path).as_bytes()));
+        self.digests.insert(*digest);
+        self.paths.insert(short_hash(as_logged(path).as_bytes()));
     }
 
     /// Allows anything at this path or below it. Whoever can write there can then run what they like.
     pub fn exclude(&mut self, path: &str) {
-        self.excluded.push(as_logged(path));
-    }
-
-    /// Adds a tenant's list to an image's.
-    pub fn add(&mut self, more: &Self) {
-        self.digests.0.extend(&more.digests.0);
-        self.paths.0.extend(&more.paths.0);
-        more.excluded.iter().for_each(|path| self.exclude(path));
-        self.tolerate_violations |= more.tolerate_violations;
+        self.excluded.insert(as_logged(path).trim_end_matches('/').into());
     }
 
     pub(super) fn allows(&self, entry: &Entry) -> bool {
         if entry.violation {
             return self.tolerate_violations;
         }
-        let covers = |path: &String| {
-            let below = entry.name.strip_prefix(path.as_bytes()).filter(|_| !path.is_empty());
-            below.is_some_and(|below| below.is_empty() || below.starts_with(b"/") || path.ends_with('/'))
-        };
-        self.digests.0.contains(entry.digest) || self.excluded.iter().any(covers)
+        // Of a name that the kernel could have logged, so that a made-up one takes no longer.
+        let folders = entry.name.iter().take(MAX_PATH_BYTES).enumerate().filter(|(_, byte)| **byte == b'/');
+        let mut paths = folders.map(|(end, _)| &entry.name[..end]).chain([entry.name]);
+        self.digests.contains(entry.digest) || paths.any(|path| !entry.name.is_empty() && self.excluded.contains(path))
     }
 
     /// For an entry that it does not allow.
@@ -124,7 +94,7 @@ impl AllowList {
             ));
         }
         let problem =
-            if self.paths.0.contains(&short_hash(entry.name)) { "has changed" } else { "is not on the allow-list" };
+            if self.paths.contains(&short_hash(entry.name)) { "has changed" } else { "is not on the allow-list" };
         Reason::NotAllowed.because(format!("{name} {problem}; its digest is {digest:.128} (entry {number})"))
     }
 }

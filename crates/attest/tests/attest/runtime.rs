@@ -102,10 +102,9 @@ fn what_is_not_allowed_fails_the_node_for_good() {
         ("/srv/workshop", Digest([2; 32]), "(entry 4)"),
         ("boot_aggregate", Digest([2; 32]), "(entry 4)"),
     ] {
-        let (mut guest, mut tenants) = (Guest::running(), AllowList::default());
-        tenants.allow("/opt/my job", &[3; 32]);
-        tenants.exclude("/srv/work");
-        guest.allowed.add(&through_json(&tenants));
+        let mut guest = Guest::running();
+        guest.allowed.allow("/opt/my job", &[3; 32]);
+        guest.allowed.exclude("/srv/work");
         guest.machine.measure("/tmp/copy", Digest([3; 32]));
         guest.machine.measure("/srv/work/a.out", Digest([9; 32]));
         assert_eq!(guest.check(), Ok(3));
@@ -135,7 +134,7 @@ fn a_tenants_additions_are_read_as_tools_write_them() {
         }
     }
     let mut guest = Guest::running();
-    guest.allowed.add(&AllowList::parse(&digest.to_string()).unwrap());
+    guest.allowed = AllowList::parse(&digest.to_string()).unwrap();
     guest.machine.measure("/anywhere", digest);
     assert_eq!(guest.check(), Ok(2));
 
@@ -159,8 +158,7 @@ fn an_entry_cannot_be_renamed() {
 fn a_violation_is_refused_even_under_an_excluded_name() {
     for tolerated in [false, true] {
         let mut guest = Guest::running();
-        guest.allowed.exclude("/var/log/");
-        guest.allowed.tolerate_violations = tolerated;
+        guest.allowed = AllowList::parse(if tolerated { "tolerate violations" } else { "exclude /var/log/" }).unwrap();
         let (mut entry, _) = ima_entry("/var/log/syslog", Digest::default());
         entry[4..24].fill(0);
         guest.machine.ima.extend(entry);

@@ -37,8 +37,7 @@ pub(super) async fn attend(
             () = called_off => None,
         };
         match outcome {
-            Some(Ok(Some(done))) => news.tell(done),
-            Some(Ok(None)) => return callers.hold().await,
+            Some(Ok(done)) => news.tell(done),
             Some(Err(error)) => {
                 news.tell(BerthNews::Failed { reason: error.to_string() });
                 return callers.hold().await;
@@ -47,6 +46,7 @@ pub(super) async fn attend(
             None => callers.dismiss(),
         }
     }
+    let mut was_lost = false;
     loop {
         let is_connected = callers.present().is_some();
         let has_arrived = tokio::select! {
@@ -61,8 +61,14 @@ pub(super) async fn attend(
         if has_arrived.is_some() {
             news.tell(present(agent));
         }
-        if examiner.examine(agent).await.is_err() {
-            callers.dismiss();
+        match examiner.examine(agent).await {
+            Ok(_) => was_lost = false,
+            Err(AgentError::Lost) if !std::mem::replace(&mut was_lost, true) => callers.dismiss(),
+            // Its last pass must not stand for whatever is there now.
+            Err(_) => {
+                news.tell(BerthNews::Gone);
+                return callers.hold().await;
+            }
         }
     }
 }
@@ -83,10 +89,9 @@ struct Round<'a> {
 }
 
 impl Job for Round<'_> {
-    /// None if the stage was refused.
-    type Outcome = Option<BerthNews>;
+    type Outcome = BerthNews;
 
-    async fn run(&self, agent: &mut Agent) -> Result<Self::Outcome, AgentError> {
+    async fn run(&self, agent: &mut Agent) -> Result<BerthNews, AgentError> {
         let present = present(agent);
         let reassure = async {
             loop {
@@ -95,13 +100,13 @@ impl Job for Round<'_> {
             }
         };
         let work = async {
-            if !self.examiner.examine(agent).await? {
-                return Ok(None);
-            }
+            self.examiner.examine_until_believed(agent).await?;
             let done = carry_out(&self.chores, self.macs.clone(), agent).await?;
             // An erasure can take a day, and the site takes it only from a stage that passes by then.
-            let is_outdated = timeout(Duration::ZERO, self.examiner.outdated()).await.is_ok();
-            Ok((!is_outdated || self.examiner.examine(agent).await?).then_some(done))
+            if timeout(Duration::ZERO, self.examiner.outdated()).await.is_ok() {
+                self.examiner.examine_until_believed(agent).await?;
+            }
+            Ok(done)
         };
         tokio::select! {
             biased;

@@ -7,7 +7,7 @@ use crate::Locked;
 use crate::agent::{Agent, AgentError};
 use crate::verifier::{Finding, Verifier, json, word};
 use rackshare_api::provisioning::{BerthNews, Examination, Expected, Verdict};
-use rackshare_attest::Reason;
+use rackshare_attest::{Reason, Refusal};
 use rackshare_stage::seal::Purpose;
 use std::sync::Mutex;
 use tokio::sync::watch;
@@ -41,12 +41,26 @@ impl<'a> Examiner<'a> {
         }
     }
 
+    /// The site ends the stay of one that is refused, unless the policy has changed meanwhile.
+    pub(super) async fn examine_until_believed(&self, agent: &mut Agent) -> Result<(), AgentError> {
+        while !self.examine(agent).await? {
+            self.outdated().await;
+        }
+        Ok(())
+    }
+
     /// Reports its verdict, and says whether the stage is to be believed.
     pub(super) async fn examine(&self, agent: &mut Agent) -> Result<bool, AgentError> {
         *self.basis.locked() = None;
         let Some(expected) = expected_of(&self.orders.borrow()).cloned() else { return Ok(true) };
         let standards = self.verifier.standards_after(None).await;
-        let Finding { verdict, evidence } = standards.examine(agent, &expected, Purpose::Examine).await?;
+        let Finding { verdict, evidence } = match standards.examine(agent, &expected, Purpose::Examine).await {
+            // Nobody depends on this node's TPM yet.
+            Err(AgentError::Failed(message)) if !standards.has_policy(&expected.model) => {
+                Refusal { reason: Reason::Malformed, message }.into()
+            }
+            finding => finding?,
+        };
         let verdict = match verdict {
             Ok((attested, _)) => Verdict::Passed { variant: attested.variant },
             Err(refusal) if standards.has_policy(&expected.model) => Verdict::Refused {

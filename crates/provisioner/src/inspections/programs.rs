@@ -16,6 +16,7 @@ pub(super) type Listing = OnceCell<Result<Arc<AllowList>, String>>;
 pub(crate) struct ImagePrograms {
     inspections: Arc<Inspections>,
     pub(crate) image: Arc<dyn Disk>,
+    tenant: Uuid,
     passphrase: Option<String>,
     listing: Arc<Listing>,
 }
@@ -23,12 +24,13 @@ pub(crate) struct ImagePrograms {
 impl Inspections {
     pub(crate) fn programs(
         self: &Arc<Self>,
+        tenant: Uuid,
         id: Uuid,
         image: Arc<dyn Disk>,
         passphrase: Option<String>,
     ) -> ImagePrograms {
         let listing = self.listings.of((id, passphrase.clone()));
-        ImagePrograms { inspections: self.clone(), image, passphrase, listing }
+        ImagePrograms { inspections: self.clone(), image, tenant, passphrase, listing }
     }
 }
 
@@ -36,7 +38,7 @@ impl ImagePrograms {
     /// It keeps trying while the fault is the provisioner's or its store's.
     pub(crate) async fn list(&self) -> Result<Arc<AllowList>, String> {
         let attempt = async || match self.read().await {
-            Err(error) if is_passing(&error) => Err(error),
+            Err(error) if is_passing(&error) && !matches!(error, rackshare_inspect::Error::Slow(_)) => Err(error),
             listed => Ok(listed.map_err(|error| error.to_string())),
         };
         let list = async || Retry::new("list an image's programs", LOCAL_DELAY).until_done(attempt).await;
@@ -44,7 +46,8 @@ impl ImagePrograms {
     }
 
     async fn read(&self) -> Result<Arc<AllowList>, rackshare_inspect::Error> {
-        let _place = self.inspections.listers.acquire().await;
+        let share = self.inspections.tenants.of(self.tenant);
+        let _places = [share.listings.acquire().await, self.inspections.all.listings.acquire().await];
         let reader = Reader { disk: self.image.clone(), cancel: CancellationToken::new() };
         let (_cancel_on_drop, this) = (reader.cancel.clone().drop_guard(), self.clone());
         blocking(move || {

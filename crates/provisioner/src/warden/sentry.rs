@@ -2,10 +2,10 @@
 
 use super::post::Post;
 use crate::agent::{AgentError, Answers, Orders, split};
+use crate::blocking;
 use crate::inspections::ImagePrograms;
 use crate::progress::Attempt;
 use crate::verifier::word;
-use crate::{Locked, blocking};
 use rackshare_api::provisioning::{Milestone, Standing};
 use rackshare_attest::ima::{AllowList, MAX_REPORT_BYTES, Monitor, Verdict};
 use rackshare_attest::{Reason, Refusal};
@@ -14,10 +14,10 @@ use rackshare_stage::guard::{Mesh, Notice, QUIET, SILENCE};
 use rackshare_tpm::{Digest, Poll, Report};
 use std::convert::Infallible;
 use std::future::pending;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 /// For a system to boot, or an agent to find a verifier that has restarted.
@@ -27,8 +27,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_TICKET_BYTES: u64 = 128;
 /// The log is in hexadecimal.
 const MAX_LONG_REPORT_BYTES: u64 = 2 * MAX_REPORT_BYTES as u64 + MAX_LINE_BYTES;
-/// For reports that are longer than a usual line, so that few are in memory at once.
-static LONG_REPORTS: Semaphore = Semaphore::const_new(2);
 
 pub(super) struct Sentry {
     pub(super) post: Arc<Post>,
@@ -38,6 +36,8 @@ pub(super) struct Sentry {
 
 pub(super) struct Watch {
     pub(super) monitor: Arc<Mutex<Monitor>>,
+    /// A tenant's nodes take turns with reports that are longer than a usual line, so that few are in memory.
+    pub(super) long_reports: Arc<Mutex<()>>,
     pub(super) programs: ImagePrograms,
     pub(super) kit: Vec<Digest>,
     pub(super) additions: watch::Receiver<Arc<str>>,
@@ -158,13 +158,15 @@ impl Sentry {
         let Ok(image) = watch.programs.list().await else { return Ok(()) };
         let (mut text, mut additions) = (None, Arc::default());
         while !self.post.has_failed() {
-            let (asked, poll) = (Instant::now(), watch.monitor.locked().poll(SystemTime::now()));
+            // An earlier connection's report may still be being checked.
+            let mut monitor = watch.monitor.clone().lock_owned().await;
+            let (asked, poll) = (Instant::now(), monitor.poll(SystemTime::now()));
             _ = polls.send(poll).await;
-            let (line, _room) = match answers.line(MAX_LINE_BYTES).await {
+            let (line, turn) = match answers.line(MAX_LINE_BYTES).await {
                 Err(AgentError::Breach(_)) => {
-                    let room = LONG_REPORTS.acquire().await;
+                    let turn = watch.long_reports.clone().lock_owned().await;
                     let line = timeout(3 * SILENCE, answers.line(MAX_LONG_REPORT_BYTES)).await;
-                    (line.map_err(|_| AgentError::Silent)??, Some(room))
+                    (line.map_err(|_| AgentError::Silent)??, Some(turn))
                 }
                 line => (line?, None),
             };
@@ -175,10 +177,9 @@ impl Sentry {
                     Err(cause) => self.post.set(unlisted(cause)),
                 }
             }
-            let (monitor, lists, channel) =
-                (watch.monitor.clone(), [image.clone(), additions.clone()], Mesh::channel(self.ticket));
+            let (lists, channel) = ([image.clone(), additions.clone()], Mesh::channel(self.ticket));
             let verdict = blocking(move || {
-                let (report, mut monitor) = (serde_json::from_slice::<Report>(&line).ok()?, monitor.locked());
+                let (report, _turn) = (serde_json::from_slice::<Report>(&line).ok()?, turn);
                 let checked = monitor.check(&report, &channel, &[&lists[0], &lists[1]]);
                 match monitor.verdict(SystemTime::now(), SILENCE) {
                     verdict @ Verdict::Failed(_) => Some(verdict),
@@ -201,7 +202,7 @@ impl Sentry {
 }
 
 fn own_list(additions: &str, kit: &[Digest]) -> Result<AllowList, String> {
-    let mut list = AllowList::parse(additions).map_err(|error| error.to_string())?;
+    let mut list = AllowList::parse(additions)?;
     kit.iter().for_each(|digest| list.allow(rackshare_stage::guest::AGENT, &digest.0));
     Ok(list)
 }

@@ -78,12 +78,18 @@ fn one_airlock_waits_for_no_other_and_a_refused_stage_gets_no_chore() {
 
         agents[2].identify(&mut stranger).await;
         assert_eq!(refusal(&mut site, &berths[2], &mut agents[2]).await, "other_tpm");
-        agents[1].obey(Order::Identify, Answer::Failed { reason: "there is no TPM".into() }).await;
+        agents[1].obey(Order::Identify, Answer::Done).await;
         assert_eq!(refusal(&mut site, &berths[1], &mut agents[1]).await, "malformed");
         assert!(agents[1].is_left_waiting().await && agents[2].is_left_waiting().await);
 
         agents[0].prove(&mut own).await;
         assert!(matches!(examination(&mut site, &berths[0]).await.verdict, Verdict::Passed { .. }));
         assert_eq!(agents[0].hear::<Order>().await, Order::Erase);
+
+        // The site drops a verdict that has crossed a change of policy.
+        site.send(Work { trust: trust(2, &[UNIFIED]), ..Work::default() });
+        agents[1].obey(Order::Identify, Answer::Failed { reason: "the TPM is busy".into() }).await;
+        let news = site.news_but_presence(&berths[1]).await;
+        assert_eq!(news, BerthNews::Failed { reason: "it gave no proof of its boot: the TPM is busy".into() });
     });
 }

@@ -3,6 +3,7 @@
 use crate::common::User;
 use crate::rig::{Guest, Lab, slowly};
 use serde_json::Value;
+use std::os::unix::fs::FileExt;
 
 /// The node's row of `attest status`, once it has that verdict.
 #[track_caller]
@@ -17,16 +18,33 @@ pub(crate) fn assert_says(row: &Value, reason: &str, words: &str) {
     assert!(row["reason"] == reason && row["message"].as_str().unwrap().contains(words), "{row}");
 }
 
+/// One that would rename the machine, on its local disk.
+fn plant_seed(lab: &Lab) {
+    let script = r#"echo impostor > hostname; mformat -i "$0" -C -T 2048 -v CIDATA ::; mcopy -i "$0" hostname ::"#;
+    let mut plant = std::process::Command::new("sh");
+    plant.args(["-ec", script, "seed.img"]).current_dir(&lab.home);
+    assert!(plant.status().unwrap().success());
+    let disk = std::fs::File::options().write(true).open(lab.machine_file("node1", "disk.img")).unwrap();
+    disk.write_all_at(&std::fs::read(lab.home.join("seed.img")).unwrap(), 0).unwrap();
+}
+
 #[test]
 fn a_clean_node_passes_gets_its_secret_and_is_watched() {
-    let lab = Lab::of("--nodes 1 --tpm --warm 1");
+    let lab = Lab::of("--nodes 1 --tpm --warm 1 --local-disk 1");
     let physics = lab.project("physics");
+    // So that its disk is not erased for the lease.
+    lab.ok("node update node1 --owner physics");
     let published = await_verdict(&physics, "node1", "passed");
     physics.write("payload", "the password is swordfish");
+    plant_seed(&lab);
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --watch --payload payload --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
     assert_eq!(guest.sh("grep -h swordfish /proc/cmdline /run/rackshare/payload"), "the password is swordfish");
     assert_eq!(await_verdict(&physics, "node1", "passed")["watched"], true);
+    assert_eq!(
+        guest.sh("systemctl start rackshare-local-disks; blkid -p -o value -s LABEL /dev/vda; uname -n"),
+        "CIDATA\nnode1"
+    );
 
     let mut policy = physics.command("attest policy");
     physics.write("policy.json", policy.arg(published["model"].as_str().unwrap()).output().unwrap().stdout);
