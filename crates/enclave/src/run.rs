@@ -113,6 +113,7 @@ impl Enclave {
             let found = file.metadata()?;
             let stamp = format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec());
             let image = Uuid::from_slice(&Digest::of(&[stamp.as_bytes()])[..16])?;
+            tracing::info!("checking the image, and storing it if it is new");
             let copy = file.try_clone()?;
             spawn_blocking(move || {
                 let device = Device::new(found.len(), move |buffer, offset| copy.read_exact_at(buffer, offset));

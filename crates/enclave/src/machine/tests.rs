@@ -198,3 +198,12 @@ fn a_system_does_not_go_on_past_lost_writes() {
     assert!(new.epoch > old.epoch && new.chap_secret != old.chap_secret);
     assert_eq!(rig.powers("n1"), [Cycle, Off, On]);
 }
+
+#[test]
+fn a_state_of_the_first_format_opens() {
+    let state: State = serde_json::from_str(include_str!("tests/format-1.json")).unwrap();
+    let steps: Vec<_> = state.status(true, true).nodes.into_iter().map(|node| node.step).collect();
+    assert_eq!(steps, ["ready", "airlock", "refused"]);
+    let work = state.orders(&Terms::default()).since(&Orders::default());
+    assert!(matches!((&work.exports[..], &work.berths[..]), ([ExportOrder::Serve(_)], [BerthOrder::Serve(_)])));
+}

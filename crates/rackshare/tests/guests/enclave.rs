@@ -43,6 +43,10 @@ fn holders(home: &Path, needles: &[Vec<u8>], paths: &[&str]) -> Vec<String> {
     String::from_utf8(found.stdout).unwrap().lines().map(Into::into).collect()
 }
 
+fn signal(process: u32, signal: Signal) {
+    kill_process(Pid::from_raw(process.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
 struct Capture(Session);
 
 impl Capture {
@@ -54,7 +58,7 @@ impl Capture {
     }
 
     fn finish(mut self) {
-        kill_process(Pid::from_raw(self.0.pid().try_into().unwrap()).unwrap(), Signal::INT).unwrap();
+        signal(self.0.pid(), Signal::INT);
         let said = self.0.outcome(60).unwrap();
         assert!(said.contains("\n0 packets dropped"), "{said}");
     }
@@ -80,7 +84,7 @@ impl<'a> Enclave<'a> {
             std::thread::sleep(Duration::from_millis(500));
             assert_eq!(self.process.try_wait().unwrap(), None, "see enclave.log");
             let status = self.tenant.run("enclave status enclave.toml --json").stdout;
-            let node = serde_json::from_slice::<Value>(&status).ok()?["nodes"][0].take();
+            let node = serde_json::from_slice::<Value>(&status).ok()?["nodes"].get(0)?.clone();
             let is_dead_end =
                 ["stuck", "cut-off", "turned-down"].iter().any(|end| node["step"] == *end && step != *end);
             assert!(!is_dead_end, "{node}");
@@ -157,7 +161,7 @@ pub(crate) fn run() {
 
     let mut enclave = Enclave::start(&tenant);
     enclave.await_node("ready", "passed");
-    assert_eq!(tenant.ok("audit").matches("node.power").count(), 1, "one self-test");
+    assert_eq!(tenant.ok("audit").matches("node.power ").count(), 1, "one self-test");
     assert!(!tenant.ok("network list").contains("airlock-"));
     assert_eq!(enclave.sh("cat /run/rackshare/payload"), PAYLOAD);
     enclave.sh(&format!(
@@ -167,14 +171,16 @@ pub(crate) fn run() {
     let initramfs = unhex(&enclave.sh("od -An -tx1 -j 500000 -N 64 /boot/initrd.img*cloud*"));
     tenant.write("cmdline", enclave.sh("cat /proc/cmdline"));
 
-    // The node runs on through a crash of its enclave.
+    // The node runs on through a crash of its enclave, while the site does not answer.
     let boot = enclave.sh("cat /proc/sys/kernel/random/boot_id");
+    signal(site.pid(), Signal::STOP);
     drop(enclave);
     assert_eq!(tenant.json("enclave status enclave.toml")["nodes"][0]["standing"], "stale");
     let mut enclave = Enclave::start(&tenant);
     enclave.await_node("ready", "passed");
     let read_marker = "echo 3 > /proc/sys/vm/drop_caches; tail -1 /root/marker";
     assert_eq!(enclave.sh(&format!("{read_marker}; cat /proc/sys/kernel/random/boot_id")), format!("{MARKER}\n{boot}"));
+    signal(site.pid(), Signal::CONT);
 
     let _intruder = enclave.start_script("cp /bin/true /run/new; echo >> /run/new; mv /run/new /root/; /root/new");
     assert!(enclave.await_node("cut-off", "failed")["problem"].as_str().unwrap().contains("/root/new"));
