@@ -111,7 +111,7 @@ impl Remote {
     }
 
     pub async fn restart(&self, node: &str) -> Result<()> {
-        Ok(self.ask(Request::Restart(node.into())).await?.0)
+        self.ask::<()>(Request::Restart(node.into())).await.map(drop)
     }
 
     pub async fn login(&self, node: &str) -> Result<Login> {
