@@ -54,7 +54,7 @@ pub(crate) enum Place {
 #[derive(Debug)]
 pub(crate) struct Tenure {
     /// None for a node that is at home.
-    pub lease: Option<Lease>,
+    pub lease: Option<Box<Lease>>,
     pub boot: Boot,
     /// When the site takes it, as things stand.
     pub ends: i64,
@@ -117,7 +117,7 @@ impl Record<'_> {
         let volume = status.and_then(|status| status.boot.as_ref()).map(|boot| &boot.volume);
         let has_own = volume == Some(&names::of_node(&self.settings.name, &self.node.name));
         Tenure {
-            lease: Some(lease.clone()),
+            lease: Some(lease.clone().into()),
             boot: match lease.settled {
                 true if has_own => Boot::Done,
                 true => Boot::Wanted,

@@ -37,6 +37,18 @@ pub(crate) fn killing_the_controller_and_the_site_loses_nothing_and_buys_nothing
     site.assert_sound();
 }
 
+pub(crate) fn a_deadline_is_met_while_the_site_is_down() {
+    let (mut site, cloud, _) = exchange(1, "posted");
+    let vms = Queue::with_jobs(1);
+    let _controller = Controller::start(&cloud, &vms.cluster("cloud", &["drain_ahead = '1h'"]));
+    vms.await_running(1);
+    site.ok("node maintain n1 --reason fans --start +3606s --for 1h");
+    vms.await_rounds(2);
+    site.end(Signal::KILL);
+    vms.await_mark("n1", "leaving");
+    assert_eq!(vms.state().running(), 1);
+}
+
 pub(crate) fn a_cluster_that_does_not_answer_keeps_its_nodes() {
     let (_site, cloud, _) = exchange(1, "posted");
     let vms = Queue::with_jobs(1);

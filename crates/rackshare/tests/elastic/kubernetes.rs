@@ -4,6 +4,7 @@ use crate::common::session::Session;
 use crate::common::tools::{find, printed};
 use crate::common::{User, eventually};
 use crate::rig::{Controller, cluster, exchange, free_port, items, until, write_program};
+use rackshare_elastic::connector::Settings;
 use serde_json::{Value, json};
 use std::process::Command;
 use std::time::Duration;
@@ -47,10 +48,10 @@ impl Kubernetes {
             )),
         ];
         let line = format!("exec {}/kubectl --kubeconfig kubeconfig --cache-dir cache \"$@\"", programs.display());
-        let kubectl = write_program(user, "kubectl", &format!("#!/bin/sh\n{line}\n"));
+        let kubectl = write_program(user, "kubectl", &format!("#!/bin/sh\ncd {}\n{line}\n", user.home.display()));
         eventually("the API server is ready", 120, || {
             std::thread::sleep(Duration::from_secs(1));
-            let answer = Command::new(&kubectl).args(["get", "--raw", "/readyz"]).current_dir(&user.home).output();
+            let answer = Command::new(&kubectl).args(["get", "--raw", "/readyz"]).output();
             answer.unwrap().status.success().then_some(())
         });
         let flags = "--kubeconfig kubeconfig --secure-port 0 --leader-elect=false";
@@ -60,7 +61,7 @@ impl Kubernetes {
     }
 
     fn run(&self, line: &str) -> String {
-        printed(Command::new(&self.kubectl).args(line.split(' ')).current_dir(&self.user.home))
+        printed(Command::new(&self.kubectl).args(line.split(' ')))
     }
 
     fn create(&self, object: Value) {
@@ -128,4 +129,13 @@ pub(crate) fn pending_pods_get_a_node_which_is_drained_within_their_budget() {
     assert_eq!(items(&hpc, "lease list").len(), 1);
     assert!(!controller.log().contains(TOKEN));
     controller.assert_untroubled();
+    drop(controller);
+
+    let settings: Settings =
+        serde_json::from_value(json!({"kind": "kubernetes", "command": [kubernetes.kubectl]})).unwrap();
+    let (connector, runtime) = (settings.open().unwrap(), tokio::runtime::Runtime::new().unwrap());
+    runtime.block_on(connector.drain("n2")).unwrap();
+    assert!(kubernetes.run_pods().contains(&"n2".into()), "the budget keeps a replica");
+    runtime.block_on(connector.preempt("n2")).unwrap();
+    assert!(!kubernetes.run_pods().contains(&"n2".into()));
 }

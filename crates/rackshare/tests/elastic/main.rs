@@ -36,6 +36,7 @@ fn main() {
         moves::a_need_is_booked_ahead_once,
         moves::an_adopted_node_is_lent_from_its_home,
         faults::killing_the_controller_and_the_site_loses_nothing_and_buys_nothing_twice,
+        faults::a_deadline_is_met_while_the_site_is_down,
         faults::a_cluster_that_does_not_answer_keeps_its_nodes,
         faults::a_node_that_does_not_join_is_given_up_and_tried_again,
         faults::a_dry_run_changes_nothing,
