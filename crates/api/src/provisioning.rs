@@ -295,16 +295,27 @@ pub enum Report {
         attempt: u32,
         done: bool,
     },
-    /// A guarded node has proved its stage, and is being sent its kernel and keys. One that fails is a
-    /// [`Report::LaunchFailed`].
+    /// A guarded node has proved its stage, and is being sent its kernel and keys.
     Admitted {
         export: Uuid,
+        epoch: u64,
         attempt: u32,
         admission: Box<Admission>,
+    },
+    /// A guarded node's own TPM has answered, and it has not passed. Its start fails in a report of its own.
+    StartRefused {
+        export: Uuid,
+        epoch: u64,
+        attempt: u32,
+        reason: String,
+        message: String,
+        #[schema(value_type = Object)]
+        evidence: std::sync::Arc<serde_json::Value>,
     },
     /// Whenever a watched node's standing changes, and again with each repeated order.
     Watched {
         export: Uuid,
+        epoch: u64,
         attempt: u32,
         standing: Standing,
     },

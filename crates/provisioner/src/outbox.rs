@@ -35,6 +35,7 @@ enum Subject {
     Progress(Uuid),
     Launch(Uuid),
     Admission(Uuid, bool),
+    Refusal(Uuid),
     Standing(Uuid, bool),
     Berth(Uuid, std::mem::Discriminant<rackshare_api::provisioning::BerthNews>),
 }
@@ -57,6 +58,7 @@ impl Subject {
             | Report::Installing { export, .. } => Self::Launch(export),
             // An alarm is not superseded by good news.
             Report::Admitted { export, ref admission, .. } => Self::Admission(export, admission.unexpected),
+            Report::StartRefused { export, .. } => Self::Refusal(export),
             Report::Watched { export, ref standing, .. } => Self::Standing(export, standing.is_alarm()),
             Report::Berth { berth, ref news } => Self::Berth(berth, std::mem::discriminant(news)),
         }

@@ -10,11 +10,11 @@ use crate::launch::passphrase;
 use crate::legs::{Leg, LegError, Mesh};
 use crate::outbox::Outbox;
 use crate::progress::Attempt;
-use crate::verifier::{Standards, Verifier, json};
+use crate::verifier::{Standards, Verifier, json, word};
 use post::Post;
 use rackshare_api::provisioning::{Admission, Expected, Export, Host, Report, Standing, mesh_address};
 use rackshare_attest::ima::Monitor;
-use rackshare_attest::{Attested, Evidence};
+use rackshare_attest::{Attested, Evidence, Refusal};
 use rackshare_stage::guard::{self as stage, Peer, WIREGUARD_PORT};
 use rackshare_tpm::{Digest, Handover};
 use sentry::{Sentry, Watch};
@@ -38,6 +38,7 @@ pub(crate) enum WardenError {
 /// One for as long as the node's export is open.
 pub(crate) struct Warden {
     export: Uuid,
+    epoch: u64,
     name: String,
     address: Ipv4Addr,
     pub(crate) expected: Expected,
@@ -113,6 +114,7 @@ impl Warden {
         let listing = programs.clone().map(|programs| tokio::spawn(async move { drop(programs.list().await) }));
         Ok(Some(Self {
             export: export.id,
+            epoch: export.epoch,
             name: host.name.clone(),
             address: host.address,
             expected: guard.expected.clone(),
@@ -199,8 +201,18 @@ impl Warden {
             evidence: json(&start.evidence),
         };
         state.retire_post();
-        self.outbox.push(Report::Admitted { export: self.export, attempt, admission: admission.into() });
+        self.outbox.push(Report::Admitted {
+            export: self.export,
+            epoch: self.epoch,
+            attempt,
+            admission: admission.into(),
+        });
         self.take_post(&mut state, attempt, record, None, Some(boot.clone()));
+    }
+
+    pub(crate) fn refuse(&self, boot: &Attempt, Refusal { reason, message }: Refusal, evidence: &Evidence) {
+        let (export, epoch, attempt, reason) = (self.export, self.epoch, boot.number, word(reason));
+        self.outbox.push(Report::StartRefused { export, epoch, attempt, reason, message, evidence: json(evidence) });
     }
 
     fn take_post(
@@ -223,7 +235,7 @@ impl Warden {
             additions: self.additions.subscribe(),
             boot,
         });
-        let reports = watch.is_some().then(|| (self.outbox.clone(), self.export, attempt));
+        let reports = watch.is_some().then(|| (self.outbox.clone(), self.export, self.epoch, attempt));
         let post = Arc::new(Post::new(node, mesh.circles.of(*circle), reports));
         match failure {
             Some(failure) => post.set(failure),

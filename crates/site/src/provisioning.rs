@@ -176,11 +176,15 @@ pub(crate) fn apply(txn: &mut Txn, report: Report) {
             txn.launch_failed(ExportId(export), attempt, &brief(reason))
         }
         Report::Installing { export, attempt, done } => txn.installing(ExportId(export), attempt, done),
-        Report::Admitted { export, attempt, admission } => {
-            txn.admitted(ExportId(export), attempt, verifiers::admission(*admission))
+        Report::Admitted { export, epoch, attempt, admission } => {
+            txn.admitted(ExportId(export), epoch, attempt, verifiers::admission(*admission))
         }
-        Report::Watched { export, attempt, standing } => {
-            txn.watched(ExportId(export), attempt, verifiers::standing(standing))
+        Report::StartRefused { export, epoch, attempt, reason, message, evidence } => {
+            let refusal = (verifiers::cut(&reason), verifiers::cut(&message));
+            txn.start_refused(ExportId(export), epoch, attempt, refusal, verifiers::evidence(&evidence))
+        }
+        Report::Watched { export, epoch, attempt, standing } => {
+            txn.watched(ExportId(export), epoch, attempt, verifiers::standing(standing))
         }
         Report::Berth { berth, news } => txn.berth_reported(BerthId(berth), berths::news(news, brief)),
         Report::Progress { export, attempt, milestone } => {

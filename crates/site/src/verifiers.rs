@@ -13,11 +13,11 @@ const EVIDENCE_BYTES: usize = 1 << 20;
 /// Room for two descriptions of an event, and for what differs between them.
 const MESSAGE_CHARS: usize = 1500;
 
-fn cut(text: &str) -> String {
+pub(crate) fn cut(text: &str) -> String {
     text.chars().take(MESSAGE_CHARS).collect()
 }
 
-fn evidence(json: &Arc<Value>) -> Option<String> {
+pub(crate) fn evidence(json: &Arc<Value>) -> Option<String> {
     Some(to_json(json)).filter(|text| text.len() <= EVIDENCE_BYTES)
 }
 

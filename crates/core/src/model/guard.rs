@@ -61,6 +61,13 @@ pub struct Run {
     pub stopping: bool,
 }
 
+impl Run {
+    /// That is final for its attempt.
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.standing, Standing::Failed { .. })
+    }
+}
+
 /// A held node's ports are shut after an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

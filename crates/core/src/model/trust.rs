@@ -90,6 +90,8 @@ pub struct Scrutiny {
     pub expected: Option<Expected>,
     pub examined: bool,
     pub passed: bool,
+    /// The edition of the trust by which it last passed, even if that no longer counts.
+    pub passed_by: Option<u64>,
     /// They wait for the examination.
     pub claims: Option<Arc<Claims>>,
     /// What the disks held before its claims were counted, to go back to if it is refused after all.

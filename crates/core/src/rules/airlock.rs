@@ -135,7 +135,20 @@ impl Txn<'_> {
         }
         let passed = self.note_verdict(berth.node, verdict.clone(), evidence);
         self.edit(berth.id, |berth: &mut Berth| (berth.scrutiny.examined, berth.scrutiny.passed) = (true, passed));
+        if passed {
+            self.edit(berth.id, |berth: &mut Berth| berth.scrutiny.passed_by = Some(edition));
+        }
         match verdict {
+            // It may only have waited in a stage that is no longer approved, so a fresh boot decides.
+            Verdict::Refused { message, .. } if let Some(passed_by) = berth.scrutiny.passed_by => {
+                self.discount(berth);
+                if passed_by == edition {
+                    // This could go on for ever, so it is counted.
+                    return self.stay_failed(berth.node, &format!("it passed, and was then refused: {message}"));
+                }
+                self.log(None, "node.cold", &berth.node_name, format!("it no longer passes: {message}"));
+                self.leave_stage(berth.node);
+            }
             Verdict::Refused { message, .. } => self.refuse_node(berth.id, &message, hardware),
             _ if berth.step == BerthStep::Warm => self.edit_machine(berth.node, |machine| machine.wake = None),
             _ => {}
@@ -168,6 +181,15 @@ impl Txn<'_> {
         self.refuse_node(berth.id, &message, berth.scrutiny.claims.as_ref().map(|claims| claims.hardware.clone()));
     }
 
+    /// Nothing that the stay claimed counts, so the node needs another.
+    fn discount(&mut self, berth: &Berth) {
+        self.edit_machine(berth.node, |Machine { upkeep, .. }| {
+            upkeep.disks = berth.scrutiny.disks_before.unwrap_or(upkeep.disks);
+            // Whoever had it last, what runs on it now is nobody's.
+            (upkeep.user, upkeep.cleared_for) = (Some(ProjectId::SITE), None);
+        });
+    }
+
     fn refuse_node(&mut self, berth: BerthId, message: &str, hardware: Option<Arc<Hardware>>) {
         let berth = self.berths[berth].clone();
         let node = berth.node;
@@ -175,11 +197,9 @@ impl Txn<'_> {
         let why = format!("{REFUSED}{message}{}", changes.map(|changes| format!("; {changes}")).unwrap_or_default());
         self.log(self.nodes[node].owner, "node.attest-refused", &berth.node_name, message);
         self.leave_stage(node);
+        self.discount(&berth);
         self.edit_machine(node, |Machine { upkeep, .. }| {
-            upkeep.disks = berth.scrutiny.disks_before.unwrap_or(upkeep.disks);
-            // Whoever had it last, what runs on it now is nobody's.
-            upkeep.user = Some(ProjectId::SITE);
-            (upkeep.cleared_for, upkeep.failed) = (None, false);
+            upkeep.failed = false;
             upkeep.hold.get_or_insert(why.clone());
         });
         self.quarantine(node, why);

@@ -1,7 +1,8 @@
 //! What a provisioner says of a guarded node that runs. It concerns the tenant's own system, so it never quarantines.
 
 use crate::model::{
-    BootStep, CutOff, Export, ExportPlace, Guard, LeaseEvent, PowerAction, PowerOrder, Run, Standing, Verdict,
+    BootStep, CutOff, Export, ExportPlace, Guard, LeaseEvent, PowerAction, PowerOrder, PowerState, Run, Standing,
+    Verdict,
 };
 use crate::{ExportId, NodeId, ProvisionerId, State, Txn};
 
@@ -23,11 +24,33 @@ impl State {
         self.seat_of(node)?.guard.as_deref()
     }
 
-    /// A failure is final for its attempt.
-    fn reported_guard(&self, export: ExportId, attempt: u32) -> Option<(NodeId, Guard)> {
-        let (node, _) = self.reported_boot(export, attempt)?;
-        let guard = self.guard_of(node).filter(|guard| !matches!(guard.run.standing, Standing::Failed { .. }))?;
-        Some((node, guard.clone()))
+    /// A provisioner that has lost the export may still have reports of it queued.
+    fn reported_guard(&self, export: ExportId, epoch: u64, attempt: u32) -> Option<(NodeId, Guard)> {
+        let (node, _) = self.reported_boot(self.reported_export(export, epoch)?.id, attempt)?;
+        Some((node, self.guard_of(node)?.clone()))
+    }
+
+    /// Only its tenant may then start it again.
+    pub(super) fn awaits_tenants_start(&self, node: NodeId) -> bool {
+        match self.machines[node].cut_off {
+            Some(cut_off) => cut_off == CutOff::Holds,
+            None => self.guard_of(node).is_some_and(|guard| guard.run.has_failed()),
+        }
+    }
+
+    /// What `power on` is for a guarded node that may be running, and whether it is taken to be. A new attempt with no
+    /// new start would end its watch.
+    pub(super) fn guarded_power_on(&self, node: NodeId) -> Option<(PowerAction, bool)> {
+        let (machine, run) = (&self.machines[node], &self.guard_of(node)?.run);
+        match machine.power.order {
+            _ if machine.power.seen == Some(PowerState::Off) || machine.boot?.step == BootStep::Connecting => None,
+            Some(PowerOrder::Switch(PowerAction::Shutdown | PowerAction::Reboot)) => Some((PowerAction::Reboot, false)),
+            Some(PowerOrder::Switch(PowerAction::Off | PowerAction::Cycle)) => Some((PowerAction::Cycle, false)),
+            _ if run.stopping || (run.record.is_none() && machine.power.failure.is_some()) => {
+                Some((PowerAction::Cycle, false))
+            }
+            _ => Some((PowerAction::On, true)),
+        }
     }
 
     /// A node that is going down or coming up by order is expected to fall silent.
@@ -45,10 +68,13 @@ impl Txn<'_> {
         self.edit_seat(node, |seat| seat.guard.iter_mut().next().map_or((), |guard| change(&mut guard.run)));
     }
 
-    pub fn admitted(&mut self, export: ExportId, attempt: u32, admission: Admission) {
+    pub fn admitted(&mut self, export: ExportId, epoch: u64, attempt: u32, admission: Admission) {
         let Admission { variant, unexpected, record, evidence } = admission;
-        let is_news = |guard: &Guard| record.len() <= RECORD_BYTES && guard.run.record.as_ref() != Some(&record);
-        let Some((node, guard)) = self.reported_guard(export, attempt).filter(|(_, guard)| is_news(guard)) else {
+        let is_news = |guard: &Guard| {
+            !guard.run.has_failed() && record.len() <= RECORD_BYTES && guard.run.record.as_ref() != Some(&record)
+        };
+        let Some((node, guard)) = self.reported_guard(export, epoch, attempt).filter(|(_, guard)| is_news(guard))
+        else {
             return;
         };
         self.as_site(|txn| txn.log_for_holder(node, "node.admitted", &variant));
@@ -63,16 +89,34 @@ impl Txn<'_> {
         }
     }
 
-    pub fn watched(&mut self, export: ExportId, attempt: u32, standing: Standing) {
-        let Some((node, guard)) = self.reported_guard(export, attempt).filter(|(_, it)| it.safeguards.watch) else {
+    /// With its reason and message. Its tenant may have changed the firmware, so the airlock judges the node later.
+    pub fn start_refused(
+        &mut self,
+        export: ExportId,
+        epoch: u64,
+        attempt: u32,
+        (reason, message): (String, String),
+        evidence: Option<String>,
+    ) {
+        let Some((node, _)) = self.reported_guard(export, epoch, attempt) else { return };
+        let verdict = Verdict::Refused { reason, message: message.clone() };
+        if self.machines[node].upkeep.judgement.as_ref().is_none_or(|before| before.verdict != verdict) {
+            self.as_site(|txn| txn.log_for_holder(node, "node.start-refused", message));
+        }
+        self.note_verdict(node, verdict, evidence);
+    }
+
+    pub fn watched(&mut self, export: ExportId, epoch: u64, attempt: u32, standing: Standing) {
+        let Some((node, guard)) =
+            self.reported_guard(export, epoch, attempt).filter(|(_, it)| it.safeguards.watch && !it.run.has_failed())
+        else {
             return;
         };
-        let (epoch, was) = (self.exports[export].epoch, &guard.run);
+        let was = &guard.run;
         let since = was.since.filter(|_| was.standing == standing).unwrap_or(self.this_second());
         self.edit_run(node, |run| (run.standing, run.since, run.epoch) = (standing.clone(), Some(since), epoch));
         let name = self.nodes[node].name.clone();
         match standing {
-            _ if !self.is_alarming(node, &guard) => {}
             Standing::Failed { message, .. } => {
                 self.raise_alarm(node, &guard, &format!("has failed its attestation: {message}"));
                 // Or the stall would be taken for the node's, and a new attempt begun unasked.
@@ -80,6 +124,7 @@ impl Txn<'_> {
                     self.stop_following_boot(node);
                 }
             }
+            _ if !self.is_alarming(node, &guard) => {}
             Standing::Silent if !was.alarmed => self.raise_alarm(node, &guard, "has stopped answering its verifier"),
             Standing::Passed if was.alarmed && self.machines[node].cut_off.is_none() => {
                 self.edit_run(node, |run| run.alarmed = false);
@@ -94,9 +139,10 @@ impl Txn<'_> {
         let name = self.nodes[node].name.clone();
         let mut detail = format!("{name} {what}");
         self.edit_run(node, |run| run.alarmed = true);
-        if guard.safeguards.cut_off {
+        // One that is being restarted after an earlier alarm has its ports shut until it is off.
+        if guard.safeguards.cut_off && self.machines[node].cut_off != Some(CutOff::UntilOff) {
             detail += &format!("; its ports are shut until `rackshare node power {name} cycle`");
-            self.edit_machine(node, |machine| _ = machine.cut_off.get_or_insert(CutOff::Holds));
+            self.edit_machine(node, |machine| machine.cut_off = Some(CutOff::Holds));
             self.rewire(node, |_| {});
             self.stop_following_boot(node);
         }

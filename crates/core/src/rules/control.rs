@@ -64,9 +64,11 @@ impl Txn<'_> {
         }
         let machine = self.machines[node.id].clone();
         let step = machine.boot.map(|boot| boot.step);
+        let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
+        let (action, running) =
+            self.guarded_power_on(node.id).filter(|_| action == PowerAction::On).unwrap_or((action, running));
         let restarts = matches!(action, PowerAction::Cycle | PowerAction::Reboot);
         let turns_on = restarts || action == PowerAction::On;
-        let running = machine.power.order.is_none() && machine.power.seen == Some(PowerState::On);
         if !turns_on {
             self.edit_run(node.id, |run| run.stopping = true);
         }

@@ -28,6 +28,13 @@ fn require_none_stays<'a>(volume: &Disk, mut exports: impl Iterator<Item = &'a A
     }
 }
 
+impl crate::State {
+    /// What a provisioner says counts only while the export is still its own.
+    pub(super) fn reported_export(&self, id: ExportId, epoch: u64) -> Option<Arc<Export>> {
+        self.exports.get(id).filter(|export| export.epoch == epoch && export.state != ExportState::Reserved).cloned()
+    }
+}
+
 impl Txn<'_> {
     /// Refuses a volume that is in use, unless it is only that `except` runs from it.
     pub(super) fn require_unclaimed(&self, volume: &Disk, except: Option<NodeId>) -> Result<()> {
@@ -185,11 +192,6 @@ impl Txn<'_> {
         Ok(volume)
     }
 
-    /// What a provisioner says counts only while the export is still its own.
-    fn reported_export(&self, id: ExportId, epoch: u64) -> Option<Arc<Export>> {
-        self.exports.get(id).filter(|export| export.epoch == epoch && export.state != ExportState::Reserved).cloned()
-    }
-
     /// From the provisioner, which keeps trying after a failure.
     pub fn export_opened(&mut self, id: ExportId, epoch: u64, result: std::result::Result<(), String>) {
         if self.reported_export(id, epoch).is_some_and(|export| !export.is_leaving()) {
@@ -218,9 +220,17 @@ impl Txn<'_> {
         if let Some(lease) = machine.holder().filter(|_| !machine.power.is_off()) {
             self.edit_machine(node, |machine| machine.power.command(PowerOrder::Switch(PowerAction::Off)));
             self.edit_run(node, |run| run.stopping = true);
-            self.edit_boot(node, |boot| (boot.step, boot.retried, boot.warm) = (BootStep::Connecting, false, false));
-            self.wake_in(node, self.settings.boot_stall);
-            let detail = format!("{} is started afresh, because {why}", self.nodes[node].name);
+            let fate = if self.awaits_tenants_start(node) {
+                self.stop_following_boot(node);
+                "powered off, and stays so after its alarm"
+            } else {
+                self.edit_boot(node, |boot| {
+                    (boot.step, boot.retried, boot.warm) = (BootStep::Connecting, false, false)
+                });
+                self.wake_in(node, self.settings.boot_stall);
+                "started afresh"
+            };
+            let detail = format!("{} is {fate}, because {why}", self.nodes[node].name);
             self.announce(&self.leases[lease].clone(), LeaseEvent::Degraded, &detail);
         }
         self.advance(node);

@@ -313,3 +313,16 @@ fn a_bid_that_requires_attestation_wins_only_attestable_nodes() {
     rack.settle();
     assert_eq!((held(&rack), rack.state.leases.iter().next().unwrap().attest), (vec!["n2".into()], Some(true)));
 }
+
+#[test]
+fn a_warm_node_whose_boot_is_withdrawn_is_judged_by_a_fresh_one() {
+    let mut rack = Rack::attested(2);
+    rack.keep_warm(2);
+    rack.approve("n1", "v2").unwrap();
+    rack.withdraw("v1").unwrap();
+    rack.state.berths.clone().iter().for_each(|berth| rack.examine(berth));
+    assert_eq!((rack.warm().len(), rack.logged("node.quarantine").len()), (0, 0));
+    rack.server("n1").boot = "v2".into();
+    rack.settle();
+    assert!(rack.warm() == ["n1"] && rack.quarantine("n2").contains("it booted v1"));
+}

@@ -20,12 +20,12 @@ fn guard(rack: &Rack, node: &str) -> Option<Box<Guard>> {
 fn admit(rack: &mut Rack, record: &str, unexpected: bool) {
     let (export, seat) = seat(rack, "n1");
     let admission = Admission { variant: "v1".into(), unexpected, record: record.into(), evidence: None };
-    rack.report(|txn| txn.admitted(export, seat.attempt, admission));
+    rack.report(|txn| txn.admitted(export, txn.exports[export].epoch, seat.attempt, admission));
 }
 
 fn tell(rack: &mut Rack, standing: Standing) {
     let (export, seat) = seat(rack, "n1");
-    rack.report(|txn| txn.watched(export, seat.attempt, standing));
+    rack.report(|txn| txn.watched(export, txn.exports[export].epoch, seat.attempt, standing));
 }
 
 fn failed() -> Standing {
@@ -124,7 +124,7 @@ fn a_watched_volume_keeps_its_image_and_node_boot_keeps_the_safeguards() {
     rack.image("newer", linux());
     let (export, old) = seat(&rack, "n1");
     boot(&mut rack, "newer").unwrap();
-    rack.report(|txn| txn.watched(export, old.attempt, Standing::Silent));
+    rack.report(|txn| txn.watched(export, txn.exports[export].epoch, old.attempt, Standing::Silent));
     rack.settle();
     assert_eq!(guard(&rack, "n1").unwrap().image, Some(rack.state.disks.find("newer").unwrap().id));
     assert!(delete(&mut rack).is_ok() && rack.logged("lease.alarm").is_empty());
@@ -147,7 +147,7 @@ fn each_alarm_is_told_once_and_a_failure_lasts_until_the_next_start() {
 
     let (export, old) = seat(&rack, "n1");
     power(&mut rack, PowerAction::Cycle);
-    rack.report(|txn| txn.watched(export, old.attempt, failed()));
+    rack.report(|txn| txn.watched(export, txn.exports[export].epoch, old.attempt, failed()));
     assert_eq!(guard(&rack, "n1").unwrap().run, Default::default());
     rack.end("x");
     assert_eq!(rack.machine("n1").state(), NodeState::Free);
@@ -161,9 +161,9 @@ fn a_node_that_is_stopped_by_order_raises_no_alarm() {
         power(&mut rack, action);
         tell(&mut rack, Standing::Silent);
         rack.settle();
-        rack.report(|txn| txn.watched(export, old.attempt, failed()));
+        rack.report(|txn| txn.watched(export, txn.exports[export].epoch, old.attempt, Standing::Silent));
         rack.ok(|txn, actor| txn.end_lease(actor, "x"));
-        rack.report(|txn| txn.watched(export, old.attempt + 1, failed()));
+        rack.report(|txn| txn.watched(export, txn.exports[export].epoch, old.attempt + 1, failed()));
         assert_eq!(rack.logged("lease.alarm"), [""; 0], "{action}");
     }
 }
@@ -226,4 +226,54 @@ fn a_node_that_is_turned_down_is_replaced_or_released_and_never_quarantined() {
     }
     rack.wait(SignedDuration::from_hours(1));
     turn_down(&mut rack, "n1").unwrap();
+}
+
+#[test]
+fn a_provisioner_that_has_lost_the_export_is_not_heard() {
+    let mut rack = watched(true);
+    let (export, seat) = seat(&rack, "n1");
+    let (before, epoch) = (guard(&rack, "n1"), rack.state.exports[export].epoch - 1);
+    let admission = Admission { variant: "v1".into(), unexpected: true, record: "other".into(), evidence: None };
+    rack.report(|txn| {
+        txn.watched(export, epoch, seat.attempt, Standing::Silent);
+        txn.admitted(export, epoch, seat.attempt, admission);
+    });
+    assert!(guard(&rack, "n1") == before && has_ports(&rack) && rack.logged("lease.alarm").is_empty());
+}
+
+#[test]
+fn a_failure_is_an_alarm_even_while_the_node_shuts_down() {
+    let mut rack = watched(true);
+    power(&mut rack, PowerAction::Shutdown);
+    tell(&mut rack, failed());
+    assert!(rack.logged("lease.alarm").len() == 1 && !has_ports(&rack));
+}
+
+#[test]
+fn lost_writes_do_not_restart_a_node_that_has_failed() {
+    for (standing, is_restarted) in [(Standing::Passed, true), (failed(), false)] {
+        let mut rack = watched(false);
+        tell(&mut rack, standing);
+        let export = seat(&rack, "n1").0;
+        rack.report(|txn| txn.export_interrupted(export, txn.exports[export].epoch));
+        rack.settle();
+        rack.wait(SignedDuration::from_mins(30));
+        assert_eq!(rack.server("n1").is_on, is_restarted);
+        power(&mut rack, PowerAction::On);
+        rack.settle();
+        assert_eq!(rack.machine("n1").boot.unwrap().step, BootStep::Ready);
+    }
+}
+
+#[test]
+fn power_on_begins_no_attempt_without_a_new_start() {
+    use rackshare_core::model::PowerOrder;
+    let (on, cycle, reboot) = (PowerAction::On, PowerAction::Cycle, PowerAction::Reboot);
+    for (pending, order) in [(on, on), (PowerAction::Off, cycle), (cycle, cycle), (PowerAction::Shutdown, reboot)] {
+        let mut rack = watched(false);
+        let before = seat(&rack, "n1").1.attempt;
+        [pending, on].into_iter().for_each(|action| power(&mut rack, action));
+        assert_eq!(rack.machine("n1").power.order, Some(PowerOrder::Switch(order)));
+        assert_eq!(seat(&rack, "n1").1.attempt == before, order == on);
+    }
 }

@@ -56,7 +56,7 @@ fn act(rack: &mut Rack, kind: u8, pick: usize) {
         25 => {
             let seats = rack.state.exports.iter().filter_map(|export| Some((export.id, export.seat()?.attempt)));
             for (export, attempt) in seats.collect::<Vec<_>>() {
-                rack.report(|txn| txn.watched(export, attempt, Standing::Silent));
+                rack.report(|txn| txn.watched(export, txn.exports[export].epoch, attempt, Standing::Silent));
             }
         }
         _ => _ = rack.step(pick),

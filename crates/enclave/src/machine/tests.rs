@@ -6,6 +6,7 @@ use super::*;
 use rackshare_api::PowerAction::{Cycle, Off, On, Shutdown};
 use rackshare_api::provisioning::*;
 use rig::{NETWORK, Rig, TPM};
+use std::sync::Arc;
 
 fn refused() -> Verdict {
     Verdict::Refused { reason: "changed_stage".into(), message: "another kernel".into(), hardware: None }
@@ -102,6 +103,19 @@ fn a_node_that_never_reaches_the_stage_is_tried_twice_and_not_turned_down() {
     rig.restart("n1");
     rig.pass("n1");
     assert!(rig.step("n1") == "booting" && rig.airlocks.is_empty() && rig.berths.is_empty());
+}
+
+#[test]
+fn a_refused_start_replaces_the_verdict_unless_it_is_of_another_epoch() {
+    let mut rig = Rig::new(&["n1"]);
+    rig.pass("n1");
+    let (export, epoch, attempt) = (rig.export("n1").id, rig.export("n1").epoch, rig.host("n1").attempt);
+    for (epoch, counts) in [(epoch + 1, false), (epoch, true)] {
+        let (reason, message, evidence) = ("changed_stage".into(), String::new(), Arc::default());
+        let kept = rig.hear(Report::StartRefused { export, epoch, attempt, reason, message, evidence });
+        let is_refused = rig.state.nodes.values().all(|node| matches!(node.judgement, Some(Judgement::Refused { .. })));
+        assert_eq!((kept.is_some_and(|evidence| evidence.is_refused), is_refused), (counts, counts));
+    }
 }
 
 #[test]

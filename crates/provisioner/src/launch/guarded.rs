@@ -83,7 +83,10 @@ impl Job for Guarded {
             Finding { verdict: Ok((attested, seal)), evidence } => (attested, seal, evidence.expect("it has passed")),
             Finding { verdict: Err(refusal), evidence } => {
                 let reason = format!("the node did not prove its boot, and got no keys: {refusal}");
-                return if evidence.is_some() { Ok(self.fail(&reason)) } else { Err(AgentError::Failed(reason)) };
+                let Some(evidence) = evidence else { return Err(AgentError::Failed(reason)) };
+                self.warden.refuse(&self.kernel.attempt, refusal, &evidence);
+                self.fail(&reason);
+                return Ok(());
             }
         };
         if self.warden.is_barred() {

@@ -11,14 +11,14 @@ use uuid::Uuid;
 pub(super) struct Post {
     pub(super) node: Peer,
     pub(super) circle: Arc<Circle>,
-    /// For a watched node, with its export and attempt.
-    reports: Option<(Outbox, Uuid, u32)>,
+    /// For a watched node, with its export, epoch and attempt.
+    reports: Option<(Outbox, Uuid, u64, u32)>,
     /// None once this start is over.
     standing: Mutex<Option<Standing>>,
 }
 
 impl Post {
-    pub(super) fn new(node: Peer, circle: Arc<Circle>, reports: Option<(Outbox, Uuid, u32)>) -> Self {
+    pub(super) fn new(node: Peer, circle: Arc<Circle>, reports: Option<(Outbox, Uuid, u64, u32)>) -> Self {
         Self { node, circle, reports, standing: Mutex::new(Some(Standing::Unproven)) }
     }
 
@@ -57,8 +57,13 @@ impl Post {
     }
 
     fn tell(&self, standing: &Standing) {
-        if let Some((outbox, export, attempt)) = &self.reports {
-            outbox.push(Report::Watched { export: *export, attempt: *attempt, standing: standing.clone() });
+        if let Some((outbox, export, epoch, attempt)) = &self.reports {
+            outbox.push(Report::Watched {
+                export: *export,
+                epoch: *epoch,
+                attempt: *attempt,
+                standing: standing.clone(),
+            });
         }
     }
 }

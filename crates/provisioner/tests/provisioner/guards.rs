@@ -105,7 +105,7 @@ impl Node {
 
     async fn admission(&self, site: &mut Site) -> Admission {
         let admission = |report: &Report| match report {
-            Report::Admitted { export, admission, .. } if *export == self.export.id => {
+            Report::Admitted { export, epoch: 1, admission, .. } if *export == self.export.id => {
                 Some(Admission::clone(admission))
             }
             _ => None,
@@ -115,7 +115,7 @@ impl Node {
 
     async fn standing(&self, site: &mut Site, is_awaited: impl Fn(&Standing) -> bool) -> Standing {
         let standing = |report: &Report| match report {
-            Report::Watched { export, standing, .. } if *export == self.export.id => {
+            Report::Watched { export, epoch: 1, standing, .. } if *export == self.export.id => {
                 Some(standing.clone()).filter(&is_awaited)
             }
             _ => None,
@@ -159,6 +159,11 @@ fn keys_go_sealed_to_the_proven_stage_and_to_nothing_that_follows_it() {
 
         let (mut posing, _) = Agent::proven(&node.guest, "b", &mut node.machine).await;
         assert!(site.launch_failure(&node.export, 1).await.contains("not a waiting stage"));
+        let refusal = |report: &Report| match report {
+            Report::StartRefused { epoch: 1, reason, evidence, .. } if evidence.is_object() => Some(reason.clone()),
+            _ => None,
+        };
+        assert_eq!(site.find("a refusal", refusal).await, "not_the_stage");
         assert!(posing.is_left_waiting().await);
 
         node.machine = node.machine.reboot();

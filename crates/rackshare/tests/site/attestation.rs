@@ -107,10 +107,10 @@ fn guarded(flags: &str) -> (Site, Verifier, User) {
     a.ok(&format!("lease create run --nodes 1 --for 1h --image sealed --disk-key key --payload payload {flags}"));
     verifier.guard(|_| true);
     let admission = Admission { variant: "stub".into(), unexpected: false, record: "r".into(), evidence: evidence() };
-    verifier.tell(|export, attempt| Report::Admitted { export, attempt, admission: admission.into() });
-    verifier.tell(|export, attempt| Report::Progress { export, attempt, milestone: Milestone::Ssh });
+    verifier.tell(|export, epoch, attempt| Report::Admitted { export, epoch, attempt, admission: admission.into() });
+    verifier.tell(|export, _, attempt| Report::Progress { export, attempt, milestone: Milestone::Ssh });
     verifier.mind().standing = Some(Standing::Passed);
-    verifier.tell(|export, attempt| Report::Watched { export, attempt, standing: Standing::Passed });
+    verifier.tell(|export, epoch, attempt| Report::Watched { export, epoch, attempt, standing: Standing::Passed });
     a.await_field(NODE, "/attestation/verdict", "passed");
     (site, verifier, a)
 }
@@ -137,7 +137,7 @@ fn secrets_reach_only_the_provisioner_and_an_alarm_only_the_tenant() {
     a.attempt("POST /v1/leases", "Idempotency-Key: k\r\n", later.to_string()).unwrap().expect(201);
 
     let standing = Standing::Failed { reason: "not_allowed".into(), message: "/tmp/x ran".into() };
-    verifier.tell(|export, attempt| Report::Watched { export, attempt, standing });
+    verifier.tell(|export, epoch, attempt| Report::Watched { export, epoch, attempt, standing });
     verifier.guard(|guard| guard.failure.is_some());
     a.await_field(NODE, "/status/networks_pending", false);
     assert_eq!((status(&a)["verdict"].take(), site.carried("n1")), (json!("failed"), shut()));
@@ -173,8 +173,19 @@ fn at4_a_verdict_is_stale_while_its_verifier_is_not_heard() {
     assert_eq!(status(&a)["verdict"], "stale");
     verifier.mind().is_mute = false;
     a.await_field(NODE, "/attestation/message", "it has not proved yet what it runs");
-    verifier.tell(|export, attempt| Report::Watched { export, attempt, standing: Standing::Passed });
+    verifier.tell(|export, epoch, attempt| Report::Watched { export, epoch, attempt, standing: Standing::Passed });
     a.await_field(NODE, "/attestation/verdict", "passed");
     assert!(!a.trail("run").contains(&"lease.alarm".into()));
+    site.assert_sound();
+}
+
+#[test]
+fn a_refused_start_is_shown_with_its_evidence_and_quarantines_nothing() {
+    let (site, verifier, a) = guarded("--watch");
+    let (reason, message, evidence) = ("changed_firmware".into(), "it differs".into(), json!({"later": 1}).into());
+    verifier.tell(|export, epoch, attempt| Report::StartRefused { export, epoch, attempt, reason, message, evidence });
+    let node = a.await_field(NODE, "/attestation/verdict", "refused");
+    assert_eq!([&node["state"], &node["attestation"]["message"]], ["leased", "it differs"]);
+    assert_eq!(a.json("attest evidence n1"), json!({"later": 1}));
     site.assert_sound();
 }

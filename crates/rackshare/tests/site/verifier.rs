@@ -33,6 +33,7 @@ pub(crate) struct Mind {
     pub trust: Option<Trust>,
     /// The node's export, as last ordered.
     pub host: Option<(Uuid, Host)>,
+    epoch: u64,
     /// With this message.
     pub refuses: Option<String>,
     pub is_mute: bool,
@@ -59,11 +60,12 @@ impl Mind {
                     self.outbox.push(Report::ExportOpen { export, epoch: served.epoch });
                     let attempt = host.attempt;
                     self.outbox.extend(self.standing.clone().map(|standing| Report::Watched {
+                        epoch: served.epoch,
                         export,
                         attempt,
                         standing,
                     }));
-                    self.host = Some((export, host));
+                    (self.host, self.epoch) = (Some((export, host)), served.epoch);
                 }
                 ExportOrder::Close { export, epoch, .. } => self.outbox.push(Report::ExportClosed { export, epoch }),
                 ExportOrder::Withdraw { .. } => {}
@@ -153,9 +155,10 @@ impl Verifier {
     }
 
     /// Of the node's present attempt.
-    pub(crate) fn tell(&self, report: impl FnOnce(Uuid, u32) -> Report) {
+    pub(crate) fn tell(&self, report: impl FnOnce(Uuid, u64, u32) -> Report) {
         let mut mind = self.mind();
         let (export, host) = mind.host.clone().unwrap();
-        mind.outbox.push(report(export, host.attempt));
+        let report = report(export, mind.epoch, host.attempt);
+        mind.outbox.push(report);
     }
 }

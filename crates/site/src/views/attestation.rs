@@ -43,7 +43,7 @@ pub(super) fn of_node(state: &State, link: &Link, actor: &Actor, node: &Node) ->
     };
     let guard = state.guard_of(node.id).filter(|_| inside);
     let watch = guard.filter(|guard| guard.safeguards.watch).zip(machine.boot);
-    if let Some((guard, boot)) = watch {
+    if let Some((guard, boot)) = watch.filter(|_| verdict != Shown::Refused) {
         (verdict, reason, message) = standing(&guard.run, &state.exports[boot.export], link);
         at = guard.run.since;
     }

@@ -36,9 +36,12 @@ impl State {
             | Report::ExportInterrupted { export, epoch } => (export, epoch) == (seat.export, volume.epoch),
             Report::Progress { export, attempt, .. }
             | Report::KexecFailed { export, attempt, .. }
-            | Report::LaunchFailed { export, attempt, .. }
-            | Report::Admitted { export, attempt, .. }
-            | Report::Watched { export, attempt, .. } => (export, attempt) == (seat.export, seat.attempt),
+            | Report::LaunchFailed { export, attempt, .. } => (export, attempt) == (seat.export, seat.attempt),
+            Report::Admitted { export, epoch, attempt, .. }
+            | Report::StartRefused { export, epoch, attempt, .. }
+            | Report::Watched { export, epoch, attempt, .. } => {
+                (export, epoch, attempt) == (seat.export, volume.epoch, seat.attempt)
+            }
             _ => false,
         };
         let is_its = |node: &Node| node.seat().is_some_and(|seat| is_about(seat, &self.volumes[seat.volume]));
@@ -74,6 +77,10 @@ impl State {
             }
             Report::LaunchFailed { reason, .. } => seat.give_up(name, reason),
             Report::Watched { standing, .. } => seat.stand(name, standing, terms),
+            Report::StartRefused { reason, message, evidence, .. } => {
+                node.judgement = Some(Judgement::Refused { reason, message });
+                return Some(Evidence { node: name.clone(), is_refused: true, json: evidence });
+            }
             Report::Admitted { admission, .. } => {
                 tracing::info!(node = %name, "it is admitted, as {:?}, and gets its keys", admission.variant);
                 if admission.unexpected {

@@ -208,6 +208,7 @@ impl Rig {
         let admission =
             Admission { variant: "good".into(), unexpected, record: "record".into(), evidence: Arc::default() };
         self.hear(Report::Admitted {
+            epoch: self.export(node).epoch,
             export: self.export(node).id,
             attempt: self.host(node).attempt,
             admission: admission.into(),
@@ -219,7 +220,12 @@ impl Rig {
     }
 
     pub(super) fn stand(&mut self, node: &str, standing: Standing) {
-        self.hear(Report::Watched { export: self.export(node).id, attempt: self.host(node).attempt, standing });
+        self.hear(Report::Watched {
+            epoch: self.export(node).epoch,
+            export: self.export(node).id,
+            attempt: self.host(node).attempt,
+            standing,
+        });
     }
 
     pub(super) fn berth(&self, node: &str) -> Berth {
