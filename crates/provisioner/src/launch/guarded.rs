@@ -32,11 +32,11 @@ impl Guarded {
     pub(super) async fn attend(self, mut callers: Callers) -> Infallible {
         let serve = async {
             loop {
-                // Any node of the boot network can pose as one that runs, and must not get it reported as failed.
-                if let Err(error) = callers.see_through(&self).await
-                    && !self.warden.is_admitted()
-                {
-                    self.fail(&error);
+                match callers.see_through(&self).await {
+                    Ok(Some(failure)) => self.fail(&failure),
+                    // Any node of the boot network can pose as one that runs, and must not get it reported as failed.
+                    Err(error) if !self.warden.is_admitted() => self.fail(&error),
+                    _ => {}
                 }
             }
         };
@@ -65,37 +65,35 @@ impl Guarded {
 }
 
 impl Job for Guarded {
-    type Outcome = ();
+    /// Why this very node cannot be started, if that is yet to be reported.
+    type Outcome = Option<String>;
 
-    async fn run(&self, agent: &mut Agent) -> Result<(), AgentError> {
+    async fn run(&self, agent: &mut Agent) -> Result<Self::Outcome, AgentError> {
         let boot_id = agent.hello.boot_id.clone();
         if self.left.locked().as_ref() == Some(&boot_id) {
-            return Ok(self.fail(&"the node is still in the boot stage after its kexec"));
+            return Ok(Some("the node is still in the boot stage after its kexec".into()));
         }
         if self.is_left_over(&boot_id) {
-            return Ok(());
+            return Ok(None);
         }
         let standards = self.warden.verifier.standards_after(None).await;
-        let (attested, mut seal, evidence) = match standards
-            .examine(agent, &self.warden.expected, Purpose::Start)
-            .await?
-        {
+        let finding = standards.examine(agent, &self.warden.expected, Purpose::Start).await?;
+        let (attested, mut seal, evidence) = match finding {
             Finding { verdict: Ok((attested, seal)), evidence } => (attested, seal, evidence.expect("it has passed")),
             Finding { verdict: Err(refusal), evidence } => {
                 let reason = format!("the node did not prove its boot, and got no keys: {refusal}");
                 let Some(evidence) = evidence else { return Err(AgentError::Failed(reason)) };
                 self.warden.refuse(&self.kernel.attempt, refusal, &evidence);
-                self.fail(&reason);
-                return Ok(());
+                return Ok(Some(reason));
             }
         };
         if self.warden.is_barred() {
-            return Ok(self.fail(&"the node has failed its watch, and gets new keys only in a start that you order"));
+            return Ok(Some("the node has failed its watch, and gets new keys only in a start that you order".into()));
         }
         let BootFiles { linux, guard, kit, .. } = match self.kernel.files(agent.hello.architecture).await {
             Ok(files) => files,
             Err(error) if error.is_passing() => return Err(AgentError::Lost),
-            Err(_) => return Ok(()),
+            Err(_) => return Ok(None),
         };
         let measured = linux.clone();
         let measure = blocking(move || Handover::new(&measured.kernel, &measured.initrd, &measured.command_line));
@@ -104,7 +102,7 @@ impl Job for Guarded {
         *self.left.locked() = Some(boot_id);
         self.warden.admit(&self.kernel.attempt, Start { attested, evidence, handover, ima_pcr, guard, kit });
         self.kernel.attempt.reach(Milestone::Script);
-        Ok(())
+        Ok(None)
     }
 }
 
