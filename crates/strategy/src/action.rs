@@ -1,7 +1,7 @@
 //! What a strategy asks for. Each action is one command to the site, after a drain where nodes leave.
 //!
-//! A cluster holds all of its nodes through leases, its own too. One recallable offer covers all that it owns, so a
-//! node is on offer whenever no lease has it.
+//! A cluster holds all of its nodes through leases, its own too. A node that it owns is on recallable offer whenever
+//! no lease has it.
 
 use rackshare_core::Credits;
 use std::fmt;
@@ -16,7 +16,7 @@ pub struct Decision {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Makes the standing offer, with the strategy's `notice`, or changes its price.
+    /// Puts its unleased nodes on offer from now on, with the strategy's `notice`, or changes their price.
     Offer { price: Credits },
     /// Drains idle nodes of its own, the last by name first, and releases them.
     Lend { nodes: u32 },
@@ -27,7 +27,7 @@ pub enum Action {
     /// Leases from 1 to so many recallable nodes for the strategy's `term`, or in an auction bids for them. The lease is
     /// extended by a term when half of one is left, if the budget covers that.
     Borrow { nodes: u32, max_price: Credits },
-    /// Drains borrowed nodes, the least busy first, and releases each when it is empty.
+    /// Withdraws bids, then drains borrowed nodes, the least busy first, and releases each when it is empty.
     GiveBack { nodes: u32 },
     /// Leases from 1 to so many of others' nodes for a need, or bids for them. That lease is not extended.
     BookAhead { need: String, nodes: u32, start: i64, end: i64, max_price: Credits, recallable: bool },

@@ -2,6 +2,7 @@
 
 use crate::sizing::{Size, size, time_to_get_back};
 use crate::{Action, Cluster, Decision, Goal, Memory, Observation, Rule, trading};
+use rackshare_core::Credits;
 use std::cmp::Reverse;
 
 /// The decisions, in the order in which to carry them out. One that fails needs no retry: it is made again for as long
@@ -18,6 +19,10 @@ pub fn decide(seen: &Observation, memory: &mut Memory) -> Vec<Decision> {
     let mut turns = Turns { seen, decisions: Vec::new(), taken: 0, unmet: Vec::new() };
     order.into_iter().for_each(|(index, _)| turns.take(index, memory));
     turns.decisions
+}
+
+fn surplus(size: &Size, held: u32, most: u32) -> String {
+    format!("{size}, it has {held}, and of late it has had use for {most} at most")
 }
 
 struct Turns<'a> {
@@ -40,26 +45,29 @@ impl Turns<'_> {
         let (size, nodes) = (size(seen, cluster, history), cluster.nodes);
         let spare = nodes.held().saturating_sub(size.with_own).min(nodes.idle.saturating_sub(nodes.borrowed_idle));
         let price = trading::ask(seen.now, cluster, spare, history);
-        for (action, reason) in price.into_iter().chain(trading::book_ahead(seen, cluster, history)) {
+        let (bookings, committed) = trading::book_ahead(seen, cluster, history);
+        for (action, reason) in price.into_iter().chain(bookings) {
             self.act(index, action, reason);
         }
-        if self.make_way(index) {
+        if let Some(given_back) = self.make_way(index) {
             self.reclaim(index, &size);
+            self.lend(index, &size, given_back);
         } else if nodes.held() < size.least {
             let short = self.reclaim(index, &size);
-            self.borrow(index, short, &size);
+            self.borrow(index, short, &size, committed);
         } else {
-            self.shrink(index, &size);
+            let given_back = self.give_back(index, &size);
+            self.lend(index, &size, given_back);
         }
     }
 
-    /// Whether a cluster of a higher priority is short, so that this one must give up what it has borrowed.
-    fn make_way(&mut self, index: usize) -> bool {
+    /// How many borrowed nodes it gives up for clusters of a higher priority. None unless one of those is short.
+    fn make_way(&mut self, index: usize) -> Option<u32> {
         let cluster = &self.seen.clusters[index];
         let outranks = |other: &Cluster| {
             cluster.strategy.rule == Rule::Watermark && other.strategy.priority > cluster.strategy.priority
         };
-        let Some((first, _)) = self.unmet.iter().find(|(other, _)| outranks(other)).copied() else { return false };
+        let (first, _) = *self.unmet.iter().find(|(other, _)| outranks(other))?;
         let could_go = cluster.nodes.leaving + cluster.nodes.borrowed;
         let mut owed = 0;
         for (_, short) in self.unmet.iter_mut().filter(|(other, _)| outranks(other)) {
@@ -71,7 +79,7 @@ impl Turns<'_> {
         if nodes > 0 {
             self.act(index, Action::GiveBack { nodes }, format!("{} is short, and has priority", first.name));
         }
-        true
+        Some(nodes)
     }
 
     /// Its own nodes come first, since they cost nothing and stay. Gives how many it still lacks.
@@ -93,9 +101,9 @@ impl Turns<'_> {
         short - lent
     }
 
-    fn borrow(&mut self, index: usize, short: u32, size: &Size) {
+    fn borrow(&mut self, index: usize, short: u32, size: &Size, committed: Credits) {
         let cluster = &self.seen.clusters[index];
-        let (nodes, max_price) = trading::buy(self.seen.now, cluster, short, self.taken);
+        let (nodes, max_price) = trading::buy(self.seen.now, cluster, short, self.taken, committed);
         if nodes > 0 {
             self.taken += nodes;
             let reason = format!("{size}, which is {short} more than it has or can take back");
@@ -107,21 +115,25 @@ impl Turns<'_> {
         }
     }
 
-    fn shrink(&mut self, index: usize, size: &Size) {
+    fn give_back(&mut self, index: usize, size: &Size) -> u32 {
+        let nodes = self.seen.clusters[index].nodes;
+        let spare = nodes.held().saturating_sub(size.with_borrowed).min(nodes.borrowed_idle + nodes.bid_for);
+        if spare > 0 {
+            self.act(index, Action::GiveBack { nodes: spare }, surplus(size, nodes.held(), size.with_borrowed));
+        }
+        spare
+    }
+
+    fn lend(&mut self, index: usize, size: &Size, given_back: u32) {
         let cluster = &self.seen.clusters[index];
         let (nodes, strategy, held) = (cluster.nodes, cluster.strategy, cluster.nodes.held());
-        let reason = |most: u32| format!("{size}, it has {held}, and of late it has had use for {most} at most");
-        let borrowed = held.saturating_sub(size.with_borrowed).min(nodes.borrowed_idle);
-        if borrowed > 0 {
-            self.act(index, Action::GiveBack { nodes: borrowed }, reason(size.with_borrowed));
-        }
         // A node that nobody buys is of more use in its cluster, so more go on offer only as those are sold.
         let shelf = u64::from(nodes.owned).saturating_mul(strategy.shelf.into()).div_ceil(100);
         let room = u32::try_from(shelf).unwrap_or(u32::MAX).saturating_sub(nodes.unsold);
         let idle = nodes.idle.saturating_sub(nodes.borrowed_idle);
-        let own = (held - borrowed).saturating_sub(size.with_own).min(idle).min(room);
+        let own = held.saturating_sub(given_back).saturating_sub(size.with_own).min(idle).min(room);
         if own > 0 {
-            self.act(index, Action::Lend { nodes: own }, reason(size.with_own));
+            self.act(index, Action::Lend { nodes: own }, surplus(size, held, size.with_own));
         }
     }
 }

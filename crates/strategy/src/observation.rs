@@ -46,6 +46,8 @@ pub struct Nodes {
     pub idle: u32,
     /// Booked from now, or bid for, and not joined yet.
     pub arriving: u32,
+    /// Of the arriving, those that are only bid for.
+    pub bid_for: u32,
     /// In the cluster, but being drained: given up, recalled, or at the end of their lease.
     pub leaving: u32,
     /// Of the busy, idle and arriving, those that are not its own.

@@ -61,8 +61,13 @@ fn limit(now: i64, cluster: &Cluster) -> Credits {
     if cluster.budget_left >= on_pace { most } else { most.share(cluster.budget_left.0.max(0), on_pace.0.max(1)) }
 }
 
-/// As many of `wanted` as are on offer within its limit and its budget, after the cheapest `taken` have gone to others.
-pub(crate) fn buy(now: i64, cluster: &Cluster, wanted: u32, mut taken: u32) -> (u32, Credits) {
+fn affordable(budget: Credits, each: Credits) -> u32 {
+    budget.0.max(0).checked_div(each.0).and_then(|count| count.try_into().ok()).unwrap_or(u32::MAX)
+}
+
+/// As many of `wanted` as are on offer within its limit and its budget, after the cheapest `taken` have gone to others
+/// and `committed` has gone on its needs.
+pub(crate) fn buy(now: i64, cluster: &Cluster, wanted: u32, mut taken: u32, committed: Credits) -> (u32, Credits) {
     let limit = limit(now, cluster);
     let mut offered = 0;
     for rung in cluster.on_offer.iter().filter(|rung| rung.price <= limit) {
@@ -71,23 +76,35 @@ pub(crate) fn buy(now: i64, cluster: &Cluster, wanted: u32, mut taken: u32) -> (
     }
     // At the limit, since a price can rise before the booking lands.
     let each = limit.rent(cluster.strategy.term.get());
-    let affordable = cluster.budget_left.0.max(0).checked_div(each.0).and_then(|count| count.try_into().ok());
-    (wanted.min(offered).min(affordable.unwrap_or(u32::MAX)), limit)
+    (wanted.min(offered).min(affordable(cluster.budget_left - committed, each)), limit)
 }
 
-/// Each node gets an equal part of a need's budget, so the whole keeps within it however many bookings it takes.
-pub(crate) fn book_ahead(seen: &Observation, cluster: &Cluster, history: &mut History) -> Vec<(Action, String)> {
+/// Each node gets an equal part of a need's budget, so the whole keeps within it however many bookings it takes. Gives
+/// the bookings, and the most that they can hold.
+pub(crate) fn book_ahead(
+    seen: &Observation,
+    cluster: &Cluster,
+    history: &mut History,
+) -> (Vec<(Action, String)>, Credits) {
     let strategy = cluster.strategy;
     if history.booked_at.is_some_and(|at| seen.now - at < strategy.give_back_after.get()) {
-        return Vec::new();
+        return (Vec::new(), Credits::ZERO);
     }
+    // A hold that left nothing for their renewal would cost it the nodes that its work runs on.
+    let renewals =
+        strategy.max_price.unwrap_or_default().rent(strategy.term.get()).times(cluster.nodes.borrowed as usize);
+    let mut committed = Credits::ZERO;
     let bookings = strategy.needs.iter().filter_map(|need| {
         let (start, end) = (need.by.as_second() - seen.move_time.get(), need.by.as_second() + need.duration.get());
         let (beyond_own, booked) = (need.nodes.saturating_sub(cluster.nodes.owned), cluster.booked.get(&need.name));
-        let nodes = beyond_own.saturating_sub(booked.copied().unwrap_or(0));
-        (nodes > 0 && seen.now < start).then(|| {
-            let node_seconds = (end - start).saturating_mul(beyond_own.into());
-            let max_price = need.budget.share(3600, node_seconds).min(Credits::HIGHEST_PRICE);
+        let lacking =
+            Some(beyond_own.saturating_sub(booked.copied().unwrap_or(0))).filter(|it| *it > 0 && seen.now < start)?;
+        let node_seconds = (end - start).saturating_mul(beyond_own.into());
+        let max_price = need.budget.share(3600, node_seconds).min(Credits::HIGHEST_PRICE);
+        let each = max_price.rent(end - start);
+        let nodes = lacking.min(affordable(cluster.budget_left - renewals - committed, each));
+        committed += each.times(nodes as usize);
+        (nodes > 0).then(|| {
             let (name, recallable) = (need.name.clone(), need.recallable);
             let reason = format!("it needs {} nodes by {}, and owns {}", need.nodes, need.by, cluster.nodes.owned);
             (Action::BookAhead { need: name, nodes, start, end, max_price, recallable }, reason)
@@ -97,5 +114,5 @@ pub(crate) fn book_ahead(seen: &Observation, cluster: &Cluster, history: &mut Hi
     if !bookings.is_empty() {
         history.booked_at = Some(seen.now);
     }
-    bookings
+    (bookings, committed)
 }

@@ -115,6 +115,16 @@ fn a_lower_priority_makes_way() {
 }
 
 #[test]
+fn a_lower_priority_still_lends() {
+    let (first, second, mut watch) = (strategy("priority = 1"), strategy(""), Watch::default());
+    let clusters = [
+        cluster("low", Kind::Batch, &second, at_home(100, 20)),
+        cluster("high", Kind::Batch, &first, Nodes { waiting: 4, ..at_home(5, 5) }),
+    ];
+    assert_eq!(Vec::from_iter((0..=120).flat_map(|_| watch.look(&clusters))), ["low: lend 10"]);
+}
+
+#[test]
 fn a_trader_that_has_spent_fast_buys_only_what_is_cheap() {
     let settings = strategy("rule = 'trader'\nmax_price = 4\nbudget = 1000\nterm = '10h'");
     let with = |left| Cluster {
@@ -144,6 +154,21 @@ fn a_need_is_booked_within_its_budget() {
     assert_eq!(Watch::default().look(&[lab.clone()]), ["a: book 4 for paper at up to 2.5"]);
     lab.booked.insert("paper".into(), 3);
     assert_eq!(Watch::default().look(&[lab]), ["a: book 1 for paper at up to 2.5"]);
+}
+
+#[test]
+fn a_need_keeps_within_the_clusters_budget_and_leaves_room_for_renewals() {
+    let settings = strategy(
+        "max_price = 1\nterm = '10h'\n\
+         [[need]]\nname = 'paper'\nnodes = 14\nby = '1970-01-03T00:05:00Z'\nfor = '9h 55m'\nbudget = 100",
+    );
+    let with = |borrowed| Cluster {
+        on_offer: vec![rung(1, 50)],
+        budget_left: Credits::whole(60),
+        ..cluster("a", Kind::Batch, &settings, Nodes { busy: 10 + borrowed, borrowed, waiting: 9, ..at_home(10, 10) })
+    };
+    assert_eq!(Watch::default().look(&[with(0)]), ["a: book 2 for paper at up to 2.5", "a: borrow 1 at up to 1"]);
+    assert_eq!(Watch::default().look(&[with(2)])[0], "a: book 1 for paper at up to 2.5");
 }
 
 #[test]
