@@ -44,7 +44,9 @@ impl Clock<'_> {
         let duration = self.last_job(fleet).unwrap_or(now);
         let result = |(index, timeline): (usize, Timeline)| {
             let (cluster, service) = (&self.scenario.clusters[index], fleet.clusters[index].service());
-            ClusterResult::new(cluster, service, fleet.moves[index], duration, timeline)
+            // A cloud has worked on until this observation.
+            let worked = if cluster.kind == Kind::OnDemand { now } else { duration };
+            ClusterResult::new(cluster, service, fleet.moves[index], worked, timeline)
         };
         (duration, self.timelines.into_iter().enumerate().map(result).collect())
     }

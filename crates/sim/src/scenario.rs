@@ -96,6 +96,9 @@ pub(crate) struct Cluster {
     /// Jobs share no node.
     #[serde(default)]
     pub exclusive: bool,
+    /// It really had no work after its last job, so it can go on lending.
+    #[serde(default)]
+    pub idle_after_trace: bool,
     pub trace: Option<PathBuf>,
     pub synthetic: Option<Synthetic>,
     /// So much of the trace's beginning is left out.

@@ -42,8 +42,7 @@ fn silo(cluster: &Cluster, work: &Work, end: i64, aim: &ClusterResult) -> Option
 
 /// The progress is counted in runs.
 pub fn simulate(scenario: &Scenario, extent: Extent, progress: &ProgressBar) -> anyhow::Result<Results> {
-    let works = (0..scenario.clusters.len()).into_par_iter().map(|index| Work::of(scenario, index));
-    let works = works.collect::<Vec<_>>().into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let works = Work::of_each(scenario)?;
     let silos = if extent == Extent::Sizing { works.len() } else { 0 };
     progress.inc_length((scenario.policies.len() * (1 + silos)) as u64);
     let under = |policy: &Policy| {

@@ -8,9 +8,22 @@ use anyhow::{Context, bail, ensure};
 use rackshare_strategy::Kind;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
 use std::sync::Arc;
 
 const USUAL_PEAK: u32 = 90;
+/// The start of 1990. Earlier times are taken to count from a log's own beginning.
+const DATED_FROM: i64 = 631_152_000;
+
+/// A trace as jobs in order, at its own times.
+struct Log {
+    first: i64,
+    /// A demand's last time.
+    last_point: Option<i64>,
+    jobs: Vec<Job>,
+    tally: Tally,
+    seed: u64,
+}
 
 #[derive(Clone)]
 pub(crate) struct Work {
@@ -109,16 +122,45 @@ fn in_order(content: Content, cluster: &Cluster, tally: &mut Tally) -> anyhow::R
     }
 }
 
-impl Work {
-    pub(crate) fn of(scenario: &Scenario, index: usize) -> anyhow::Result<Self> {
-        let cluster = &scenario.clusters[index];
-        let seed = scenario.seed.wrapping_mul(1000).wrapping_add(index as u64);
-        Self::prepare(scenario, cluster, seed).with_context(|| format!("in the cluster {:?}", cluster.name))
+impl Log {
+    fn read(scenario: &Scenario, index: usize) -> anyhow::Result<Self> {
+        let (cluster, seed) = (&scenario.clusters[index], scenario.seed.wrapping_mul(1000).wrapping_add(index as u64));
+        let Trace { content, mut tally, .. } = trace(scenario, cluster, seed)?;
+        let (first, last_point, jobs) = in_order(content, cluster, &mut tally)?;
+        Ok(Self { first, last_point, jobs, tally, seed })
     }
 
-    fn prepare(scenario: &Scenario, cluster: &Cluster, seed: u64) -> anyhow::Result<Self> {
-        let Trace { content, mut tally, .. } = trace(scenario, cluster, seed)?;
-        let (first, last_point, mut jobs) = in_order(content, cluster, &mut tally)?;
+    fn last(&self) -> i64 {
+        self.last_point.or(self.jobs.last().map(|job| job.submit)).unwrap_or(self.first)
+    }
+}
+
+/// Dated logs of one period begin together, with the latest, since a cluster would seem idle before its log.
+fn align(logs: &mut [Log]) {
+    let mut dated: Vec<_> = logs.iter_mut().filter(|log| log.first >= DATED_FROM).collect();
+    let latest = dated.iter().map(|log| log.first).max();
+    if let Some(latest) = latest.filter(|latest| dated.iter().all(|log| *latest <= log.last())) {
+        dated.iter_mut().for_each(|log| log.first = latest);
+    }
+}
+
+/// The fault of the first cluster that has one, whichever was found first.
+fn of_all<T>(scenario: &Scenario, each: Vec<anyhow::Result<T>>) -> anyhow::Result<Vec<T>> {
+    let named = each.into_iter().zip(&scenario.clusters);
+    named.map(|(it, cluster)| it.with_context(|| format!("in the cluster {:?}", cluster.name))).collect()
+}
+
+impl Work {
+    pub(crate) fn of_each(scenario: &Scenario) -> anyhow::Result<Vec<Self>> {
+        let logs = (0..scenario.clusters.len()).into_par_iter().map(|index| Log::read(scenario, index));
+        let mut logs = of_all(scenario, logs.collect())?;
+        align(&mut logs);
+        let works = logs.into_par_iter().zip(&scenario.clusters).map(|(log, it)| Self::prepare(scenario, it, log));
+        of_all(scenario, works.collect())
+    }
+
+    fn prepare(scenario: &Scenario, cluster: &Cluster, log: Log) -> anyhow::Result<Self> {
+        let Log { first, last_point, mut jobs, mut tally, seed } = log;
         let (origin, per_node) = (first + cluster.skip.get(), cluster.cores_per_node);
         let mut leave_out = |reason, jobs: &mut Vec<Job>, is_out: &dyn Fn(&Job) -> bool| {
             let before = jobs.len();

@@ -91,7 +91,7 @@ pub(crate) fn a_live_run_agrees_with_the_simulator() {
         site.write(&format!("{name}.token"), user.token());
         let strategy = STRATEGY.join("\n");
         scenario += &format!(
-            "[[cluster]]\nname = '{name}'\nkind = 'batch'\nnodes = {NODES}\ntrace = '{name}.swf'\n{strategy}\n"
+            "[[cluster]]\nname = '{name}'\nkind = 'batch'\nnodes = {NODES}\ntrace = '{name}.swf'\nidle_after_trace = true\n{strategy}\n"
         );
 
         let (batch, own) = (Batch::new(jobs(burst_at).into(), 1, Scheduler::default(), 0), first..=first + NODES - 1);

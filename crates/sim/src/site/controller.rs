@@ -88,6 +88,7 @@ impl<'a> Controller<'a> {
                 account.period = (start, books.spent);
             }
         }
+        self.stop_lending_after_logs();
         self.renew()?;
         self.release_empty(self.site.fleet.leaving())?;
         let nodes: Vec<_> = (0..self.accounts.len()).map(|cluster| self.site.fleet.nodes(cluster)).collect();
@@ -117,6 +118,16 @@ impl<'a> Controller<'a> {
             bids.extend(self.carry_out(decision.cluster, decision.action)?);
         }
         self.clear(bids)
+    }
+
+    /// A cluster whose log has ended only seems idle, so it takes its nodes back.
+    fn stop_lending_after_logs(&mut self) {
+        let clusters = self.scenario.clusters.iter().zip(&self.site.fleet.clusters);
+        for (account, (cluster, model)) in self.accounts.iter_mut().zip(clusters) {
+            if cluster.trace.is_some() && !cluster.idle_after_trace && model.finished_at().is_some() {
+                account.strategy.lend = false;
+            }
+        }
     }
 
     fn fresh_name(&mut self) -> String {

@@ -70,6 +70,42 @@ fn nodes_that_were_booked_for_a_need_are_there_on_time() {
 }
 
 #[test]
+fn a_cluster_whose_log_has_ended_lends_nothing() {
+    let wait = |more: &str| {
+        let scenario = format!(
+            "policies = ['watermark']\n\
+             [[cluster]]\nname = 'queue'\nkind = 'batch'\ntrace = 'jobs'\nnodes = 1\nstrategy.lend = false\n\
+             [[cluster]]\nname = 'ended'\nkind = 'batch'\ntrace = 'short'\nnodes = 3\n\
+             strategy = {{ shelf = 100, lend_after = '30m' }}\n{more}"
+        );
+        let files = [("jobs", JOBS), ("short", "submit,duration,cores\n0,3600,1\n")];
+        run(&scenario, &files).unwrap().policies[&Policy::Watermark].clusters[0].mean_wait_s
+    };
+    assert_eq!([wait(""), wait("idle_after_trace = true")], [6.0 * 3600.0 / 5.0, 3.0 * 300.0 / 5.0]);
+}
+
+#[test]
+fn dated_logs_of_one_period_keep_in_step() {
+    let duration = |year: u32| {
+        let log = |year, hours: [u32; 2]| {
+            let lines = hours.map(|hour| format!("{year}-05-01T{hour:02}:00:00,60,1\n"));
+            format!("submit,duration,cores\n{}", lines.concat())
+        };
+        let cluster = |name| format!("[[cluster]]\nname = '{name}'\nkind = 'batch'\ntrace = '{name}'\nnodes = 1\n");
+        let scenario = ["policies = ['static']\n", &cluster("a"), &cluster("b")].concat();
+        let results = run(&scenario, &[("a", &log(2026, [0, 9])), ("b", &log(year, [4, 5]))]).unwrap();
+        results.policies[&Policy::Static].duration_s
+    };
+    assert_eq!([2026, 2025].map(duration), [5 * 3600 + 60, 9 * 3600 + 60]);
+}
+
+#[test]
+fn a_clouds_utilisation_does_not_depend_on_the_interval() {
+    let result = pair("interval = '5h'", "", QUIET, Policy::Static);
+    assert_eq!((result.duration_s, result.clusters[1].utilisation), (21_600, 0.25));
+}
+
+#[test]
 fn a_seed_repeats_a_run() {
     let with_seed = |seed: u32| {
         let scenario = format!(
