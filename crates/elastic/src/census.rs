@@ -20,6 +20,8 @@ pub(crate) struct Census<'a> {
     pub price: Option<Credits>,
     /// Nodes that were refused to it or did not join it, and when to try them again.
     pub shunned: &'a BTreeMap<String, i64>,
+    /// Nodes that joined and that the cluster no longer knows, and since when.
+    pub missing: &'a BTreeMap<String, i64>,
 }
 
 /// Where a node that the cluster holds stands in it.
@@ -117,13 +119,24 @@ impl<'a> Census<'a> {
         })
     }
 
+    /// The member that a node would be mistaken for, if it were borrowed.
+    pub(crate) fn namesake(&self, node: &str) -> Option<&'a String> {
+        let (name, member) = self.survey.find(node)?;
+        let is_held = || self.holdings.seats.iter().any(|it| it.node == node && matches!(it.place, Place::Held(_)));
+        (member.mark != Some(Mark::Away) && !is_held()).then_some(name)
+    }
+
     /// The cheapest first, and then those that start soonest.
     pub(crate) fn lots(&self, time: &Range<i64>, recallable: bool) -> Vec<Lot> {
         let lanes = self.holdings.lanes.iter().filter(|lane| !self.shunned.contains_key(&lane.node));
         let mut lots: Vec<_> = lanes.filter_map(|lane| lane.lot(time, recallable)).collect();
+        let mistakable = lots.extract_if(.., |lot| self.namesake(&lot.node).is_some());
+        // A bid cannot choose its node.
+        let auctions: BTreeSet<_> = mistakable.filter_map(|lot| lot.auction).collect();
+        lots.retain(|lot| lot.auction.as_ref().is_none_or(|market| !auctions.contains(market)));
         lots.sort_by_key(|lot| (lot.price, lot.auction.is_some(), !lot.warm));
         // It would only bid against itself.
-        let mut bid_for = if time.start == self.now { 0..self.holdings.bids } else { 0..0 };
+        let mut bid_for = if time.start == self.now { 0..self.holdings.bids.len() } else { 0..0 };
         lots.retain(|lot| lot.auction.is_none() || bid_for.next().is_none());
         lots
     }
@@ -152,12 +165,13 @@ impl<'a> Census<'a> {
             let movable = staying(&|it| test(it) && it.work() > 0 && !it.is_pinned());
             staying(&|it| test(it) && it.work() == 0) + movable.min(emptiable)
         };
-        let (idle, bids) = (idle_of(&|_| true), count(self.holdings.bids));
+        let (idle, bids) = (idle_of(&|_| true), count(self.holdings.bids.len()));
         Nodes {
             owned: seats(|seat| seat.is_own),
             busy: staying(&|_| true) - idle,
             idle,
             arriving: held(&is_arriving) + bids,
+            bid_for: bids,
             leaving: held(&is_leaving),
             borrowed: staying(&|it| !it.seat.is_own) + held(&|it| is_arriving(it) && !it.seat.is_own) + bids,
             borrowed_idle: idle_of(&|it| !it.seat.is_own),

@@ -37,8 +37,14 @@ impl<'a> Chooser<'a> {
         let (census, reason) = (self.census, format!("to {action}"));
         let (nodes, choices): (_, Vec<(String, Deed)>) = match *action {
             Action::Offer { price } => return self.price = Some(price),
+            // The move would be called off at once.
+            Action::Lend { .. } if census.survey.waiting > 0 => return,
             Action::Lend { nodes } => (nodes, self.leavers(|held| held.seat.is_own && !held.is_pinned())),
-            Action::GiveBack { nodes } => (nodes, self.leavers(|held| !held.seat.is_own)),
+            Action::GiveBack { nodes } => {
+                let bids = census.holdings.bids.iter();
+                let withdrawals = bids.map(|bid| (bid.name.clone(), Deed::Withdraw { bid: bid.id.to_string() }));
+                (nodes, withdrawals.chain(self.leavers(|held| !held.seat.is_own)).collect())
+            }
             Action::TakeBack { nodes } => (nodes, self.own_unsold(nodes)),
             Action::Recall { nodes, until } => {
                 let lent = census.holdings.seats.iter().filter(|seat| matches!(seat.place, Place::Lent));

@@ -1,6 +1,6 @@
 //! One cluster's part of a round.
 
-use crate::census::Census;
+use crate::census::{Census, Standing};
 use crate::connector::Survey;
 use crate::hands::Hands;
 use crate::holdings::Holdings;
@@ -31,13 +31,14 @@ pub(crate) struct Cluster {
     pub has_emptied: bool,
     pub price: Option<Credits>,
     shunned: BTreeMap<String, i64>,
+    missing: BTreeMap<String, i64>,
     enlisting: BTreeMap<String, JoinHandle<anyhow::Result<()>>>,
 }
 
 impl Cluster {
     pub(crate) fn new(hands: Hands, move_time: Seconds, dry_run: bool) -> Self {
         let (journal, hands) = (Journal::new(&hands.settings.name, dry_run), Arc::new(hands));
-        let (holdings, survey, price, shunned, enlisting) = Default::default();
+        let (holdings, survey, price, shunned, missing, enlisting) = Default::default();
         Self {
             hands,
             dry_run,
@@ -49,14 +50,15 @@ impl Cluster {
             has_emptied: false,
             price,
             shunned,
+            missing,
             enlisting,
         }
     }
 
     fn last_census(&self) -> Option<Census<'_>> {
-        let Self { hands, survey, shunned, move_time, price, .. } = self;
+        let Self { hands, survey, shunned, missing, move_time, price, .. } = self;
         let (settings, holdings, now) = (&hands.settings, self.holdings.as_ref()?, Timestamp::now().as_second());
-        Some(Census { settings, holdings, survey, now, move_time: *move_time, price: *price, shunned })
+        Some(Census { settings, holdings, survey, now, move_time: *move_time, price: *price, shunned, missing })
     }
 
     /// None unless a decision can be made on it.
@@ -79,23 +81,43 @@ impl Cluster {
         answered
     }
 
+    /// Notes which of its nodes the cluster has lost, and which others it cannot take.
+    fn take_stock(&mut self) {
+        let Some(census) = self.census() else { return };
+        let lost = census.held().filter(|held| held.standing == Standing::Out && held.member.is_none());
+        let since = |node: &String| (node.clone(), self.missing.get(node).copied().unwrap_or(census.now));
+        let missing = lost.map(|held| since(&held.seat.node)).collect();
+        let on_offer = census.holdings.lanes.iter().filter_map(|lane| lane.lot(&census.shortest_stay(), true));
+        let clashes = on_offer.filter_map(|lot| {
+            let (member, node) = (census.namesake(&lot.node)?, &lot.node);
+            let bids = lot.auction.as_ref().map(|market| format!(", or bid in {market}")).unwrap_or_default();
+            Some(format!("will not borrow {node}{bids}: it would be mistaken for the member {member}"))
+        });
+        Vec::from_iter(clashes).into_iter().for_each(|line| self.journal.note(line));
+        self.missing = missing;
+    }
+
     /// Reads the site and the cluster, and does what needs no decision.
     pub(crate) async fn keep_up(&mut self) {
         self.has_emptied = false;
         self.collect_enlistments().await;
         let (has_site, has_cluster) = self.look().await;
         self.is_known = has_site && has_cluster;
+        self.take_stock();
         let Some(census) = self.last_census() else { return };
         let (mut steps, reservations) = (if has_cluster { census.upkeep() } else { Vec::new() }, census.reservations());
+        let mut budget = census.holdings.budget_left;
         if has_site {
-            steps.extend(census.renewals(!has_cluster));
+            steps.extend(census.renewals(!has_cluster, &mut budget));
         } else {
             // Leases run out while the site is down, and it takes those nodes as soon as it is back.
             steps.retain(|step| matches!(step.deed, Deed::Drain));
         }
+        // This round's decisions get only what the renewals leave.
+        self.holdings.iter_mut().for_each(|holdings| holdings.budget_left = budget);
         if has_cluster && !self.dry_run {
             // First, since a node that is reserved cannot be removed.
-            if let Err(error) = self.hands.connector.reserve(&reservations).await {
+            if let Err(error) = self.hands.connector.reserve(&self.hands.settings.name, &reservations).await {
                 self.journal.warn(format!("cannot reserve the nodes that are to go: {error:#}"));
             }
         }

@@ -114,6 +114,7 @@ impl Hands {
         let update = async |lease: &str, update| client.update_lease(lease, &update).await.map(drop);
         match deed {
             Deed::Buy(purchase) => self.buy(node, purchase).await?,
+            Deed::Withdraw { bid } => drop(client.withdraw_bid(bid).await?),
             Deed::Boot => self.boot(node).await?,
             Deed::Enlist => self.enlist(node).await?,
             Deed::Admit => connector.admit(member).await?,

@@ -5,7 +5,7 @@ use crate::lots::Lane;
 use crate::{NEVER, instant, names};
 use anyhow::Result;
 use jiff::Timestamp;
-use rackshare_api::view::{BidState, CalendarRow, ClaimKind, Lease, Node, Offer, OfferState};
+use rackshare_api::view::{Bid, BidState, CalendarRow, ClaimKind, Lease, Node, Offer, OfferState};
 use rackshare_api::{Client, Credits, DiskKind, MarketRule, NodeState};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ pub(crate) struct Holdings {
     /// The names of its leases and open bids.
     pub purchases: BTreeSet<String>,
     /// The open bids that are for now.
-    pub bids: usize,
+    pub bids: Vec<Bid>,
     pub budget_left: Credits,
 }
 
@@ -208,7 +208,7 @@ impl Holdings {
         let longest: BTreeMap<_, _> =
             limited.flat_map(|(it, most)| it.nodes.iter().map(move |node| (node, most))).collect();
 
-        let bids = bids.iter().filter(|bid| names::purpose(cluster, &bid.name) == Some(None)).count();
+        bids.retain(|bid| names::purpose(cluster, &bid.name) == Some(None));
         let mut holdings = Self { seats: Vec::new(), lanes: Vec::new(), purchases, bids, budget_left };
         let now = Timestamp::now().as_second();
         for node in &nodes {

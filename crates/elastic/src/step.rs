@@ -15,6 +15,10 @@ pub(crate) struct Step {
 #[derive(Clone, Debug)]
 pub(crate) enum Deed {
     Buy(Purchase),
+    /// Its step names the bid in the place of a node.
+    Withdraw {
+        bid: String,
+    },
     Boot,
     /// Runs the cluster's `on_boot`.
     Enlist,
@@ -33,7 +37,7 @@ pub(crate) enum Deed {
         lease: String,
         offer_at: Option<Credits>,
     },
-    /// Releases one that did not join, and leaves it alone for a while.
+    /// Releases one that did not join or has vanished, and leaves it alone for a while.
     GiveUp {
         lease: String,
     },
@@ -86,6 +90,7 @@ impl fmt::Display for Step {
                 write!(f, "book {node} as {name} from {}", instant(*start))
             }
             Deed::Buy(Purchase { name, .. }) => write!(f, "lease {node} as {name}"),
+            Deed::Withdraw { .. } => write!(f, "withdraw the bid {node}"),
             Deed::Boot => write!(f, "boot {node}"),
             Deed::Enlist => write!(f, "run on_boot for {node}"),
             Deed::Admit => write!(f, "admit {node}"),

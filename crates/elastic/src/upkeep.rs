@@ -36,18 +36,16 @@ impl Census<'_> {
         })
     }
 
-    pub(crate) fn renewals(&self, is_demand_unknown: bool) -> Vec<Step> {
-        let mut budget = self.holdings.budget_left;
-        self.held().filter_map(|held| self.renewal(&held, is_demand_unknown, &mut budget)).collect()
+    pub(crate) fn renewals(&self, is_demand_unknown: bool, budget: &mut Credits) -> Vec<Step> {
+        self.held().filter_map(|held| self.renewal(&held, is_demand_unknown, budget)).collect()
     }
 
     fn departure(&self, held: &Held) -> (Deed, &'static str) {
         let is_called_off = held.seat.is_own && held.due.is_none();
-        let is_at_home = held.tenure.lease.is_none();
         let offer_at = self.price.filter(|_| is_called_off);
         if is_called_off && held.is_pinned() {
             (Deed::Admit, "it has got work that cannot move")
-        } else if is_called_off && self.survey.waiting > 0 && (held.work() > 0 || is_at_home) {
+        } else if is_called_off && self.survey.waiting > 0 {
             (Deed::Admit, "work waits again")
         } else if held.work() > 0 && held.tenure.ends <= self.now + self.settings.preempt_ahead.get() {
             (Deed::Preempt, "its time is up")
@@ -63,11 +61,15 @@ impl Census<'_> {
     fn tend(&self, held: &Held) -> Option<(Deed, &'static str)> {
         let (tenure, lease) = (held.tenure, held.tenure.lease.as_ref().map(|lease| lease.id.to_string()));
         let is_present = held.member.is_some() && held.mark() != Some(Mark::Away);
+        let missing_for = self.missing.get(&held.seat.node).map_or(0, |since| self.now - since);
         Some(match (held.standing, held.due) {
             (Standing::Leaving, _) => self.departure(held),
             // Even one that is down is marked before it goes, since it could come up and be given work.
             (_, Some(reason)) if is_present && held.mark().is_none() => (Deed::Drain, reason),
             (Standing::Out, _) if is_present && !held.seat.is_own && held.work() == 0 => (Deed::Drain, "it is down"),
+            (Standing::Out, _) if !held.seat.is_own && missing_for > self.settings.join_timeout.get() => {
+                (Deed::GiveUp { lease: lease? }, "the cluster no longer knows it")
+            }
             (Standing::Arriving, Some(reason)) => (Deed::Release { lease: lease?, offer_at: None }, reason),
             (Standing::Overdue, _) => (Deed::GiveUp { lease: lease? }, "it has not joined in time"),
             (Standing::Serving, _) if !tenure.has_joined() => (Deed::NoteJoined { lease: lease? }, "it has joined"),
@@ -86,13 +88,14 @@ impl Census<'_> {
 
     /// The cluster must not count on a node that has gone.
     fn tidy(&self, seat: &Seat) -> Option<(Deed, &'static str)> {
-        let member = self.survey.find(&seat.node)?.1;
+        let (_, member) = self.survey.find(&seat.node).filter(|(_, member)| !member.outside)?;
         let is_at_home = seat.is_own && self.settings.at_home;
         Some(match (&seat.place, member.mark) {
             (Place::Held(_) | Place::Diverted, _) | (_, Some(Mark::Away)) => return None,
             (Place::Unsold { .. }, None) if is_at_home => (Deed::CloseOffer, "somebody has put it back to work"),
             (_, Some(Mark::Leaving)) if is_at_home => (Deed::Park, "it is on offer"),
-            (_, None) if is_at_home || !seat.has_volume => return None,
+            // Work on it may be that of whoever has it now.
+            (_, None) if is_at_home || !seat.has_volume || member.work > 0 => return None,
             _ => (Deed::Remove, "its lease is over"),
         })
     }

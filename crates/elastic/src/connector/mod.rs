@@ -44,6 +44,9 @@ pub struct Member {
     /// Some of its work cannot move, so draining it means waiting for that to end.
     #[serde(default)]
     pub pinned: bool,
+    /// It is in another part of the cluster, which another table may look after. Its mark and its work are that one's.
+    #[serde(skip)]
+    pub outside: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -90,8 +93,8 @@ pub trait Connector: Send + Sync {
         self.park(node).await
     }
 
-    /// Keeps work off these nodes, and no others, from these times on.
-    async fn reserve(&self, _from: &BTreeMap<String, Timestamp>) -> Result<()> {
+    /// Keeps work off these nodes, and no others, from these times on. Other tables' reservations stay.
+    async fn reserve(&self, _cluster: &str, _from: &BTreeMap<String, Timestamp>) -> Result<()> {
         Ok(())
     }
 }

@@ -12,7 +12,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const NODE_FIELDS: &str = "--Format=NodeList:|,StateComplete:|,CPUsState:|,Memory:|,Reason:";
 const JOB_FIELDS: &str = "--Format=NumNodes:|,tres-alloc:|,OverSubscribe:|,Reason:";
-const RESERVATION: &str = "rackshare-";
 /// The reasons for waiting that another node can end, unlike a hold, a dependency or a limit.
 const WANTS_NODES: [&str; 8] = [
     "None",
@@ -44,7 +43,7 @@ fn node(line: &str) -> Option<(String, Member, Size)> {
     let mark = Mark::of(reason.trim()).filter(|_| is("drain"));
     let down = BROKEN.into_iter().any(is) || (is("drain") && mark.is_none());
     let size = Size { cpus: cpus.parse().ok()?, memory_gb: memory_mb.parse::<f64>().ok()? / 1024.0 };
-    Some((name.into(), Member { work, mark, down, pinned: work > 0 }, size))
+    Some((name.into(), Member { work, mark, down, pinned: work > 0, outside: false }, size))
 }
 
 fn gigabytes(text: &str) -> Option<f64> {
@@ -92,10 +91,10 @@ impl Slurm {
         }
     }
 
-    async fn reservations(&self) -> Result<BTreeSet<String>> {
+    async fn reservations(&self, prefix: &str) -> Result<BTreeSet<String>> {
         let all = self.run("scontrol", &["--oneliner", "show", "reservation"]).await?;
         let names = all.lines().filter_map(|line| line.strip_prefix("ReservationName=")?.split(' ').next());
-        Ok(names.filter(|name| name.starts_with(RESERVATION)).map(Into::into).collect())
+        Ok(names.filter(|name| name.starts_with(prefix)).map(Into::into).collect())
     }
 }
 
@@ -111,7 +110,10 @@ impl Connector for Slurm {
         if self.partition.is_some() {
             let inside = self.run("sinfo", &["--noheader", "--Node", &partition, "--format=%N"]).await?;
             let inside = BTreeSet::from_iter(inside.lines());
-            listed.iter_mut().for_each(|(name, member, _)| member.down |= !inside.contains(name.as_str()));
+            for (name, member, _) in &mut listed {
+                member.outside = !inside.contains(name.as_str());
+                member.down |= member.outside;
+            }
         }
         let largest = listed.iter().map(|(_, _, size)| *size).reduce(Size::max);
         let mut nodes: BTreeMap<_, _> = listed.into_iter().map(|(name, member, _)| (name, member)).collect();
@@ -154,10 +156,11 @@ impl Connector for Slurm {
     }
 
     /// A reservation's name holds its start, so that Slurm's times, which are local, need not be read.
-    async fn reserve(&self, from: &BTreeMap<String, Timestamp>) -> Result<()> {
-        let mut stale = self.reservations().await?;
-        let named =
-            from.iter().map(|(node, start)| (format!("{RESERVATION}{node}-{}", start.as_second()), node, start));
+    async fn reserve(&self, cluster: &str, from: &BTreeMap<String, Timestamp>) -> Result<()> {
+        // No cluster's name has a dot, so no prefix begins another.
+        let prefix = format!("rackshare-{cluster}.");
+        let mut stale = self.reservations(&prefix).await?;
+        let named = from.iter().map(|(node, start)| (format!("{prefix}{node}-{}", start.as_second()), node, start));
         let missing: Vec<_> = named.filter(|(name, ..)| !stale.remove(name)).collect();
         for name in stale {
             self.run("scontrol", &["delete", &format!("reservationname={name}")]).await?;
@@ -180,7 +183,7 @@ mod tests {
     fn a_node_that_somebody_else_drained_is_down_and_a_completing_one_has_work() {
         let member = |line| node(line).unwrap().1;
         assert_eq!(member("n1|idle+drain|0/0/2/2|100|bad | DIMM"), Member { down: true, ..Member::default() });
-        let completing = Member { work: 1, mark: Some(Mark::Leaving), down: false, pinned: true };
+        let completing = Member { work: 1, mark: Some(Mark::Leaving), pinned: true, ..Member::default() };
         assert_eq!(member("n1|idle+completing+drain|0/0/2/2|100|rackshare: leaving"), completing);
         assert!(parse("slurm_load_node error", "a node", node).is_err());
     }

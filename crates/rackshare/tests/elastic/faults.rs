@@ -1,6 +1,6 @@
 //! What the controller does when something around it fails, or is set up wrongly.
 
-use crate::queue::Queue;
+use crate::queue::{Node, Queue};
 use crate::rig::{BRISK, Controller, cluster, exchange, items, until};
 use rustix::process::Signal;
 use std::time::Duration;
@@ -77,6 +77,43 @@ pub(crate) fn a_node_that_does_not_join_is_given_up_and_tried_again() {
     jobs.await_running(1);
     assert_eq!(hpc.json("lease list --all").as_array().unwrap().iter().filter(|it| it["state"] != "ended").count(), 1);
     assert!(items(&hpc, "lease list --all").len() > 1 && controller.log().contains("on_boot failed for n1"));
+}
+
+pub(crate) fn a_node_that_the_cluster_has_lost_is_given_up() {
+    let (_site, cloud, hpc) = exchange(1, "posted");
+    cloud.ok(OFFER);
+    let jobs = Queue::with_jobs(1);
+    let controller = Controller::start(&hpc, &jobs.cluster("hpc", &["join_timeout = '4s'"]));
+    until("it has joined", || items(&hpc, "lease list").iter().any(|lease| lease["labels"]["joined"] == "yes"));
+    jobs.state().refuses_nodes = true;
+    jobs.state().nodes.clear();
+    controller.await_line("give up n1: the cluster no longer knows it");
+    until("its lease is over", || items(&hpc, "lease list").is_empty());
+}
+
+pub(crate) fn a_node_with_a_members_name_is_not_borrowed() {
+    let (_site, cloud, hpc) = exchange(2, "posted");
+    cloud.ok(OFFER);
+    let jobs = Queue::with_jobs(2);
+    jobs.state().nodes.insert("n1.physics.org".into(), Node { is_busy: true, mark: None });
+    let controller = Controller::start(&hpc, &jobs.cluster("hpc", &[]));
+    controller.await_line("will not borrow n1: it would be mistaken for the member n1.physics.org");
+    jobs.await_running(2);
+    assert_eq!(Vec::from_iter(items(&hpc, "lease list").iter().map(|lease| &lease["nodes"][0])), ["n2"]);
+}
+
+pub(crate) fn work_on_a_node_that_was_lent_is_left_alone() {
+    let (_site, cloud, _) = exchange(1, "posted");
+    let vms = Queue::with_jobs(1);
+    let _controller = Controller::start(&cloud, &vms.cluster("cloud", &[]));
+    vms.await_running(1);
+    vms.state().finish_all();
+    vms.await_mark("n1", "away");
+    vms.await_rounds(1);
+    vms.state().nodes.insert("n1".into(), Node { is_busy: true, mark: None });
+    vms.await_rounds(3);
+    let state = vms.state();
+    assert_eq!((state.running(), state.nodes["n1"].mark), (1, None));
 }
 
 pub(crate) fn a_dry_run_changes_nothing() {

@@ -69,6 +69,20 @@ pub(crate) fn one_controller_serves_two_projects_through_an_auction() {
     site.assert_sound();
 }
 
+pub(crate) fn a_bid_is_withdrawn_when_its_demand_has_gone() {
+    let (_site, cloud, hpc) = exchange(1, "auction");
+    cloud.ok("offer create idle --market spare --all --end +9d --price 1");
+    let jobs = Queue::with_jobs(1);
+    let _controller = Controller::start(&hpc, &jobs.cluster("hpc", &[]));
+    let is_bidding = || items(&hpc, "bid list").iter().any(|bid| bid["state"] == "open");
+    for _ in 0..2 {
+        jobs.state().waiting = 1;
+        until("it bids", is_bidding);
+        jobs.state().waiting = 0;
+        until("the bid is withdrawn", || !is_bidding());
+    }
+}
+
 pub(crate) fn a_lease_is_renewed_until_its_offer_ends() {
     let (_site, cloud, hpc) = exchange(1, "posted");
     let offer = cloud.json("offer create idle --market spare --all --end +10m --price 1");

@@ -71,14 +71,17 @@ pub(crate) fn an_offered_window_is_reserved_and_long_jobs_stay_off_it() {
     let controller = Controller::start(&cloud, &slurm.cluster("own", ("join", ""), &["strategy.lend = false"]));
     controller.await_line("count n1 in");
     let offer = cloud.json("offer create night --market spare --all --start +1h --end +9h --price 1");
-    until("the window is reserved", || slurm.sh("scontrol show reservation").contains("Nodes=n1"));
+    until("the window is reserved", || slurm.sh("scontrol show reservation").contains("=rackshare-own.n1-"));
     until("the lease ends there", || cloud.json("lease show elastic.own.1")["end"] == offer["start"]);
     let [long, short] = ["--time 120", "--time 30"].map(|flags| slurm.submit(flags, "true"));
     slurm.await_state(&short, "COMPLETED");
     assert_eq!(slurm.job(&long, "State"), "PENDING");
 
+    slurm.sh("scontrol create reservation reservationname=rackshare-own-2.n1-0 nodes=n1 starttime=now+2days duration=5 users=root flags=maint");
     cloud.ok("offer delete night");
     slurm.await_state(&long, "COMPLETED");
+    // This fails if the controller has deleted another cluster's reservation.
+    slurm.sh("scontrol delete reservationname=rackshare-own-2.n1-0");
     let suspended = slurm.submit("", "sleep 600");
     slurm.await_state(&suspended, "RUNNING");
     slurm.sh(&format!("scontrol suspend {suspended}"));

@@ -130,11 +130,11 @@ struct Resources {
     requests: Amounts,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    empty_dir: Option<serde::de::IgnoredAny>,
-}
+/// By its fields, one of which says what kind it is.
+type Volume = BTreeMap<String, serde::de::IgnoredAny>;
+
+/// The kinds of volume whose files may be on the node. A pod does not say whether its claim is to a local disk.
+const MAYBE_LOCAL: [&str; 4] = ["emptyDir", "ephemeral", "hostPath", "persistentVolumeClaim"];
 
 impl Pod {
     fn is_owned_by(&self, kinds: &[&str]) -> bool {
@@ -152,7 +152,7 @@ impl Pod {
             Some(safe) => safe == "true",
             None => {
                 self.is_owned_by(&["ReplicaSet", "ReplicationController", "StatefulSet"])
-                    && self.spec.volumes.iter().all(|volume| volume.empty_dir.is_none())
+                    && !self.spec.volumes.iter().any(|volume| MAYBE_LOCAL.iter().any(|kind| volume.contains_key(*kind)))
             }
         }
     }
@@ -172,6 +172,21 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_whose_files_may_be_on_its_node_moves_only_if_it_says_so() {
+        let can_move = |volume: &str, annotations| {
+            let metadata =
+                serde_json::json!({"ownerReferences": [{"kind": "StatefulSet"}], "annotations": annotations});
+            let spec = serde_json::json!({"volumes": [{"name": "data", volume: {}}]});
+            let pod = serde_json::json!({"metadata": metadata, "spec": spec, "status": {}});
+            serde_json::from_value::<Pod>(pod).unwrap().can_move()
+        };
+        let kinds = ["configMap", "emptyDir", "hostPath", "persistentVolumeClaim"];
+        assert_eq!(kinds.map(|kind| can_move(kind, BTreeMap::new())), [true, false, false, false]);
+        let safe = [("cluster-autoscaler.kubernetes.io/safe-to-evict", "true")];
+        assert!(can_move("persistentVolumeClaim", BTreeMap::from(safe)));
+    }
 
     #[test]
     fn quantities_are_read_in_every_notation() {

@@ -159,7 +159,7 @@ impl Connector for Nova {
             let work = if mark == Some(Mark::Leaving) { count(self.unsettled(&host).await?.len()) } else { 0 };
             nodes.insert(
                 host,
-                Member { work, mark, down: state != "up" || (disabled && mark.is_none()), pinned: false },
+                Member { work, mark, down: state != "up" || (disabled && mark.is_none()), ..Member::default() },
             );
         }
         let (mut running, mut waiting) = (Vec::new(), Vec::new());
