@@ -111,7 +111,8 @@ impl Remote {
     }
 
     pub async fn restart(&self, node: &str) -> Result<()> {
-        self.ask::<()>(Request::Restart(node.into())).await.map(drop)
+        self.ask::<()>(Request::Restart(node.into())).await?;
+        Ok(())
     }
 
     pub async fn login(&self, node: &str) -> Result<Login> {
