@@ -30,6 +30,8 @@ pub(crate) struct Cluster {
     /// Whether this round has drained a node that was empty.
     pub has_emptied: bool,
     pub price: Option<Credits>,
+    /// How many clusters spend its project's credits in the same round.
+    pub spenders: u32,
     shunned: BTreeMap<String, i64>,
     missing: BTreeMap<String, i64>,
     enlisting: BTreeMap<String, JoinHandle<anyhow::Result<()>>>,
@@ -48,11 +50,17 @@ impl Cluster {
             survey,
             is_known: false,
             has_emptied: false,
+            spenders: 1,
             price,
             shunned,
             missing,
             enlisting,
         }
+    }
+
+    /// None until the site has answered.
+    pub(crate) fn project(&self) -> Option<&str> {
+        self.holdings.as_ref().map(|holdings| &*holdings.project)
     }
 
     fn last_census(&self) -> Option<Census<'_>> {
@@ -71,6 +79,12 @@ impl Cluster {
         let (hands, now) = (self.hands.clone(), Timestamp::now().as_second());
         self.shunned.retain(|_, until| now < *until);
         let (holdings, survey) = tokio::join!(Holdings::read(&hands.client, &hands.settings), hands.connector.survey());
+        let holdings = holdings.map(|mut holdings| {
+            if hands.settings.strategy.budget.is_some() {
+                holdings.budget_left = holdings.budget_left.share(1, self.spenders.into());
+            }
+            holdings
+        });
         let holdings = holdings.inspect_err(|error| self.journal.warn(format!("cannot read the site: {error:#}"))).ok();
         let survey = survey.inspect_err(|error| self.journal.warn(format!("its demand is unknown: {error:#}"))).ok();
         let answered = (holdings.is_some(), survey.is_some());

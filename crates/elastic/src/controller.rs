@@ -63,8 +63,18 @@ impl Controller {
         }
     }
 
+    /// Each cluster sees all that is left of its project's budget, so together they could pass it.
+    fn count_spenders(&mut self) {
+        for index in 0..self.clusters.len() {
+            let own = self.clusters[index].project();
+            let may_share = |other: &&Cluster| own.zip(other.project()).is_none_or(|(own, other)| own == other);
+            self.clusters[index].spenders = crate::count(self.clusters.iter().filter(may_share).count());
+        }
+    }
+
     async fn round(&mut self) {
         let Self { interval, move_time, goal, .. } = *self;
+        self.count_spenders();
         join_all(self.clusters.iter_mut().map(Cluster::keep_up)).await;
         let mut known: Vec<_> = self.clusters.iter_mut().filter(|cluster| cluster.census().is_some()).collect();
         let censuses: Vec<_> = known.iter().filter_map(|cluster| cluster.census()).collect();

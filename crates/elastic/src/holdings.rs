@@ -16,6 +16,7 @@ const SKEW_S: i64 = 300;
 
 #[derive(Debug)]
 pub(crate) struct Holdings {
+    pub project: String,
     /// The cluster's own nodes, those that it has borrowed, and those that it has had.
     pub seats: Vec<Seat>,
     /// Of the other nodes that would suit it.
@@ -209,7 +210,8 @@ impl Holdings {
             limited.flat_map(|(it, most)| it.nodes.iter().map(move |node| (node, most))).collect();
 
         bids.retain(|bid| names::purpose(cluster, &bid.name) == Some(None));
-        let mut holdings = Self { seats: Vec::new(), lanes: Vec::new(), purchases, bids, budget_left };
+        let mut holdings =
+            Self { project: project.clone(), seats: Vec::new(), lanes: Vec::new(), purchases, bids, budget_left };
         let now = Timestamp::now().as_second();
         for node in &nodes {
             let Some(row) = rows.get(&node.name) else { continue };
