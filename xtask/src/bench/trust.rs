@@ -36,8 +36,10 @@ fn work(setup: &Setup, lab: &Site, case: &str) -> anyhow::Result<Vec<Row>> {
     let run = |script: &str| output_of(lab.command("ssh node1 -i key --").arg(script));
     run(&format!("systemctl is-system-running --wait; {}", JOBS[1].1))?;
     let row = |(job, script)| {
-        let timed =
-            format!("TIMEFORMAT=%R; for round in $(seq {}); do time ({script}) 2> /dev/null; done", setup.rounds);
+        let timed = format!(
+            "TIMEFORMAT=%R; for round in $(seq {}); do time {{ ({script}) 2> /dev/null; }}; done",
+            setup.rounds
+        );
         let times = String::from_utf8(run(&format!("{{ {timed}; }} 2>&1"))?)?;
         let times = times.lines().map(str::parse).collect::<Result<_, _>>()?;
         Ok(Row::new(format!("{case}: {job}"), Unit::Seconds, times, Goal::None))
