@@ -134,6 +134,12 @@ fn general_name(meaning: &Meaning) -> String {
     }
 }
 
+/// GRUB 2.12 passes its command line on to the kernel's EFI stub, which measures it again and logs no text.
+fn is_load_options_of(event: &Event, line: &Meaning) -> bool {
+    let options = || "BOOT_IMAGE=".encode_utf16().chain(line.name.encode_utf16()).flat_map(u16::to_le_bytes);
+    event.pcr == 9 && event.sha256() == Some(Digest::of(&[&Vec::from_iter(options())]))
+}
+
 /// `command` is the name of the last GRUB command.
 fn part_of(pcr: u32, meaning: &Meaning, command: &str) -> Part {
     let loads_kernel = matches!(command, "linux" | "linuxefi" | "linux16");
@@ -196,7 +202,7 @@ impl Variant {
 
     pub(crate) fn observe(log: &EventLog) -> Result<Self, Refusal> {
         let (mut measurements, mut left_out, mut command) = (Vec::new(), BTreeMap::new(), "");
-        let meanings = log.meanings()?;
+        let (meanings, mut last_line): (_, Option<&Meaning>) = (log.meanings()?, None);
         for (event, meaning) in log.events().iter().zip(&meanings) {
             if meaning.subject == Subject::Note {
                 continue;
@@ -208,6 +214,11 @@ impl Variant {
             if meaning.subject == Subject::GrubCommand {
                 command = meaning.name.split(' ').next().unwrap_or_default();
             }
+            let repeated = last_line.filter(|line| is_load_options_of(event, line));
+            if (meaning.subject, meaning.proof) == (Subject::CommandLine, Proof::Measured) {
+                last_line = Some(meaning);
+            }
+            let meaning = repeated.unwrap_or(meaning);
             let name = general_name(meaning);
             // Text that was not UTF-8 has lost bytes, and cannot stand in for its digest.
             let by_text = meaning.proof == Proof::Measured && name != meaning.name && !name.contains('\u{fffd}');

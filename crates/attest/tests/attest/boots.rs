@@ -40,6 +40,16 @@ fn grub(server: &str, mac: &str, arguments: &str) -> Vec<u8> {
 }
 
 #[test]
+fn one_policy_fits_the_stage_on_every_node_although_its_command_line_names_a_nic() {
+    let (policy, other) = (policy(include_bytes!("../boots/grub.log")), include_bytes!("../boots/grub-other-mac.log"));
+    assert_eq!(boot(other, &policy).unwrap(), "good");
+    let other_options = edited(other, |lines| {
+        lines.iter_mut().filter(|line| line.pcr == 9).nth_back(1).unwrap().digest.0[0] ^= 1;
+    });
+    assert_refused(boot(&other_options, &policy), Reason::ChangedCommandLine, "in PCR 9");
+}
+
+#[test]
 fn an_alike_node_passes_whatever_its_mac_and_boot_order() {
     let policy = through_json(&policy(UNIFIED));
     assert_eq!(boot(include_bytes!("../boots/ipxe-unified-other-mac.log"), &policy).unwrap(), "good");
