@@ -5,13 +5,17 @@ use crate::common::{RACKSHARE, Site, User, eventually};
 use serde_json::Value;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The top of a configuration in which nothing waits long.
 pub(crate) const BRISK: &str = "interval = '1s'\nmove_time = '1s'\n";
 
+/// Below those that the kernel hands out, so that no other test takes it before it is used, or while a site is down.
 pub(crate) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next = || u16::try_from(10_000 + (std::process::id() * 64 + TRIED.fetch_add(1, Relaxed)) % 10_000).unwrap();
+    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// The project `cloud` owns the simulated nodes n1…, and it and `hpc` have 1,000 credits in the market `spare`.
