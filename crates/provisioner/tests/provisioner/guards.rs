@@ -172,7 +172,7 @@ fn keys_go_sealed_to_the_proven_stage_and_to_nothing_that_follows_it() {
     });
 }
 
-/// With the field reports AT3 and AT4.
+/// Also when its log runs ahead of its quote, and when it falls silent after its verifier has restarted.
 #[test]
 fn a_watched_node_has_peers_only_while_it_proves_what_it_runs() {
     in_namespaces(async {
