@@ -9,6 +9,7 @@ mod client;
 pub mod content;
 mod credits;
 mod exchange;
+mod feeds;
 pub mod provisioning;
 mod routes;
 pub mod special;

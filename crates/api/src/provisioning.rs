@@ -3,10 +3,12 @@
 //! The provisioner opens a feed of [`Work`] and posts [`Report`]s. Every order states what is wanted and is sent
 //! again on each new feed until it was reported done, so carrying one out twice must be harmless.
 
+mod scans;
 mod stage;
 mod streams;
 mod trust;
 
+pub use scans::*;
 pub use stage::*;
 pub use streams::*;
 pub use trust::*;
@@ -74,6 +76,8 @@ pub struct Work {
     pub devices: Option<Vec<String>>,
     /// Sent on the first line and whenever it changes. It holds for the orders of the same line.
     pub trust: Option<Trust>,
+    /// All that it is to do now, sent on the first line and whenever the list changes. Any other is withdrawn.
+    pub scans: Option<Vec<ScanCall>>,
     pub disks: Vec<DiskOrder>,
     pub exports: Vec<ExportOrder>,
     pub berths: Vec<BerthOrder>,
