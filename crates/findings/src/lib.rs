@@ -143,9 +143,12 @@ pub struct Observed {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Vulnerability {
     pub id: String,
-    /// The installed package's own name and version.
+    /// The package that the advisory names, which in most distributions is a source package, and its version here.
     pub package: String,
     pub installed: String,
+    /// The installed packages that it stands for.
+    #[serde(default)]
+    pub binaries: Vec<String>,
     pub fixed: Option<String>,
     pub severity: Severity,
     pub aliases: Vec<String>,
