@@ -67,7 +67,7 @@ impl Changes {
         let mut note = |range| units(&range, OBJECT_SIZE).for_each(|object| changes.objects.set(object));
         // Without the map librbd asks for each object in turn, and leaves out the empty ones that hide a parent's.
         if image.is_object_map_valid()? {
-            image.objects(ancestors, &mut note)?;
+            image.objects(None, ancestors, &mut note)?;
         } else {
             note(0..image.size()?);
         }

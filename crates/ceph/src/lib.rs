@@ -8,6 +8,7 @@ mod cache;
 mod catalog;
 mod changes;
 mod cluster;
+mod compare;
 mod config;
 mod create;
 mod disk;

@@ -17,6 +17,7 @@ use rackshare_disk::{Disk, DiskInfo, DiskKind, Error, Space, Store, checked_size
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
@@ -220,6 +221,14 @@ impl Store for CephStore {
             // If releasing fails too, the next writer fences this process, which is safe.
             self.cluster.run(open).inspect_err(|_| drop(self.cluster.run(|client| claim.release(client))))
         })?)
+    }
+
+    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Vec<Range<u64>>, Error> {
+        self.cluster.run(|client| {
+            let image = catalog::disk(client, image, DiskKind::Image)?;
+            let disk = catalog::get::<Record>(client, disk)?.ok_or(Error::NoSuchImage(disk))?;
+            Ok(crate::compare::differences(client, &image.value, &disk.value)?)
+        })
     }
 
     fn space(&self) -> Result<Space, Error> {

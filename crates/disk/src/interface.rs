@@ -1,6 +1,7 @@
 //! What every store offers.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -83,6 +84,11 @@ pub trait Store: Send + Sync {
     /// may be gone, because the host went down or a sync failed, that fails with [`Error::WritesLost`] until a higher
     /// epoch has opened the volume.
     fn open_writer(&self, id: Uuid, epoch: u64) -> Result<Arc<dyn Disk>, Error>;
+
+    /// Where an image and another disk may differ, in order, found without reading their data. It may tell of bytes
+    /// that are alike, but leaves out none that differ, or that only one has. Of a volume, it covers every write that
+    /// returned before this call.
+    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Vec<Range<u64>>, Error>;
 
     fn space(&self) -> Result<Space, Error>;
 

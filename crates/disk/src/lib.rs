@@ -3,12 +3,14 @@
 //! This crate owns the on-disk format and its crash ordering. It knows nothing of leases, projects or iSCSI. Calls
 //! block unless they say otherwise; from async code use `spawn_blocking`.
 
+mod differences;
 mod error;
 mod interface;
 mod local;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use differences::Differences;
 pub use error::Error;
 pub use interface::{Disk, DiskInfo, DiskKind, Space, Store};
 pub use local::LocalStore;

@@ -190,8 +190,14 @@ impl Image {
         unsafe { call!(self.client.api, rbd_lock_acquire(self.handle, LOCK_EXCLUSIVE)) }.map(drop)
     }
 
-    /// Tells `found` of the ranges that objects cover: the image's own, and maybe its ancestors' too.
-    pub(crate) fn objects(&self, ancestors: bool, mut found: &mut dyn FnMut(Range<u64>)) -> Result<(), Failure> {
+    /// Tells `found` of the ranges that objects cover: the image's own, and maybe its ancestors' too. With `since`,
+    /// an earlier snapshot, only of those that were written or removed after it.
+    pub(crate) fn objects(
+        &self,
+        since: Option<&str>,
+        ancestors: bool,
+        mut found: &mut dyn FnMut(Range<u64>),
+    ) -> Result<(), Failure> {
         unsafe extern "C" fn report(offset: u64, length: usize, _exists: c_int, found: *mut c_void) -> c_int {
             // SAFETY: it is the pointer below, and librbd calls from the calling thread.
             let found = unsafe { &mut *found.cast::<&mut dyn FnMut(Range<u64>)>() };
@@ -199,9 +205,11 @@ impl Image {
             0
         }
         let (size, found) = (self.size()?, (&raw mut found).cast());
-        // SAFETY: the handle is live, and the closure outlives the call.
+        let since = since.map(text).transpose()?;
+        let since = since.as_deref().map_or(null(), CStr::as_ptr);
+        // SAFETY: the handle is live, and the name and the closure outlive the call.
         unsafe {
-            call!(self.client.api, rbd_diff_iterate2(self.handle, null(), 0, size, ancestors.into(), 1, report, found))
+            call!(self.client.api, rbd_diff_iterate2(self.handle, since, 0, size, ancestors.into(), 1, report, found))
         }
         .map(drop)
     }

@@ -21,6 +21,13 @@ fn it_behaves_as_every_store_must() {
     rig.assert_empty();
 }
 
+#[test]
+fn differences_are_told_closely() {
+    let rig = Rig::new();
+    testing::differences(&rig.open(), rig.scratch());
+    rig.assert_empty();
+}
+
 fn model(seed: u64, steps: usize) {
     let rig = Rig::new();
     testing::model(&|| Arc::new(rig.open()), rig.scratch(), seed, steps);

@@ -31,6 +31,8 @@ fn a_long_chain_is_flattened_under_its_readers_and_then_freed() {
     assert!(!has_parent(images[8]) && has_parent(images[7]));
     assert!(read_all(&*reader) == expected && content(&rig.open(), images[8]) == expected);
     drop(reader);
+    let differences = store.differences(images[0], images[8]).unwrap();
+    assert!(differences[0].start == 0 && differences[0].end >= 2 * MIB as u64);
 
     store.roll_back(volume, images[8], Uuid::from_u128(100)).unwrap();
     images.into_iter().for_each(|id| store.delete(id).unwrap());

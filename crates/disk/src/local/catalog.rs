@@ -144,14 +144,17 @@ impl Catalog {
         })
     }
 
-    /// An image's record, whose layers stay as they are even if it is deleted or merged now.
-    pub(super) fn pin_image(self: &Arc<Self>, id: Uuid) -> Result<(Record, Pin), Error> {
+    /// A disk's record, whose frozen layers stay as they are even if it is deleted or merged now.
+    pub(super) fn pin_disk(self: &Arc<Self>, id: Uuid) -> Option<(Record, Pin)> {
         let mut index = self.index();
-        let record = index.records.get(&id).filter(|record| record.kind == DiskKind::Image).cloned();
-        let record = record.ok_or(Error::NoSuchImage(id))?;
+        let record = index.records.get(&id).cloned()?;
         index.count(&record.layers);
         let pin = Pin { catalog: self.clone(), layers: record.layers.clone() };
-        Ok((record, pin))
+        Some((record, pin))
+    }
+
+    pub(super) fn pin_image(self: &Arc<Self>, id: Uuid) -> Result<(Record, Pin), Error> {
+        self.pin_disk(id).filter(|(record, _)| record.kind == DiskKind::Image).ok_or(Error::NoSuchImage(id))
     }
 
     /// Adds or replaces a record, durably.

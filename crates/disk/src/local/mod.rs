@@ -7,6 +7,7 @@
 mod catalog;
 mod chain;
 mod changes;
+mod compare;
 pub(crate) mod directory;
 #[cfg(test)]
 mod faults;

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
@@ -168,6 +169,10 @@ impl Store for LocalStore {
         let writer = Arc::new(writer);
         self.writers.lock().unpoison().insert(id, Arc::downgrade(&writer));
         Ok(writer)
+    }
+
+    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Vec<Range<u64>>, Error> {
+        super::compare::differences(&self.catalog, image, disk)
     }
 
     fn space(&self) -> Result<Space, Error> {

@@ -4,6 +4,7 @@
 //! can share a store.
 
 mod behaviour;
+mod differences;
 mod model;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use std::path::Path;
 use uuid::Uuid;
 
 pub use behaviour::behaviour;
+pub use differences::differences;
 pub use model::model;
 
 use crate::{Disk, DiskInfo, Error, Store};

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use uuid::Uuid;
 
@@ -139,6 +140,9 @@ impl Model {
                     twin.close();
                 }
             }
+        }
+        if let Some(image) = self.twins.iter().filter(|other| !other.is_volume).choose(&mut self.random) {
+            super::differences::check(store, (image.id, &image.bytes), (twin.id, &twin.bytes));
         }
         self.twins.push(twin);
     }
