@@ -455,7 +455,7 @@ impl Txn<'_> {
         let mut chosen = Vec::new();
         for reference in volumes {
             let volume = self.own_disk(actor, DiskKind::Volume, reference, Role::Member)?;
-            super::disks::require_ready(&volume)?;
+            super::disks::require_not_failed(&volume)?;
             self.require_no_other_writer(lease, &volume)?;
             if chosen.contains(&volume.id) {
                 refuse!(Invalid, "the volume {} is named twice, and only one node can write it", volume.name);

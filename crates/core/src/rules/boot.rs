@@ -81,10 +81,7 @@ impl Txn<'_> {
 
     pub(super) fn boot_volume(&mut self, node: NodeId, lease: &Lease, volume: DiskId, seed: Seed) -> Result<()> {
         let volume = self.booked_disk(volume, lease.project)?;
-        // One that is still being made can be waited for.
-        if volume.state == DiskState::Failed {
-            super::disks::require_ready(&volume)?;
-        }
+        super::disks::require_not_failed(&volume)?;
         self.require_unclaimed(&volume, Some(node))?;
         let seat = self.seat(node, lease, &volume, seed)?;
         self.begin_boot(&volume, seat);

@@ -17,6 +17,11 @@ pub(super) fn require_ready(disk: &Disk) -> Result<()> {
     }
 }
 
+/// A boot waits for a volume that is still being made or changed.
+pub(super) fn require_not_failed(volume: &Disk) -> Result<()> {
+    if volume.state == DiskState::Failed { require_ready(volume) } else { Ok(()) }
+}
+
 impl State {
     pub fn find_disk(&self, actor: &Actor, kind: DiskKind, reference: &str) -> Result<Arc<Disk>> {
         self.resolve(actor, &kind.to_string(), reference, |disk: &Disk| disk.kind == kind && !disk.is_gone())

@@ -1,7 +1,9 @@
 use crate::rack::{Rack, linux, on};
 use jiff::SignedDuration;
+use rackshare_core::DiskId;
 use rackshare_core::facts::{Architecture, Firmware, System};
-use rackshare_core::model::{BootDevice, BootStep, InstallTarget, Launch, Seat};
+use rackshare_core::model::{BootDevice, BootStep, DiskState, InstallTarget, Launch, Seat};
+use rackshare_core::request::{NewLease, NewVolume};
 
 fn seat(rack: &Rack) -> Seat {
     rack.state.exports[rack.machine("n1").boot.unwrap().export].seat().unwrap().clone()
@@ -95,4 +97,52 @@ fn a_volume_moves_to_a_warm_node_without_a_power_cycle() {
     rack.ok(|txn, actor| txn.replace_node(actor, "x", "n1"));
     rack.settle();
     assert_eq!((rack.machine("n2").boot.unwrap().step, rack.server("n2").power_ons), (BootStep::Warm, before));
+}
+
+fn from_the_volume(request: &mut NewLease) {
+    (request.image, request.volumes) = (None, vec!["work".into()]);
+}
+
+/// The lease x is to boot a volume that the provisioner has yet to make.
+fn booked_too_early() -> (Rack, DiskId) {
+    let mut rack = Rack::with_nodes(1);
+    let request = NewVolume { name: "work".into(), project: Some("a".into()), image: Some("linux".into()), size: None };
+    let volume = rack.ok(|txn, actor| txn.create_volume(actor, &request)).id;
+    rack.lease("x", "a", from_the_volume).unwrap();
+    (rack, volume)
+}
+
+fn hand_over(rack: &mut Rack) {
+    while rack.machine("n1").holder().is_none() {
+        assert!(rack.step(0));
+    }
+}
+
+#[test]
+fn a_lease_waits_for_a_volume_that_is_still_being_made() {
+    let (mut rack, volume) = booked_too_early();
+    hand_over(&mut rack);
+    assert_eq!(
+        (rack.state.disks[volume].state, rack.machine("n1").boot.unwrap().step),
+        (DiskState::Creating, BootStep::Connecting)
+    );
+    rack.settle();
+    let boot = rack.machine("n1").boot.unwrap();
+    assert_eq!((boot.step, rack.state.exports[boot.export].volume), (BootStep::Ready, volume));
+}
+
+#[test]
+fn a_lease_is_told_if_the_volume_that_it_waits_for_cannot_be_made() {
+    for has_its_node in [false, true] {
+        let (mut rack, volume) = booked_too_early();
+        if has_its_node {
+            hand_over(&mut rack);
+        }
+        rack.report(|txn| txn.disk_made(volume, Err("no room".into())));
+        rack.settle();
+        let failure = rack.machine("n1").boot_failure.clone().unwrap();
+        assert!(failure.contains("could not be made: no room"), "{failure}");
+        rack.end("x");
+        assert!(rack.lease("y", "a", from_the_volume).unwrap_err().message.contains("could not be made: no room"));
+    }
 }
