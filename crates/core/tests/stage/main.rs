@@ -6,6 +6,7 @@ mod booting;
 mod discovery;
 mod disks;
 mod guards;
+mod homes;
 mod rack;
 mod random;
 mod verifier;

@@ -5,10 +5,6 @@ use crate::site_with_nodes;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tempfile::NamedTempFile;
 
-fn smtp(server: &Receiver) -> String {
-    format!("[smtp]\nhost = '127.0.0.1'\nport = {}\nfrom = 'Rackshare <site@example.org>'\n", server.port)
-}
-
 fn subjects(messages: &[Message]) -> Vec<&str> {
     messages.iter().map(|message| &*message.headers["subject"]).collect()
 }
@@ -20,7 +16,7 @@ fn recipients(message: &Message) -> Vec<&str> {
 #[test]
 fn a_project_is_told_of_its_own_leases_start_approaching_end_and_end() {
     let server = Receiver::mail(None);
-    let site = site_with_nodes(&smtp(&server));
+    let site = site_with_nodes(&server.smtp());
     let (physics, biology) = (site.project("physics"), site.project("biology"));
     physics.ok("subscription create team --email team@example.org");
     biology.ok("subscription create team --email other@example.org");
@@ -50,14 +46,14 @@ fn a_project_is_told_of_its_own_leases_start_approaching_end_and_end() {
 #[test]
 fn a_refused_message_is_sent_again_as_the_same_even_after_a_crash() {
     let server = Receiver::mail(None);
-    let mut site = site_with_nodes(&smtp(&server));
+    let mut site = site_with_nodes(&server.smtp());
     let mut physics = site.project("physics");
     server.answer("451 the spool on m4rker is full");
     physics.ok("subscription create team --email team@example.org");
     physics.ok("lease create run --nodes 1 --for 1h");
     assert!(!physics.await_problem("subscription show team", "451").to_string().contains("m4rker"));
     server.await_messages(2);
-    site.crash_into(&smtp(&server), &mut physics);
+    site.crash_into(&server.smtp(), &mut physics);
     server.answer("250 taken");
     assert!(physics.await_sent("team")["problem"].is_null());
     let mut ids: Vec<_> = server.messages().into_iter().map(|message| message.headers["message-id"].clone()).collect();
@@ -69,7 +65,7 @@ fn a_refused_message_is_sent_again_as_the_same_even_after_a_crash() {
 #[test]
 fn users_text_adds_no_header_and_no_recipient() {
     let server = Receiver::mail(None);
-    let site = site_with_nodes(&smtp(&server));
+    let site = site_with_nodes(&server.smtp());
     let physics = site.project("physics");
     let broken = "a@example.org\r\nBcc: b@example.org";
     for (line, text) in [
@@ -98,14 +94,14 @@ fn the_password_is_sent_only_after_starttls_and_is_never_logged() {
     std::fs::write(&password, "m4rker\n").unwrap();
     let (plain, secure) = (Receiver::mail(None), Receiver::mail(Some(&certificate)));
     let login = format!("tls = 'starttls'\nuser = 'site'\npassword_file = '{}'", password.path().display());
-    let mut site = certificate.trusting_site(&(smtp(&plain) + &login));
+    let mut site = certificate.trusting_site(&(plain.smtp() + &login));
     let mut physics = site.project("physics");
     physics.ok("subscription create team --email team@example.org");
     physics.ok("lease create run --nodes 1 --for 1h");
     physics.await_problem("subscription show team", "cannot use its mail server");
     assert!(plain.connections() > 0 && plain.messages().is_empty());
 
-    site.crash_into(&(smtp(&secure) + &login), &mut physics);
+    site.crash_into(&(secure.smtp() + &login), &mut physics);
     let credentials = BASE64_STANDARD.encode("\0site\0m4rker");
     assert_eq!(
         secure.await_messages(1)[0].envelope[1..4],

@@ -10,10 +10,9 @@ mod receivers;
 mod webhooks;
 
 use common::{Site, User, eventually};
+use receivers::ALLOW_LOOPBACK;
 use rustix::process::Signal;
 use serde_json::Value;
-
-const ALLOW_LOOPBACK: &str = "[webhooks]\nallow = ['127.0.0.1/32']\n";
 
 fn site_with_nodes(config: &str) -> Site {
     let site = Site::configured(config);

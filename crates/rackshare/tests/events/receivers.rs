@@ -1,6 +1,6 @@
 //! Stand-ins for a project's web server and the operator's mail server.
 
-use crate::common::{RACKSHARE, Site};
+use crate::common::{RACKSHARE, Site, eventually};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use std::collections::BTreeMap;
@@ -8,6 +8,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use tempfile::NamedTempFile;
+
+pub(crate) const ALLOW_LOOPBACK: &str = "[webhooks]\nallow = ['127.0.0.1/32']\n";
 
 trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
@@ -172,6 +174,11 @@ impl Receiver {
         format!("http://127.0.0.1:{}", self.port)
     }
 
+    /// The table of a site's configuration that makes this its mail server.
+    pub(crate) fn smtp(&self) -> String {
+        format!("[smtp]\nhost = '127.0.0.1'\nport = {}\nfrom = 'Rackshare <site@example.org>'\n", self.port)
+    }
+
     pub(crate) fn connections(&self) -> usize {
         self.book.lock().unwrap().connections
     }
@@ -183,6 +190,6 @@ impl Receiver {
     #[track_caller]
     pub(crate) fn await_messages(&self, count: usize) -> Vec<Message> {
         let enough = || Some(self.messages()).filter(|messages| messages.len() >= count);
-        crate::eventually(&format!("{count} messages have come"), 60, enough)
+        eventually(&format!("{count} messages have come"), 60, enough)
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::common::{Site, User};
 use crate::observe::{shut, text};
+use crate::receivers::{ALLOW_LOOPBACK, Receiver};
 use crate::secrets::site_with_a_bmc;
 use crate::verifier::{MAC, Verifier, evidence};
 use rackshare_api::provisioning::{Admission, Launch, Milestone, Report, Standing};
@@ -11,8 +12,9 @@ const MODEL: &str = "Acme/West R1";
 const NODE: &str = "/v1/nodes/n1";
 
 /// Its node n1 has been examined once, with no policy.
-fn examined() -> (Site, Verifier) {
-    let site = site_with_a_bmc("external_provisioner = true");
+fn examined(config: &str) -> (Site, Verifier) {
+    // While a BMC's name does not resolve, no webhook may lead to loopback.
+    let site = site_with_a_bmc("127.0.0.2", &format!("external_provisioner = true\n{config}"));
     site.write("n.csv", format!("name,mac,switch,port\nn1,{MAC},sw1,p1"));
     site.ok("node import n.csv");
     let verifier = Verifier::connect(&site);
@@ -34,7 +36,7 @@ fn for_model(user: &User, line: &str, rest: &[&str]) -> Vec<u8> {
 
 #[test]
 fn a_reviewed_boot_is_approved_published_and_withdrawn() {
-    let (site, verifier) = examined();
+    let (site, verifier) = examined("");
     let a = site.project("a");
     assert_eq!([&status(&a)["verdict"], &status(&a)["model"]], ["unjudged", MODEL]);
     a.refused("lease create run --nodes 1 --for 1h --attest", "no node here is attestable");
@@ -66,7 +68,7 @@ fn a_reviewed_boot_is_approved_published_and_withdrawn() {
 
 #[test]
 fn makers_are_added_in_either_form_and_a_refusal_is_explained_to_operators_alone() {
-    let (site, verifier) = examined();
+    let (site, verifier) = examined("");
     let [first, second] = ["one", "two"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
     site.write("first.pem", first.cert.pem());
     site.write("second.der", second.cert.der());
@@ -96,8 +98,8 @@ fn makers_are_added_in_either_form_and_a_refusal_is_explained_to_operators_alone
 }
 
 /// The project a runs n1 from an encrypted image, watched, and it has passed.
-fn guarded(flags: &str) -> (Site, Verifier, User) {
-    let (site, verifier) = examined();
+fn guarded(config: &str, flags: &str) -> (Site, Verifier, User) {
+    let (site, verifier) = examined(config);
     site.ok("attest approve n1 --name stub --uncertified");
     let a = site.project("a");
     a.ok("volume create blank --size 1M");
@@ -117,7 +119,7 @@ fn guarded(flags: &str) -> (Site, Verifier, User) {
 
 #[test]
 fn secrets_reach_only_the_provisioner_and_an_alarm_only_the_tenant() {
-    let (site, verifier, a) = guarded("--cut-off");
+    let (site, verifier, a) = guarded("", "--cut-off");
     let guard = verifier.guard(|guard| guard.record.is_some());
     assert_eq!(
         (guard.passphrase.unwrap().0, guard.payload.unwrap().0),
@@ -160,8 +162,35 @@ fn secrets_reach_only_the_provisioner_and_an_alarm_only_the_tenant() {
 }
 
 #[test]
+fn alarms_and_an_all_clear_reach_the_tenants_webhook_and_mail() {
+    let (web, mail) = (Receiver::web(None), Receiver::mail(None));
+    let (site, verifier, a) = guarded(&(mail.smtp() + ALLOW_LOOPBACK), "--watch");
+    a.ok(&format!("subscription create pager --webhook {} --on alarm,all-clear", web.url()));
+    a.ok("subscription create team --email team@example.org --on alarm,all-clear");
+
+    verifier.mind().standing = None;
+    let failed = Standing::Failed { reason: "not_allowed".into(), message: "/tmp/x ran".into() };
+    let (alarm, all_clear) = ("has an attestation alarm", "has a node that passes its attestation again");
+    let news = [
+        (Standing::Silent, "lease.alarm", alarm, "n1 has stopped answering its verifier"),
+        (Standing::Passed, "lease.all_clear", all_clear, "n1 passes its attestation again"),
+        (failed, "lease.alarm", alarm, "n1 has failed its attestation: /tmp/x ran"),
+    ];
+    for (earlier, (standing, kind, subject, detail)) in news.into_iter().enumerate() {
+        verifier.tell(|export, epoch, attempt| Report::Watched { export, epoch, attempt, standing });
+        let posted: Value = serde_json::from_str(&web.await_messages(earlier + 1)[earlier].body).unwrap();
+        assert_eq!([&posted["type"], &posted["data"]["name"], &posted["data"]["detail"]], [kind, "run", detail]);
+        let letter = &mail.await_messages(earlier + 1)[earlier];
+        assert_eq!(letter.headers["subject"], format!("The lease a/run {subject}"));
+        assert!(letter.envelope.contains(&"RCPT TO:<team@example.org>".into()));
+        assert!(letter.body.replace("=\n", "").contains(detail), "{}", letter.body);
+    }
+    site.assert_sound();
+}
+
+#[test]
 fn at4_a_verdict_is_stale_while_its_verifier_is_not_heard() {
-    let (mut site, verifier, mut a) = guarded("--watch");
+    let (mut site, verifier, mut a) = guarded("", "--watch");
     verifier.mind().is_mute = true;
     a.await_field(NODE, "/attestation/verdict", "stale");
     verifier.mind().is_mute = false;
@@ -181,7 +210,7 @@ fn at4_a_verdict_is_stale_while_its_verifier_is_not_heard() {
 
 #[test]
 fn a_refused_start_is_shown_with_its_evidence_and_quarantines_nothing() {
-    let (site, verifier, a) = guarded("--watch");
+    let (site, verifier, a) = guarded("", "--watch");
     let (reason, message, evidence) = ("changed_firmware".into(), "it differs".into(), json!({"later": 1}).into());
     verifier.tell(|export, epoch, attempt| Report::StartRefused { export, epoch, attempt, reason, message, evidence });
     let node = a.await_field(NODE, "/attestation/verdict", "refused");

@@ -4,6 +4,9 @@
 mod common;
 #[path = "../../../hardware/tests/namespaces/mod.rs"]
 mod namespaces;
+#[path = "../events/receivers.rs"]
+#[expect(dead_code, reason = "the tests of events use the rest")]
+mod receivers;
 
 mod access;
 mod apart;

@@ -21,7 +21,7 @@ esac
 "#;
 
 /// With a node n1 that is running, and has just been imported. It keeps its address when it is started again.
-pub(crate) fn site_with_a_bmc(config: &str) -> Site {
+pub(crate) fn site_with_a_bmc(host: &str, config: &str) -> Site {
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let path = format!("PATH=.:{}", std::env::var("PATH").unwrap());
     let site = Site::launch(&["env", &path, RACKSHARE, "serve", "--listen", &address], config);
@@ -30,10 +30,7 @@ pub(crate) fn site_with_a_bmc(config: &str) -> Site {
     site.write("power", "on");
     site.write("arguments", "");
     site.ok("switch add sw1 sim://");
-    site.write(
-        "n.csv",
-        format!("name,bmc,bmc_user,bmc_password,switch,port\nn1,ipmi://bmc.invalid,admin,{MARKER},sw1,p1"),
-    );
+    site.write("n.csv", format!("name,bmc,bmc_user,bmc_password,switch,port\nn1,ipmi://{host},admin,{MARKER},sw1,p1"));
     site.ok("node import n.csv");
     site
 }
@@ -44,7 +41,7 @@ fn read(site: &Site, file: &str) -> String {
 
 #[test]
 fn au3_a_bmc_password_goes_in_and_never_comes_out() {
-    let site = site_with_a_bmc("sweep = '1s'");
+    let site = site_with_a_bmc("bmc.invalid", "sweep = '1s'");
     let a = site.project("a");
     let mut said = site.ok("node enable n1");
     a.ok("lease create run --node n1 --for 1h --wait");
@@ -80,7 +77,7 @@ fn au3_a_bmc_password_goes_in_and_never_comes_out() {
 
 #[test]
 fn a_bmc_hears_nothing_until_its_node_is_enabled() {
-    let mut site = site_with_a_bmc("sweep = '1s'");
+    let mut site = site_with_a_bmc("bmc.invalid", "sweep = '1s'");
     site.refused("lease create run --node n1 --for 1h", "unmanaged");
     site.refused("node power n1 off", "unmanaged");
     site.refused("node clean n1", "unmanaged");
