@@ -3,6 +3,9 @@
 //! Things are referred to by name or id. A field that is left out of an update stays as it is. Where `project` is left
 //! out, it is the one that the request or its token is for.
 
+mod switch;
+
+pub use self::switch::*;
 pub use crate::exchange::bid_request::*;
 pub use crate::exchange::request::*;
 use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
@@ -66,55 +69,6 @@ requests! {
         /// The default is 90 days, or none for a provisioner's. Unless an operator makes it, it ends no later than the
         /// token that made it.
         pub lifetime_s: Option<u32>,
-    }
-
-    #[derive(Default)]
-    pub struct NewSwitch {
-        pub name: String,
-        /// `sim://`, `ovs://BRIDGE[?socket=PATH]`, or a dialect and a host, like `nxos://10.0.0.2`.
-        pub url: String,
-        /// Like `100-199,300`. A simulated switch gets 100-999 by default, a real one none.
-        pub vlans: Option<String>,
-        /// Whom to log in as.
-        pub user: Option<String>,
-        pub password: Option<Secret>,
-        /// An SSH private key without a passphrase, in place of a password.
-        pub private_key: Option<Secret>,
-        /// The fingerprint of its SSH host key, like `SHA256:…`.
-        pub host_key: Option<String>,
-        /// The trunks that must carry the VLANs in use: uplinks, a pair's peer link, the provisioner's port.
-        pub uplinks: Option<Vec<String>>,
-        /// How many of its VLANs may be in use at once. 0 is no limit.
-        pub most_vlans: Option<u16>,
-        /// The port-channel ids that bonds may take, like `100-147`. Empty is none.
-        pub port_channels: Option<String>,
-        /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
-        pub peer: Option<String>,
-        /// The ports that nodes may be cabled to of which only the BMC is known.
-        pub spare_ports: Option<Vec<String>>,
-    }
-
-    #[derive(Default)]
-    pub struct SwitchUpdate {
-        pub url: Option<String>,
-        pub vlans: Option<String>,
-        /// Whom to log in as.
-        pub user: Option<String>,
-        pub password: Option<Secret>,
-        /// An SSH private key without a passphrase, in place of a password.
-        pub private_key: Option<Secret>,
-        /// The fingerprint of its SSH host key, like `SHA256:…`.
-        pub host_key: Option<String>,
-        /// The trunks that must carry the VLANs in use: uplinks, a pair's peer link, the provisioner's port.
-        pub uplinks: Option<Vec<String>>,
-        /// How many of its VLANs may be in use at once. 0 is no limit.
-        pub most_vlans: Option<u16>,
-        /// The port-channel ids that bonds may take, like `100-147`. Empty is none.
-        pub port_channels: Option<String>,
-        /// The other switch of its MLAG, vPC or VLT pair. Empty is none.
-        pub peer: Option<String>,
-        /// The ports that nodes may be cabled to of which only the BMC is known.
-        pub spare_ports: Option<Vec<String>>,
     }
 
     pub struct HostKeyQuery {

@@ -159,33 +159,7 @@ async fn add(client: &Client, name: String, url: String, mut settings: Settings,
     if settings.host_key.is_none() && settings.user.is_some() {
         settings.host_key = agreed_host_key(client, &url, trust).await?;
     }
-    let SwitchUpdate {
-        vlans,
-        user,
-        password,
-        private_key,
-        host_key,
-        uplinks,
-        most_vlans,
-        port_channels,
-        peer,
-        spare_ports,
-        ..
-    } = settings.read().await?;
-    Ok(NewSwitch {
-        name,
-        url,
-        vlans,
-        user,
-        password,
-        private_key,
-        host_key,
-        uplinks,
-        most_vlans,
-        port_channels,
-        peer,
-        spare_ports,
-    })
+    Ok(NewSwitch::new(name, url, settings.read().await?))
 }
 
 impl Command {

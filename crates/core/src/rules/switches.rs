@@ -83,39 +83,12 @@ impl Txn<'_> {
     pub fn add_switch(&mut self, actor: &Actor, request: &NewSwitch) -> Result<Arc<Switch>> {
         actor.require_operator()?;
         let name = unique_name(&self.switches, &request.name)?;
-        let NewSwitch {
-            url,
-            vlans,
-            user,
-            password,
-            private_key,
-            host_key,
-            uplinks,
-            most_vlans,
-            port_channels,
-            peer,
-            spare_ports,
-            ..
-        } = request.clone();
-        let mut switch = Switch::new(self.fresh(), name, url);
+        let mut switch = Switch::new(self.fresh(), name, request.url.clone());
         // For a real switch, any guess could be a VLAN that is in production.
         if SwitchAddress::parse(&switch.url)? == SwitchAddress::Sim {
             switch.vlans = VlanPool::simulated();
         }
-        let settings = SwitchUpdate {
-            url: None,
-            vlans,
-            user,
-            password,
-            private_key,
-            host_key,
-            uplinks,
-            most_vlans,
-            port_channels,
-            peer,
-            spare_ports,
-        };
-        self.configure(&mut switch, &settings)?;
+        self.configure(&mut switch, &request.settings())?;
         self.save_switch("switch.add", switch)
     }
 
