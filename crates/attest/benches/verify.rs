@@ -39,9 +39,10 @@ fn polled(machine: &mut Machine, monitor: &Monitor) -> (Monitor, Report) {
 }
 
 fn check_all(count: u32, mut reports: Vec<(Monitor, Report)>, allowed: &AllowList) -> f64 {
+    let additions = AllowList::default();
     rate(count, || {
         for (monitor, report) in &mut reports {
-            monitor.check(report, &channel(), &[allowed]).unwrap();
+            monitor.check(report, &channel(), allowed, &additions).unwrap();
         }
     })
 }

@@ -7,6 +7,7 @@ use crate::quote::{exponent_bytes, point};
 use crate::refusal::quoted;
 use crate::{Reason, Refusal};
 use der::asn1::{AnyRef, BitStringRef, ObjectIdentifier, UintRef};
+use der::pem::LineEnding;
 use der::{Decode, Reader, SliceReader};
 use rackshare_tpm::structures::{Key, Public};
 use ring::signature::{self as scheme, UnparsedPublicKey, VerificationAlgorithm};
@@ -15,6 +16,10 @@ use rustls_pki_types::pem::PemObject;
 
 const SEQUENCE: u8 = 0x30;
 const EXPLICIT_VERSION: u8 = 0xa0;
+
+pub fn certificate_pem(der: &[u8]) -> String {
+    der::pem::encode_string("CERTIFICATE", LineEnding::LF, der).expect("any bytes can be encoded")
+}
 
 fn contents(element: &[u8]) -> Option<&[u8]> {
     Some(AnyRef::from_der(element).ok()?.value())

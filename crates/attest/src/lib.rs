@@ -19,7 +19,7 @@ mod refusal;
 mod session;
 mod variant;
 
-pub use certificate::Authorities;
+pub use certificate::{Authorities, certificate_pem};
 pub use difference::Difference;
 pub use evidence::{Evidence, ExpectedTpm, Makers};
 pub use hash::Algorithm;

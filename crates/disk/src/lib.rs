@@ -7,6 +7,7 @@ mod differences;
 mod error;
 mod interface;
 mod local;
+mod shared;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -14,6 +15,7 @@ pub use differences::Differences;
 pub use error::Error;
 pub use interface::{Disk, DiskInfo, DiskKind, Space, Store};
 pub use local::LocalStore;
+pub use shared::Shared;
 
 /// Every disk's size is a multiple of this many bytes.
 pub const SECTOR_SIZE: u64 = 512;

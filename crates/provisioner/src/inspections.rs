@@ -9,7 +9,7 @@ use crate::{Shared, blocking};
 use bytes::Bytes;
 use rackshare_disk::{Disk, Store};
 use rackshare_facts::{Architecture, System};
-use rackshare_inspect::{Inspector, Needs, Source, programs_in_archive};
+use rackshare_inspect::{Inspector, Needs, Source};
 use rackshare_netboot::Linux;
 use rackshare_stage::Login;
 use rackshare_stage::guard::Guard;
@@ -149,9 +149,8 @@ impl Inspections {
             let kit = this.stages.guest_kit(architecture).ok_or(BootError::NoStage(architecture))?;
             guard.iter_mut().for_each(|guard| guard.disk = files.disk_key.take());
             let is_watched = guard.iter().flat_map(|guard| &guard.mesh).any(|mesh| mesh.watched);
-            let added = if is_watched { programs_in_archive(kit)? } else { Vec::new() };
-            let added = added.into_iter().map(|(_, digest)| Digest(digest)).collect();
-            let files = files.into_diskless(kit, &from.login, guard.as_ref());
+            let added = if is_watched { kit.programs.clone() } else { Vec::new() };
+            let files = files.into_diskless(&kit.archive, &from.login, guard.as_ref());
             Ok::<_, BootError>((architecture, files, guard, added, places))
         })
         .await?;

@@ -21,7 +21,6 @@ mod outbox;
 mod progress;
 mod provisioner;
 mod retry;
-mod shared;
 mod shelves;
 mod ssh;
 mod stages;
@@ -39,7 +38,7 @@ pub use rackshare_inspect::serve_if_child;
 pub use ssh::{Tunnel, TunnelError};
 pub use stages::StageError;
 
-use shared::Shared;
+use rackshare_disk::Shared;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -2,9 +2,10 @@
 
 use rackshare_api::provisioning::StageBuild;
 use rackshare_facts::Architecture;
+use rackshare_inspect::programs_in_archive;
 use rackshare_netboot::{Boot, Linux};
 use rackshare_stage::{NIC_ARGUMENT, files};
-use sha2::{Digest, Sha256};
+use rackshare_tpm::Digest;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -30,7 +31,14 @@ pub enum StageError {
 struct Stage {
     sha256: String,
     linux: Arc<Linux>,
-    guest_kit: Vec<u8>,
+    guest_kit: GuestKit,
+}
+
+/// What is added to a volume's initramfs.
+pub(crate) struct GuestKit {
+    pub(crate) archive: Vec<u8>,
+    /// The digests of its programs.
+    pub(crate) programs: Vec<Digest>,
 }
 
 #[derive(Clone, Default)]
@@ -52,8 +60,8 @@ impl Stages {
         self.0.iter().map(|(&architecture, stage)| StageBuild { architecture, sha256: stage.sha256.clone() }).collect()
     }
 
-    pub(crate) fn guest_kit(&self, architecture: Architecture) -> Option<&[u8]> {
-        self.0.get(&architecture).map(|stage| &stage.guest_kit[..])
+    pub(crate) fn guest_kit(&self, architecture: Architecture) -> Option<&GuestKit> {
+        self.0.get(&architecture).map(|stage| &stage.guest_kit)
     }
 
     /// Starts any machine in the stage, for as long as `is_wanted`.
@@ -82,7 +90,7 @@ impl Stage {
         for line in listing.lines() {
             let (sum, name) = line.split_once("  ").ok_or_else(|| StageError::Altered(directory.into()))?;
             let content = read(name)?;
-            if sha256(&content) != sum {
+            if Digest::of(&[&content]).to_string() != sum {
                 return Err(StageError::Altered(directory.join(name)));
             }
             checked.insert(name, content);
@@ -94,10 +102,12 @@ impl Stage {
             command_line: String::from_utf8_lossy(&take(files::COMMAND_LINE)?).trim().to_owned(),
             nic_argument: Some(NIC_ARGUMENT),
         };
-        Ok(Self { sha256: sha256(&sums), linux: linux.into(), guest_kit: take(files::GUEST_KIT)? })
+        let archive = take(files::GUEST_KIT)?;
+        let programs = programs_in_archive(&archive).map_err(|cause| StageError::Unreadable {
+            file: directory.join(files::GUEST_KIT),
+            cause: io::Error::other(cause),
+        })?;
+        let guest_kit = GuestKit { archive, programs: programs.into_iter().map(|(_, sum)| Digest(sum)).collect() };
+        Ok(Self { sha256: Digest::of(&[&sums]).to_string(), linux: linux.into(), guest_kit })
     }
-}
-
-fn sha256(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
 }

@@ -142,7 +142,8 @@ impl Warden {
     /// Takes the latest order.
     pub(crate) fn follow(&self, &Host { attempt, ref guard, .. }: &Host) {
         let Some(guard) = guard else { return };
-        self.additions.send_replace(guard.watch.as_ref().map(|watch| watch.allowed.clone()).unwrap_or_default());
+        let allowed = guard.watch.as_ref().map(|watch| watch.allowed.clone()).unwrap_or_default();
+        self.additions.send_if_modified(|text| std::mem::replace(text, allowed) != *text);
         let mut state = self.state.locked();
         if state.attempt.replace(attempt) == Some(attempt) {
             return;

@@ -27,7 +27,7 @@ fn order(berth: &Berth, state: &State) -> BerthOrder {
             vlan: berth.vlan.0,
             name: wire::host_name(&berth.node_name),
             macs: state.nodes.get(berth.node).and_then(|node| cabled_macs(node)).unwrap_or_default(),
-            expected: berth.scrutiny.expected.as_ref().map(verifiers::expected),
+            expected: berth.scrutiny.expected.clone(),
             chores: (step != BerthStep::Warm && berth.scrutiny.claims.is_none()).then(chores),
         })),
     }

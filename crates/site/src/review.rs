@@ -2,20 +2,16 @@
 
 use crate::Failure;
 use crate::engine::to_json;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rackshare_api::request::NewApproval;
 use rackshare_api::view::{BootMeasurement, BootReview};
-use rackshare_attest::{Authorities, Evidence, ExpectedTpm, Makers, Policy, Reason, Variant};
+use rackshare_attest::{Authorities, Evidence, ExpectedTpm, Makers, Policy, Reason, Variant, certificate_pem};
 use rackshare_core::model::{Node, Verdict};
 use rackshare_core::{Certificate, Ground, Learned, Refusal, State};
 use rackshare_store::Store;
+use rackshare_tpm::Digest;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
-}
 
 fn conflict(message: String) -> Refusal {
     Refusal::new(Ground::Conflict, message)
@@ -69,7 +65,7 @@ pub(crate) fn review(state: &State, node: &Node, evidence: &str) -> Result<(Boot
     let (nearest, differences) = policy.nearest(&boot).unzip();
     let review = BootReview {
         node: name.to_string(),
-        digest: sha256(to_json(&(&expected.model, &measurements)).as_bytes()),
+        digest: Digest::of(&[to_json(&(&expected.model, &measurements)).as_bytes()]).to_string(),
         model: expected.model,
         tpm: expected.tpm,
         uncertified,
@@ -114,11 +110,8 @@ pub(crate) fn certificates(text: &str) -> Result<Vec<Certificate>, Refusal> {
     let read = |der: CertificateDer| {
         let mut authorities = Authorities::default();
         authorities.add(&der).ok()?;
-        let base64 = BASE64_STANDARD.encode(&der);
-        let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
         let subject = authorities.names().next()?.trim_matches('"').into();
-        Some(Certificate { subject, sha256: sha256(&der), pem })
+        Some(Certificate { subject, sha256: Digest::of(&[&der]).to_string(), pem: certificate_pem(&der) })
     };
     let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(text.as_bytes()).map(|der| read(der.ok()?)).collect();
     let invalid = || Refusal::new(Ground::Invalid, "that is not one or more X.509 certificates in PEM");

@@ -3,7 +3,7 @@
 use crate::Keys;
 use crate::engine::to_json;
 use rackshare_api::provisioning as wire;
-use rackshare_core::model::{Expected, Guard, Standing, Verdict};
+use rackshare_core::model::{Guard, Standing, Verdict};
 use rackshare_core::{Admission, Examination, ProjectId, Sealed, Secret, State};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -32,24 +32,17 @@ pub(crate) fn trust(state: &State, keys: &Keys) -> wire::Trust {
     wire::Trust { edition: state.trust_edition(), key: keys.verifier_key(), makers, policies }
 }
 
-pub(crate) fn expected(Expected { tpm, model }: &Expected) -> wire::Expected {
-    wire::Expected { tpm: tpm.clone(), model: model.clone() }
-}
-
 pub(crate) fn guard(guard: &Guard, project: ProjectId, state: &State, keys: &Keys) -> wire::Guard {
     let open = |sealed: &Option<Sealed>| -> Option<Secret> { keys.open(project.0, sealed.as_ref()?) };
     let allowed = || state.allow_lists.get(guard.lease).map(|list| list.text.clone()).unwrap_or_default();
     wire::Guard {
-        expected: expected(&guard.expected),
+        expected: guard.expected.clone(),
         passphrase: open(&guard.safeguards.disk_key),
         payload: open(&guard.safeguards.payload),
         mesh: guard.safeguards.wireguard.then_some(guard.lease.0),
         watch: guard.image.map(|image| wire::Watch { image: image.0, allowed: allowed() }),
         record: guard.run.record.clone(),
-        failure: match guard.run.standing.clone() {
-            Standing::Failed { reason, message } => Some(wire::Standing::Failed { reason, message }),
-            _ => None,
-        },
+        failure: guard.run.has_failed().then(|| guard.run.standing.clone()),
     }
 }
 
@@ -61,10 +54,9 @@ pub(crate) fn examination(told: wire::Examination) -> Examination {
             (Verdict::Refused { reason: cut(&reason), message: cut(&message) }, hardware.map(Arc::from))
         }
     };
-    let expected = Expected { tpm: told.expected.tpm, model: told.expected.model };
     Examination {
         edition: told.edition,
-        expected,
+        expected: told.expected,
         verdict,
         hardware,
         evidence: told.evidence.as_ref().and_then(evidence),
@@ -76,11 +68,9 @@ pub(crate) fn admission(told: wire::Admission) -> Admission {
     Admission { variant: cut(&variant), unexpected, record, evidence: evidence(&told.evidence) }
 }
 
-pub(crate) fn standing(told: wire::Standing) -> Standing {
+pub(crate) fn standing(told: Standing) -> Standing {
     match told {
-        wire::Standing::Unproven => Standing::Unproven,
-        wire::Standing::Passed => Standing::Passed,
-        wire::Standing::Silent => Standing::Silent,
-        wire::Standing::Failed { reason, message } => Standing::Failed { reason: cut(&reason), message: cut(&message) },
+        Standing::Failed { reason, message } => Standing::Failed { reason: cut(&reason), message: cut(&message) },
+        wordless => wordless,
     }
 }

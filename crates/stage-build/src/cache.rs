@@ -1,9 +1,10 @@
 //! A stage for the lab and for tests, built once for each agent.
 
-use crate::{Recipe, Versions, build, find_agent, read, sha256};
+use crate::{Recipe, Versions, build, find_agent, read};
 use anyhow::{Context, Result};
 use rackshare_facts::Architecture;
 use rackshare_stage::files;
+use rackshare_tpm::Digest;
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -36,7 +37,7 @@ pub fn cached(architecture: Architecture) -> Result<PathBuf> {
         inputs.extend(read(&agent)?);
     }
     let built = directory()?.join("built");
-    let stage = built.join(&sha256(&inputs)[..16]);
+    let stage = built.join(format!("{:.16}", Digest::of(&[&inputs])));
     let own = stage.join(architecture.to_string());
 
     let _lock = lock(&built)?;

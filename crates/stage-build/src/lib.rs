@@ -14,6 +14,7 @@ use packages::Packages;
 use rackshare_facts::Architecture;
 use rackshare_stage::cpio::Archive;
 use rackshare_stage::{files, guest, initrd};
+use rackshare_tpm::Digest;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -49,8 +50,8 @@ pub fn build(directory: &Path, recipe: &Recipe) -> Result<String> {
         (files::PACKAGES, packages.list().into_bytes()),
         (files::KERNEL, read(&packages.kernel()?.image)?),
     ];
-    let sums: String = stage.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
-    let hash = sha256(sums.as_bytes());
+    let sums: String = stage.iter().map(|(name, bytes)| format!("{}  {name}\n", Digest::of(&[bytes]))).collect();
+    let hash = Digest::of(&[sums.as_bytes()]).to_string();
     // Last, so that a stage that was left half written does not match its sums.
     stage.push((files::SUMS, sums.into_bytes()));
 
@@ -130,10 +131,6 @@ fn gpu_names(pci_ids: &str) -> String {
         }
     }
     names
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -1,5 +1,7 @@
 //! Orders and reports about attestation. Policies and evidence are JSON in the formats of `rackshare-attest`.
 
+pub use rackshare_core::model::{Expected, Standing};
+
 use crate::Secret;
 use rackshare_facts::Hardware;
 use serde::{Deserialize, Serialize};
@@ -38,14 +40,6 @@ pub struct ModelPolicy {
     pub variants: Vec<Arc<Value>>,
 }
 
-/// Which machine a node must prove to be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Expected {
-    /// The SHA-256 of the endorsement key's TPMT_PUBLIC, in hexadecimal.
-    pub tpm: String,
-    pub model: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Examination {
     /// Of the trust that it was judged by.
@@ -57,8 +51,10 @@ pub struct Examination {
     pub evidence: Option<Arc<Value>>,
 }
 
+/// The verdict that the site keeps, and with a refusal the hardware, which it does not keep there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "is", rename_all = "snake_case")]
+#[schema(as = ExaminationVerdict)]
 pub enum Verdict {
     Passed {
         variant: String,
@@ -112,26 +108,4 @@ pub struct Admission {
     pub record: String,
     #[schema(value_type = Object)]
     pub evidence: Arc<Value>,
-}
-
-/// Only a node that has passed has peers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "is", rename_all = "snake_case")]
-pub enum Standing {
-    /// It is starting, or its verifier is.
-    Unproven,
-    Passed,
-    /// It has stopped answering. It passes again if it proves all that it ran meanwhile.
-    Silent,
-    /// Until its next attempt.
-    Failed {
-        reason: String,
-        message: String,
-    },
-}
-
-impl Standing {
-    pub fn is_alarm(&self) -> bool {
-        matches!(self, Self::Silent | Self::Failed { .. })
-    }
 }

@@ -72,9 +72,16 @@ impl Monitor {
         Poll { nonce, offset: self.position.bytes }
     }
 
-    /// Gives the number of new entries, each of which one of the lists must allow. A report that is not the TPM's answer to the last poll is refused and changes
-    /// no verdict, since anybody could have sent it. Any other refusal is final.
-    pub fn check(&mut self, report: &Report, channel: &Channel, allowed: &[&AllowList]) -> Result<u64, Refusal> {
+    /// Gives the number of new entries, each of which the image's list or the tenant's must allow. A report that is not
+    /// the TPM's answer to the last poll is refused and changes no verdict, since anybody could have sent it. Any other
+    /// refusal is final.
+    pub fn check(
+        &mut self,
+        report: &Report,
+        channel: &Channel,
+        image: &AllowList,
+        additions: &AllowList,
+    ) -> Result<u64, Refusal> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -83,7 +90,7 @@ impl Monitor {
         self.pending = None;
         let outcome = if statement.starts == self.starts {
             check_selection(&statement, RUNTIME_PCRS)
-                .and_then(|()| self.advance(&report.log, statement.pcr_digest, allowed))
+                .and_then(|()| self.advance(&report.log, statement.pcr_digest, image, additions))
         } else {
             Err(Reason::Rebooted.because("the node has restarted or slept since it was attested"))
         };
@@ -116,7 +123,13 @@ impl Monitor {
     }
 
     /// The log is read after the quote and may have grown, so the quote is of a prefix. The rest is sent again.
-    fn advance(&self, log: &[u8], quoted: &[u8], allowed: &[&AllowList]) -> Result<Position, Refusal> {
+    fn advance(
+        &self,
+        log: &[u8],
+        quoted: &[u8],
+        image: &AllowList,
+        additions: &AllowList,
+    ) -> Result<Position, Refusal> {
         if log.len() > MAX_REPORT_BYTES {
             return Err(Reason::Malformed.because(format!("the IMA log grew by over {} MiB", MAX_REPORT_BYTES >> 20)));
         }
@@ -132,7 +145,7 @@ impl Monitor {
             let pcr = at.pcr.extended(entry.measurement());
             at = Position { entries: at.entries + 1, bytes: end - entries.bytes_left() as u64, pcr };
             positions.push(at);
-            if offence.is_none() && !opens && !allowed.iter().any(|list| list.allows(&entry)) {
+            if offence.is_none() && !opens && !image.allows(&entry) && !additions.allows(&entry) {
                 offence = Some((at.entries, entry));
             }
         }
@@ -148,9 +161,7 @@ impl Monitor {
             }));
         };
         match offence {
-            Some((number, entry)) if number <= matched.entries => {
-                Err(allowed.first().copied().unwrap_or(&AllowList::default()).refusal(number, &entry))
-            }
+            Some((number, entry)) if number <= matched.entries => Err(image.refusal(number, &entry)),
             _ if self.position.entries == 0 && matched.entries == start.entries => {
                 Err(Reason::NotCovered.because("the kernel has measured nothing; it needs IMA"))
             }

@@ -49,7 +49,7 @@ impl Guest {
     }
 
     fn judge(&mut self, report: &Report) -> Result<u64, Refusal> {
-        self.monitor.check(report, &channel(), &[&self.allowed])
+        self.monitor.check(report, &channel(), &self.allowed, &AllowList::default())
     }
 
     fn check(&mut self) -> Result<u64, Refusal> {

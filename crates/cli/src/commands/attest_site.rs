@@ -4,7 +4,6 @@ use super::attest::read;
 use crate::output::{Output, note, print};
 use crate::views::attestation::Status;
 use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rackshare_api::Client;
 use rackshare_api::request::NewApproval;
 use serde_json::{Value, json};
@@ -98,9 +97,7 @@ fn as_pem(path: &Path) -> Result<String> {
     ensure!(!text.contains("PRIVATE KEY"), "{} holds a private key too; give only the certificate", path.display());
     Ok(match text.contains("-----BEGIN") {
         true => format!("{}\n", text.trim_start_matches('\u{feff}')),
-        false => {
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(&bytes))
-        }
+        false => rackshare_attest::certificate_pem(&bytes),
     })
 }
 

@@ -3,6 +3,7 @@ use crate::{DiskId, LeaseId, Name, Sealed};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use utoipa::ToSchema;
 
 /// What a lease asks for that only a start verified by the stage can give. Its secrets are sealed for the project.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,17 +23,27 @@ pub struct AllowList {
 }
 record!(AllowList, LeaseId, "allow-list");
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Only a node that has passed has peers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "is", rename_all = "snake_case")]
 pub enum Standing {
+    /// It is starting, or its verifier is.
     #[default]
     Unproven,
     Passed,
+    /// It has stopped answering. It passes again if it proves all that it ran meanwhile.
     Silent,
+    /// Until its next attempt.
     Failed {
         reason: String,
         message: String,
     },
+}
+
+impl Standing {
+    pub fn is_alarm(&self) -> bool {
+        matches!(self, Self::Silent | Self::Failed { .. })
+    }
 }
 
 /// A seat whose every start is verified.
@@ -63,7 +74,7 @@ pub struct Run {
 
 impl Run {
     /// That is final for its attempt.
-    pub(crate) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         matches!(self.standing, Standing::Failed { .. })
     }
 }

@@ -5,6 +5,7 @@ use rackshare_facts::{Erasure, Firmware, Hardware};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
+use utoipa::ToSchema;
 
 /// One boot that is known to be good. Those of a hardware model are its policy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +44,7 @@ pub struct Edition {
 record!(Edition, EditionId, "edition");
 
 /// Which machine a node must prove to be.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Expected {
     /// The SHA-256 of the endorsement key's TPMT_PUBLIC, in hexadecimal.
     pub tpm: String,

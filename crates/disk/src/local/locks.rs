@@ -6,7 +6,7 @@ use std::sync::{Condvar, LockResult, Mutex, PoisonError};
 use uuid::Uuid;
 
 /// Nothing here leaves shared state half-changed across a call that can panic, so a poisoned lock is still good.
-pub(super) trait Unpoison<T> {
+pub(crate) trait Unpoison<T> {
     fn unpoison(self) -> T;
 }
 

@@ -23,4 +23,5 @@ mod tidy;
 mod top;
 mod view;
 
+pub(crate) use locks::Unpoison;
 pub use store::LocalStore;

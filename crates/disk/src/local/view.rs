@@ -3,16 +3,13 @@
 //! The first read in each 128 MiB merges the layers' maps into one list of runs, so later reads cost the same however
 //! long the chain is. All clones of an image share its view, its open files and their page cache.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use super::directory::Directory;
 use super::layer::{Layer, LayerSpec, Role};
-use super::locks::Unpoison;
 use super::map::{EMPTY, PAGE_BLOCKS, locate, offset_of, take};
-use crate::Error;
+use crate::{Error, Shared};
 
 /// Whether a lookup may read a map from its file. If not, it fails with [`io::ErrorKind::WouldBlock`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,27 +103,6 @@ impl Views {
 
     /// Stops handing out the views that were made before a layer took in another.
     pub(super) fn forget(&self, layer: LayerSpec) {
-        self.views.0.lock().unpoison().retain(|chain, _| !chain.contains(&layer));
-    }
-}
-
-struct Shared<K, T>(Mutex<HashMap<K, Weak<T>>>);
-
-impl<K, T> Default for Shared<K, T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Eq + Hash, T> Shared<K, T> {
-    fn get_or_open(&self, key: K, open: impl FnOnce() -> Result<T, Error>) -> Result<Arc<T>, Error> {
-        let mut entries = self.0.lock().unpoison();
-        if let Some(value) = entries.get(&key).and_then(Weak::upgrade) {
-            return Ok(value);
-        }
-        let value = Arc::new(open()?);
-        entries.retain(|_, entry| entry.strong_count() > 0);
-        entries.insert(key, Arc::downgrade(&value));
-        Ok(value)
+        self.views.forget(|chain| chain.contains(&layer));
     }
 }

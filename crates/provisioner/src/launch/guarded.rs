@@ -52,16 +52,6 @@ impl Guarded {
             attempt.kexec_failed(reason)
         }
     }
-
-    /// Whether it is about to lose its power, having been there in an earlier attempt.
-    fn is_left_over(&self, boot_id: &str) -> bool {
-        let (mut last, attempt) = (self.kernel.history.last_kexec.locked(), self.kernel.attempt.number);
-        let is_left_over = last.as_ref().is_some_and(|last| last.0 != attempt && last.1 == boot_id);
-        if !is_left_over {
-            *last = Some((attempt, boot_id.into()));
-        }
-        is_left_over
-    }
 }
 
 impl Job for Guarded {
@@ -73,9 +63,11 @@ impl Job for Guarded {
         if self.left.locked().as_ref() == Some(&boot_id) {
             return Ok(Some("the node is still in the boot stage after its kexec".into()));
         }
-        if self.is_left_over(&boot_id) {
+        let (history, attempt) = (&self.kernel.history, self.kernel.attempt.number);
+        if history.is_left_over(attempt, &boot_id) {
             return Ok(None);
         }
+        history.note_kexec(attempt, &boot_id);
         let standards = self.warden.verifier.standards_after(None).await;
         let finding = standards.examine(agent, &self.warden.expected, Purpose::Start).await?;
         let (attested, mut seal, evidence) = match finding {
@@ -95,14 +87,21 @@ impl Job for Guarded {
             Err(error) if error.is_passing() => return Err(AgentError::Lost),
             Err(_) => return Ok(None),
         };
-        let measured = linux.clone();
-        let measure = blocking(move || Handover::new(&measured.kernel, &measured.initrd, &measured.command_line));
+        let measure = measure(self.warden.programs.is_some().then(|| linux.clone()));
         let (ima_pcr, handover) = tokio::join!(send(agent, &mut seal, linux), measure);
         let (ima_pcr, guard) = (ima_pcr?, guard.unwrap_or_default());
         *self.left.locked() = Some(boot_id);
         self.warden.admit(&self.kernel.attempt, Start { attested, evidence, handover, ima_pcr, guard, kit });
         self.kernel.attempt.reach(Milestone::Script);
         Ok(None)
+    }
+}
+
+/// Only a watch holds quotes against it. An unwatched node's record gets a handover of nothing, which none would match.
+async fn measure(watched: Option<Linux>) -> Handover {
+    match watched {
+        Some(linux) => blocking(move || Handover::new(&linux.kernel, &linux.initrd, &linux.command_line)).await,
+        None => Handover::new(&[], &[], ""),
     }
 }
 

@@ -26,9 +26,23 @@ pub(super) const KEXEC_PATIENCE: Duration = Duration::from_mins(5);
 pub(crate) struct History {
     /// Cancelled by the first login, after which the volume can change at any time.
     pub(crate) logged_in: CancellationToken,
-    /// The attempt and the boot id of the last kexec. An agent whose kexec failed is still there when the site begins
-    /// the next attempt, and must not fail that one too.
-    pub(super) last_kexec: Mutex<Option<(u32, String)>>,
+    /// The attempt and the boot id of the last kexec.
+    last_kexec: Mutex<Option<(u32, String)>>,
+}
+
+impl History {
+    pub(super) fn note_kexec(&self, attempt: u32, boot_id: &str) {
+        *self.last_kexec.locked() = Some((attempt, boot_id.into()));
+    }
+
+    /// An agent whose kexec failed is still there when the site begins the next attempt, and must not fail that one too.
+    pub(super) fn is_left_over(&self, attempt: u32, boot_id: &str) -> bool {
+        self.last_kexec.locked().as_ref().is_some_and(|last| last.0 != attempt && last.1 == boot_id)
+    }
+
+    fn has_kexec_in(&self, attempt: u32) -> bool {
+        self.last_kexec.locked().as_ref().is_some_and(|last| last.0 == attempt)
+    }
 }
 
 type Reading = AbortOnDropHandle<Result<BootFiles, BootError>>;
@@ -95,9 +109,10 @@ impl Kernel {
 
     /// Has one agent kexec, and returns once that has failed.
     async fn serve(&self, callers: &mut Callers) {
+        let (history, attempt) = (&self.history, self.attempt.number);
         let architecture = loop {
             let agent = callers.next().await;
-            if self.is_first_kexec(agent) {
+            if !history.has_kexec_in(attempt) && !history.is_left_over(attempt, &agent.hello.boot_id) {
                 break agent.hello.architecture;
             }
         };
@@ -115,7 +130,7 @@ impl Kernel {
             _ => return,
         };
         let boot_id = agent.hello.boot_id.clone();
-        *self.history.last_kexec.locked() = Some((self.attempt.number, boot_id.clone()));
+        history.note_kexec(attempt, &boot_id);
         if let Err(error) = self.kexec(agent, linux).await {
             callers.dismiss();
             return self.attempt.kexec_failed(&error);
@@ -123,12 +138,6 @@ impl Kernel {
         callers.dismiss();
         while callers.next().await.hello.boot_id != boot_id {}
         self.attempt.kexec_failed(&"the node is still in the boot stage after its kexec");
-    }
-
-    fn is_first_kexec(&self, agent: &Agent) -> bool {
-        let last = self.history.last_kexec.locked();
-        last.as_ref()
-            .is_none_or(|(attempt, boot_id)| *attempt != self.attempt.number && *boot_id != agent.hello.boot_id)
     }
 
     async fn kexec(&self, Agent { answers, orders, .. }: &mut Agent, linux: Linux) -> Result<(), AgentError> {

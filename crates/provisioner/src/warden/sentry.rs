@@ -156,7 +156,8 @@ impl Sentry {
         proofs: &watch::Sender<()>,
     ) -> Result<(), AgentError> {
         let Ok(image) = watch.programs.list().await else { return Ok(()) };
-        let (mut text, mut additions) = (None, Arc::default());
+        let (mut text, mut additions) = (watch.additions.clone(), Arc::default());
+        text.mark_changed();
         while !self.post.has_failed() {
             // An earlier connection's report may still be being checked.
             let mut monitor = watch.monitor.clone().lock_owned().await;
@@ -170,17 +171,17 @@ impl Sentry {
                 }
                 line => (line?, None),
             };
-            let latest = watch.additions.borrow().clone();
-            if text.replace(latest.clone()).as_ref() != Some(&latest) {
+            let latest = Some(text.borrow_and_update()).filter(watch::Ref::has_changed).map(|text| Arc::clone(&text));
+            if let Some(latest) = latest {
                 match own_list(&latest, &watch.kit) {
                     Ok(list) => additions = Arc::new(list),
                     Err(cause) => self.post.set(unlisted(cause)),
                 }
             }
-            let (lists, channel) = ([image.clone(), additions.clone()], Mesh::channel(self.ticket));
+            let (image, additions, channel) = (image.clone(), additions.clone(), Mesh::channel(self.ticket));
             let verdict = blocking(move || {
                 let (report, _turn) = (serde_json::from_slice::<Report>(&line).ok()?, turn);
-                let checked = monitor.check(&report, &channel, &[&lists[0], &lists[1]]);
+                let checked = monitor.check(&report, &channel, &image, &additions);
                 match monitor.verdict(SystemTime::now(), SILENCE) {
                     verdict @ Verdict::Failed(_) => Some(verdict),
                     verdict => checked.ok().map(|_| verdict),

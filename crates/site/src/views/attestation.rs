@@ -2,6 +2,7 @@ use crate::link::Link;
 use rackshare_api::view::{self, Verdict as Shown};
 use rackshare_core::model::{Approval, Export, Lease, Maker, Node, Role, Run, Standing, Verdict};
 use rackshare_core::{Actor, State};
+use rackshare_tpm::Digest;
 
 /// Operators, its holder, and while nobody holds it its owner.
 pub(crate) fn sees_proof(state: &State, actor: &Actor, node: &Node) -> bool {
@@ -82,7 +83,7 @@ pub(super) fn safeguards(state: &State, lease: &Lease) -> Option<view::Safeguard
         wireguard: it.wireguard,
         watch: it.watch,
         cut_off: it.cut_off,
-        allow_sha256: list.map(|list| crate::review::sha256(list.text.as_bytes())),
+        allow_sha256: list.map(|list| Digest::of(&[list.text.as_bytes()]).to_string()),
     })
 }
 
