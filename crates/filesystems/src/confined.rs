@@ -1,23 +1,24 @@
-//! A child process that reads a disk, and can do nothing else.
+//! A child process that reads a disk or a folder, and can do nothing else.
 //!
 //! Its standard input is a socket. The parent sends a [`Job`], and from then on only answers: the child sends
-//! [`Frame`]s, which ask for blocks, hand over files, and at last give the result. A disk may have taken the child
+//! [`Frame`]s, which ask for blocks or a folder's entries, hand over files, and at last give the result. A disk may have taken the child
 //! over, so the parent checks every frame, and its caller must check the result.
 
 mod cache;
 mod child;
+mod folder;
 mod parent;
 mod sandbox;
 
 pub use child::{Outbox, serve_if_child};
-pub use parent::{Error, Reply, ask, printable};
+pub use parent::{Error, Reply, Subject, ask, ask_with, printable};
 
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
 /// The most that one frame asks for or carries.
-const MAX_FRAME_BYTES: usize = 1 << 20;
+pub const MAX_FRAME_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
@@ -48,6 +49,10 @@ enum Frame {
     Data { length: usize },
     /// The JSON of a `Result` follows, whose error is a text.
     Done { length: usize },
+    /// A message for the parent's caller follows. The parent answers with a length and that many bytes.
+    Call { length: usize },
+    /// The same, for a request about the folder.
+    Folder { length: usize },
 }
 
 impl Frame {
@@ -57,6 +62,8 @@ impl Frame {
             Self::File { length } => [2, length as u64, 0],
             Self::Data { length } => [3, length as u64, 0],
             Self::Done { length } => [4, length as u64, 0],
+            Self::Call { length } => [5, length as u64, 0],
+            Self::Folder { length } => [6, length as u64, 0],
         };
         socket.write_all(words.map(u64::to_le_bytes).as_flattened())
     }
@@ -70,6 +77,8 @@ impl Frame {
             (2, Ok(length)) => Ok(Self::File { length }),
             (3, Ok(length @ 1..=MAX_FRAME_BYTES)) => Ok(Self::Data { length }),
             (4, Ok(length @ 1..=MAX_FRAME_BYTES)) => Ok(Self::Done { length }),
+            (5, Ok(length @ 1..=MAX_FRAME_BYTES)) => Ok(Self::Call { length }),
+            (6, Ok(length @ 1..=MAX_FRAME_BYTES)) => Ok(Self::Folder { length }),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }

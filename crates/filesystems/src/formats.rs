@@ -3,9 +3,16 @@
 mod btrfs;
 mod ext;
 mod fat;
+mod fields;
+mod interface;
+mod mapped;
 mod xfs;
 
-use crate::{Device, Fault, Volume, luks};
+pub(crate) use fields::{index, narrow};
+pub(crate) use interface::{Contents, Entry, FileSystem, Listing, MAX_ENTRIES, Trouble};
+
+use crate::{Device, Fault, Kind, Metadata, Volume, luks};
+use interface::damaged;
 use std::fmt;
 use std::rc::Rc;
 use uuid::Uuid;
@@ -19,6 +26,7 @@ pub enum Format {
     Ntfs,
     Lvm,
     Luks,
+    Swap,
 }
 
 impl fmt::Display for Format {
@@ -31,6 +39,7 @@ impl fmt::Display for Format {
             Self::Ntfs => "NTFS file system",
             Self::Lvm => "LVM physical volume",
             Self::Luks => "encrypted volume",
+            Self::Swap => "swap space",
         })
     }
 }
@@ -57,72 +66,16 @@ impl Subvolume {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Entry {
-    File { size: u64 },
-    Directory,
-    Link { target: String },
-    Special,
-}
-
-/// A library's complaint, which the caller gives a place.
-pub(crate) enum Trouble {
-    Damaged(String),
-    Unsupported(String),
-}
-
-impl Trouble {
-    pub(crate) fn of(self, what: impl ToString) -> Fault {
-        match self {
-            Self::Damaged(detail) => Fault::damaged(what, detail),
-            Self::Unsupported(detail) => Fault::unsupported(what, detail),
-        }
-    }
-}
-
-impl From<std::io::Error> for Trouble {
-    fn from(error: std::io::Error) -> Self {
-        Self::Damaged(error.to_string())
-    }
-}
-
-/// Reads some of a file from an offset, and says how much.
-pub(crate) type Contents<'a> = Box<dyn FnMut(&mut [u8], u64) -> Result<usize, Trouble> + 'a>;
-
-/// Parts of a mode.
-pub(crate) const KIND: u32 = 0o170_000;
-pub(crate) const REGULAR: u32 = 0o100_000;
-pub(crate) const DIRECTORY: u32 = 0o040_000;
-
-/// An entry of a directory, ready to be read if it is a regular file.
-pub(crate) struct Child<'a> {
-    pub(crate) name: Vec<u8>,
-    /// In a Btrfs, the upper half is its subvolume. FAT has none.
-    pub(crate) inode: Option<u128>,
-    pub(crate) mode: u32,
-    pub(crate) size: u64,
-    pub(crate) contents: Contents<'a>,
-}
-
-/// Paths are absolute, and all but their last name are known to be directories.
-pub(crate) trait FileSystem {
-    fn entry(&self, path: &str) -> Result<Option<Entry>, Trouble>;
-    fn list(&self, directory: &str) -> Result<Vec<String>, Trouble>;
-    fn open(&self, file: &str) -> Result<Contents<'_>, Trouble>;
-    /// `inode` is the one that the directory had as a child, and none for the root.
-    fn children(&self, directory: &[u8], inode: Option<u128>) -> Result<Vec<Child<'_>>, Trouble>;
-}
-
-pub(crate) fn open(volume: &Volume, subvolume: &Subvolume) -> Result<Rc<dyn FileSystem>, Fault> {
+pub(crate) fn open(volume: &Volume) -> Result<Rc<dyn FileSystem>, Fault> {
     let device = volume.device.clone();
     let opened = match volume.format {
         Some(Format::Ext) => ext::open(device),
         Some(Format::Xfs) => xfs::open(device),
-        Some(Format::Btrfs) => btrfs::open(device, subvolume),
-        Some(Format::Fat) => fat::open(&device),
+        Some(Format::Btrfs) => btrfs::open(device),
+        Some(Format::Fat) => fat::open(device),
         _ => Err(Trouble::Unsupported("only ext2, ext3, ext4, XFS, Btrfs and FAT are read".into())),
     };
-    opened.map_err(|trouble| trouble.of(volume))
+    opened.map_err(|trouble| trouble.at(volume, ""))
 }
 
 /// The format, UUID and label.
@@ -140,7 +93,7 @@ pub(crate) fn probe(device: &Device) -> Option<(Format, String, String)> {
     if has(0, b"XFSB") {
         named(Format::Xfs, &head[32..48], &head[108..120])
     } else if has(0, luks::MAGIC) {
-        nameless(Format::Luks)
+        Some((Format::Luks, label(&head[168..208]), label(&head[24..72])))
     } else if (0..4).any(|sector| has(sector * 512, b"LABELONE")) {
         nameless(Format::Lvm)
     } else if has(3, b"NTFS    ") {
@@ -151,12 +104,14 @@ pub(crate) fn probe(device: &Device) -> Option<(Format, String, String)> {
         fat(39)
     } else if has(0x438, &[0x53, 0xef]) {
         named(Format::Ext, &head[0x468..0x478], &head[0x478..0x488])
+    } else if [4096, 65_536].iter().any(|page| device.bytes(page - 10).as_ref() == Some(b"SWAPSPACE2")) {
+        nameless(Format::Swap)
     } else {
         let btrfs = device.bytes::<1024>(0x10000).filter(|block| block[0x40..].starts_with(b"_BHRfS_M"))?;
         named(Format::Btrfs, &btrfs[0x20..0x30], &btrfs[0x12b..0x22b])
     }
 }
 
-pub(crate) fn text(bytes: &[u8]) -> String {
+fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

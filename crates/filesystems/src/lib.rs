@@ -2,21 +2,29 @@
 //!
 //! [`confined`] runs a child process that can do nothing but ask for the disk's blocks. There, [`luks`] opens an
 //! encrypted one, a [`Disk`] finds the volumes, and a [`Tree`] joins their file systems as the disk's own system would.
-//! This crate knows nothing of what the files mean.
+//! A folder of the host can be read as a [`Tree`] too. This crate knows nothing of what the files mean.
 
 pub mod confined;
 mod device;
 mod disk;
+mod fingerprint;
 mod formats;
 pub mod luks;
 mod lvm;
+mod metadata;
+mod names;
+mod survey;
 mod tree;
 mod volume;
 
 pub use device::Device;
 pub use disk::{Disk, Table};
+pub use fingerprint::Fingerprint;
 pub use formats::{Format, Subvolume};
-pub use tree::{File, Found, FstabLine, Tree};
+pub use metadata::{Kind, Metadata};
+pub use names::name_of;
+pub use survey::{OS_RELEASE, Survey};
+pub use tree::{File, Found, FstabLine, Tree, Unread};
 pub use volume::{Partition, Place, Volume};
 
 use std::io;
@@ -50,6 +58,11 @@ pub enum Fault {
     TooLarge { what: String, limit: u64 },
     #[error("{path} leads through a loop of symbolic links")]
     LinkLoop { path: String },
+    #[error("{what} is encrypted ({detail})")]
+    Encrypted { what: String, detail: String },
+    /// By the host, in a folder.
+    #[error("{path} cannot be read ({detail})")]
+    Refused { path: String, detail: String },
 }
 
 impl Fault {

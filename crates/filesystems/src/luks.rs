@@ -1,4 +1,4 @@
-//! A LUKS2 container, which holds a whole disk.
+//! A LUKS2 container, which holds a whole disk or one volume.
 
 mod cipher;
 mod header;
@@ -97,8 +97,10 @@ impl Unlocked {
         let (data, cipher) = (container.part(self.offset_bytes, u64::MAX), self.cipher.clone());
         let (sector_bytes, spare) = (self.sector_bytes as usize, RefCell::new(Vec::new()));
         let size = data.size() - data.size() % sector_bytes as u64;
+        let (below, sector) = (data.clone(), sector_bytes as u64);
+        let key = ring::digest::digest(&ring::digest::SHA256, &self.volume_key);
         let read_sectors = move |buffer: &mut [u8], at| data.read_at(buffer, at).map(|()| cipher.decrypt(buffer, at));
-        Device::new(size, move |buffer, offset| {
+        let read = move |buffer: &mut [u8], offset: u64| {
             let within = usize::try_from(offset % sector_bytes as u64).expect("less than a sector");
             if within == 0 && buffer.len().is_multiple_of(sector_bytes) {
                 return read_sectors(buffer, offset);
@@ -108,6 +110,12 @@ impl Unlocked {
             read_sectors(&mut sectors, offset - within as u64)?;
             buffer.copy_from_slice(&sectors[within..][..buffer.len()]);
             Ok(())
+        };
+        Device::layer(size, read, move |offset, length, trace| {
+            trace.bytes(b'k', key.as_ref());
+            trace.note(b'c', &[offset, length, sector]);
+            let start = offset - offset % sector;
+            below.trace(start, (offset + length).next_multiple_of(sector) - start, trace)
         })
     }
 }

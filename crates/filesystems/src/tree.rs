@@ -1,111 +1,104 @@
 //! File systems joined at their mount points. Symbolic links are followed as under `chroot`: none leads out.
 
+mod file;
+mod fstab;
+mod mount;
 mod walk;
 
-pub use walk::Found;
+pub use file::File;
+pub use fstab::FstabLine;
+pub use walk::{Found, Unread};
 
-use crate::formats::{Contents, Entry, FileSystem, Trouble};
-use crate::{Disk, Fault, Format, Subvolume, Volume};
-use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use crate::formats::{Entry, FileSystem};
+use crate::{Fault, Kind, Metadata, Subvolume, Volume};
+use mount::{Mount, Node};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 /// Linux's own.
 const MAX_LINKS: u32 = 40;
 const MAX_PATH_BYTES: usize = 4096;
-const MAX_FSTAB_BYTES: u64 = 1 << 20;
 
+/// Paths are written as [`crate::name_of`] writes them.
 pub struct Tree {
     /// The root's comes first.
     mounts: Vec<Mount>,
-    seen: RefCell<HashMap<String, Option<Entry>>>,
-}
-
-struct Mount {
-    /// Empty for the root.
-    at: String,
-    volume: Rc<Volume>,
-    subvolume: Subvolume,
-    /// Opened on first use, so that a damaged `/home` does not hide `/boot`.
-    opened: OnceCell<Result<Rc<dyn FileSystem>, Fault>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FstabLine {
-    pub device: String,
-    pub at: String,
-    pub options: String,
-}
-
-impl Mount {
-    fn new(at: &str, volume: &Rc<Volume>, subvolume: Subvolume) -> Self {
-        let subvolume = if volume.format == Some(Format::Btrfs) { subvolume } else { Subvolume::Default };
-        Self { at: at.to_owned(), volume: volume.clone(), subvolume, opened: OnceCell::new() }
-    }
-
-    fn ask<'a, T>(&'a self, ask: impl FnOnce(&'a dyn FileSystem) -> Result<T, Trouble>) -> Result<T, Fault> {
-        let opened = self.opened.get_or_init(|| self.volume.open(&self.subvolume)).as_ref().map_err(Fault::clone)?;
-        ask(opened.as_ref()).map_err(|trouble| trouble.of(&self.volume))
-    }
+    /// Directories that a walk leaves out, since another tree has them.
+    pub(crate) elsewhere: Vec<u128>,
+    /// By their paths without links.
+    nodes: RefCell<HashMap<String, Option<Rc<Node>>>>,
 }
 
 impl Tree {
     pub fn new(root: &Rc<Volume>, subvolume: Subvolume) -> Self {
-        Self { mounts: vec![Mount::new("", root, subvolume)], seen: RefCell::default() }
+        Self::on(Mount::of_volume("", root, subvolume))
     }
 
+    pub(crate) fn of_folder(files: Rc<dyn FileSystem>) -> Self {
+        Self::on(Mount::of_folder(files))
+    }
+
+    fn on(root: Mount) -> Self {
+        Self { mounts: vec![root], elsewhere: Vec::new(), nodes: RefCell::default() }
+    }
+
+    /// # Panics
+    /// For a folder.
     pub fn root(&self) -> (&Rc<Volume>, &Subvolume) {
-        (&self.mounts[0].volume, &self.mounts[0].subvolume)
+        (self.mounts[0].volume.as_ref().expect("a tree on a disk"), &self.mounts[0].subvolume)
     }
 
-    /// Adds what `/etc/fstab` mounts from this disk.
-    pub fn with_fstab(mut self, disk: &Disk) -> Result<Self, Fault> {
-        for line in self.fstab()? {
-            let at = line.at.trim_end_matches('/');
-            if let Some(volume) = disk.find(&line.device).filter(|_| at.starts_with('/')) {
-                self.mounts.push(Mount::new(at, volume, Subvolume::in_options(&line.options)));
-            }
-        }
-        self.seen.get_mut().clear();
-        Ok(self)
+    /// Of its root, in words.
+    pub fn place(&self) -> String {
+        self.mounts[0].to_string()
     }
 
-    pub fn fstab(&self) -> Result<Vec<FstabLine>, Fault> {
-        let text = self.text("/etc/fstab", MAX_FSTAB_BYTES)?.unwrap_or_default();
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
-            let mut fields = line.split_whitespace().map(|field| field.replace("\\040", " "));
-            Some(FstabLine { device: fields.next()?, at: fields.next()?, options: fields.nth(1).unwrap_or_default() })
-        });
-        Ok(lines.collect())
+    /// Why what has been read may be out of date.
+    pub fn caveats(&self) -> Vec<Fault> {
+        let by_place: BTreeMap<_, _> =
+            self.mounts.iter().filter_map(|mount| Some((mount.to_string(), mount.caveat()?))).collect();
+        by_place.into_iter().map(|(place, caveat)| Fault::unsupported(place, caveat)).collect()
+    }
+
+    /// Each volume, and the directory of it that is mounted if that can be told.
+    pub(crate) fn mounted(&self) -> impl Iterator<Item = (&Rc<Volume>, impl Fn() -> Option<u128>)> {
+        self.mounts.iter().filter_map(|mount| Some((mount.volume.as_ref()?, || Some(mount.root().ok()?.number))))
+    }
+
+    /// Of a link itself, if the path ends in one.
+    pub fn metadata(&self, path: &str) -> Result<Option<Metadata>, Fault> {
+        Ok(self.find(path, false)?.map(|(_, node)| node.metadata.clone()))
+    }
+
+    /// The path without links, and what is there.
+    pub fn resolve(&self, path: &str) -> Result<Option<(String, Metadata)>, Fault> {
+        Ok(self
+            .find(path, true)?
+            .map(|(path, node)| (if path.is_empty() { "/".into() } else { path }, node.metadata.clone())))
     }
 
     pub fn is_directory(&self, path: &str) -> Result<bool, Fault> {
-        Ok(matches!(self.resolve(path)?, Some((_, Entry::Directory))))
+        Ok(self.find_kind(path, Kind::Directory)?.is_some())
     }
 
     pub fn is_file(&self, path: &str) -> Result<bool, Fault> {
-        Ok(matches!(self.resolve(path)?, Some((_, Entry::File { .. }))))
+        Ok(self.find_kind(path, Kind::File)?.is_some())
     }
 
     /// The names in a directory, sorted. None if there is no such directory.
     pub fn list(&self, path: &str) -> Result<Vec<String>, Fault> {
-        let Some((path, Entry::Directory)) = self.resolve(path)? else { return Ok(Vec::new()) };
-        let (mount, inside) = self.mount_of(&path);
-        let mut names = mount.ask(|files| files.list(if inside.is_empty() { "/" } else { inside }))?;
-        names.retain(|name| name != "." && name != "..");
-        names.sort();
-        Ok(names)
+        let Some((path, directory)) = self.find_kind(path, Kind::Directory)? else { return Ok(Vec::new()) };
+        Ok(self.entries(&path, &directory)?.iter().map(|(name, _)| name.clone()).collect())
     }
 
     /// None if it is not a regular file. One of more than `limit` bytes is a fault.
     pub fn open(&self, path: &str, limit: u64) -> Result<Option<File<'_>>, Fault> {
-        let Some((path, Entry::File { size })) = self.resolve(path)? else { return Ok(None) };
-        let Some(size) = usize::try_from(size).ok().filter(|_| size <= limit) else {
+        let Some((path, node)) = self.find_kind(path, Kind::File)? else { return Ok(None) };
+        if node.metadata.size > limit {
             return Err(Fault::TooLarge { what: path, limit });
-        };
-        let (mount, inside) = self.mount_of(&path);
-        let contents = mount.ask(|files| files.open(inside))?;
-        Ok(Some(File { path, size, contents, volume: &mount.volume }))
+        }
+        File::open(self.mount_of(&path), &path, node.number, node.metadata.size).map(Some)
     }
 
     pub fn text(&self, path: &str, limit: u64) -> Result<Option<String>, Fault> {
@@ -114,88 +107,74 @@ impl Tree {
         Ok(bytes.map(|bytes| String::from_utf8(bytes).unwrap_or_else(lossy)))
     }
 
-    /// The path without links, and what is there.
-    fn resolve(&self, path: &str) -> Result<Option<(String, Entry)>, Fault> {
-        let backwards = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
-        let (mut ahead, mut here, mut entry, mut links) = (backwards(path), String::new(), Entry::Directory, 0);
-        while let Some(name) = ahead.pop() {
-            if entry != Entry::Directory || here.len() + name.len() >= MAX_PATH_BYTES {
+    fn find_kind(&self, path: &str, kind: Kind) -> Result<Option<(String, Rc<Node>)>, Fault> {
+        Ok(self.find(path, true)?.filter(|(_, node)| node.metadata.kind == kind))
+    }
+
+    /// The root's path is empty.
+    fn find(&self, path: &str, follows_last: bool) -> Result<Option<(String, Rc<Node>)>, Fault> {
+        let (mut ahead, mut done, mut links) = (path.to_owned(), 0, 0);
+        let (mut here, mut above) = (String::new(), vec![self.mounts[0].root()?]);
+        while let Some(name) = ahead.get(done..).and_then(|rest| rest.split('/').next()) {
+            done += name.len() + 1;
+            let (directory, parent_bytes) = (&above[above.len() - 1], here.len());
+            if directory.metadata.kind != Kind::Directory || here.len() + name.len() >= MAX_PATH_BYTES {
                 return Ok(None);
+            } else if name == ".." && above.len() > 1 {
+                here.truncate(here.rfind('/').unwrap_or(0));
+                above.pop();
+                continue;
+            } else if matches!(name, "" | "." | "..") {
+                continue;
             }
-            match name.as_str() {
-                "" | "." => {}
-                ".." => here.truncate(here.rfind('/').unwrap_or(0)),
-                _ => {
-                    let next = format!("{here}/{name}");
-                    match self.entry(&next)? {
-                        None => return Ok(None),
-                        Some(Entry::Link { .. }) if links == MAX_LINKS => {
-                            return Err(Fault::LinkLoop { path: path.to_owned() });
-                        }
-                        Some(Entry::Link { target }) => {
-                            links += 1;
-                            if target.starts_with('/') {
-                                here.clear();
-                            }
-                            ahead.extend(backwards(&target));
-                        }
-                        Some(found) => (here, entry) = (next, found),
+            here.extend(["/", name]);
+            let Some(node) = self.node(&here, parent_bytes, directory)? else { return Ok(None) };
+            match node.metadata.target.as_ref().filter(|_| follows_last || done <= ahead.len()) {
+                None => above.push(node),
+                Some(_) if links == MAX_LINKS => return Err(Fault::LinkLoop { path: path.to_owned() }),
+                Some(target) => {
+                    here.truncate(parent_bytes);
+                    if target.starts_with('/') {
+                        here.clear();
+                        above.truncate(1);
                     }
+                    (ahead, done, links) = (target.clone() + &ahead[done - 1..], 0, links + 1);
                 }
             }
         }
-        Ok(Some((here, entry)))
+        Ok(above.pop().map(|node| (here, node)))
     }
 
-    fn entry(&self, path: &str) -> Result<Option<Entry>, Fault> {
-        if let Some(entry) = self.seen.borrow().get(path) {
-            return Ok(entry.clone());
+    /// The start of the path is that of its directory.
+    fn node(&self, path: &str, parent_bytes: usize, directory: &Node) -> Result<Option<Rc<Node>>, Fault> {
+        if let Some(node) = self.nodes.borrow().get(path) {
+            return Ok(node.clone());
         }
-        let entry = match self.mount_of(path) {
-            (_, "") => Some(Entry::Directory),
-            (mount, inside) => mount.ask(|files| files.entry(inside))?,
+        let (mount, name) = (self.mount_of(path), &path[parent_bytes + 1..]);
+        let node = if mount.at == path {
+            Some(mount.root()?)
+        } else {
+            let entries = self.entries(&path[..parent_bytes], directory)?;
+            let found = match entries.binary_search_by(|(own, _)| own.as_str().cmp(name)) {
+                Err(_) if mount.folds_case() => entries.iter().position(|(own, _)| own.eq_ignore_ascii_case(name)),
+                found => found.ok(),
+            };
+            found.map(|at| mount.node(path, &entries[at].1).map(Rc::new)).transpose()?
         };
-        self.seen.borrow_mut().insert(path.to_owned(), entry.clone());
-        Ok(entry)
+        self.nodes.borrow_mut().insert(path.to_owned(), node.clone());
+        Ok(node)
     }
 
-    fn mount_of<'p>(&self, path: &'p str) -> (&Mount, &'p str) {
-        let above = self.mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.at)?)));
-        let above = above.filter(|(_, inside)| inside.is_empty() || inside.starts_with('/'));
-        above.max_by_key(|(mount, _)| mount.at.len()).unwrap_or((&self.mounts[0], path))
-    }
-}
-
-pub struct File<'a> {
-    /// Without links.
-    pub path: String,
-    pub size: usize,
-    contents: Contents<'a>,
-    volume: &'a Volume,
-}
-
-impl File<'_> {
-    /// Fills the buffer, which lies within the file.
-    pub fn read_at(&mut self, buffer: &mut [u8], offset: usize) -> Result<(), Fault> {
-        let mut done = 0;
-        while done < buffer.len() {
-            match (self.contents)(&mut buffer[done..], (offset + done) as u64) {
-                Ok(0) => return Err(Fault::damaged(self.volume, format!("{} ends too soon", self.path))),
-                Ok(count) => done += count,
-                Err(trouble) => return Err(trouble.of(self.volume)),
-            }
-        }
-        Ok(())
+    fn entries<'n>(&self, path: &str, directory: &'n Node) -> Result<&'n [(String, Entry)], Fault> {
+        let entries = directory.entries.get_or_init(|| self.mount_of(path).entries(path, directory.number));
+        entries.as_deref().map_err(Fault::clone)
     }
 
-    /// As much of that range as there is.
-    pub fn part(&mut self, offset: usize, length: usize) -> Result<Vec<u8>, Fault> {
-        let mut bytes = vec![0; length.min(self.size.saturating_sub(offset))];
-        self.read_at(&mut bytes, offset)?;
-        Ok(bytes)
-    }
-
-    pub fn into_bytes(mut self) -> Result<Vec<u8>, Fault> {
-        self.part(0, self.size)
+    fn mount_of(&self, path: &str) -> &Mount {
+        self.mounts
+            .iter()
+            .filter(|mount| mount.is_above(path))
+            .max_by_key(|mount| mount.at.len())
+            .unwrap_or(&self.mounts[0])
     }
 }

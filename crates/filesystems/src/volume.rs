@@ -1,9 +1,8 @@
 //! A place that can hold a file system, and the names that it goes by.
 
 use crate::formats::{self, FileSystem};
-use crate::{Device, Fault, Format, Subvolume};
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use crate::{Device, Fault, Format};
+use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -15,13 +14,23 @@ pub struct Partition {
     pub is_esp: bool,
     /// Marked as the one that a BIOS's boot code should start.
     pub is_active: bool,
+    /// Set aside for a boot loader's code, with no file system.
+    pub is_boot_code: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     Whole,
     Partition(Partition),
-    Logical { group: String, name: String },
+    Logical {
+        group: String,
+        name: String,
+    },
+    /// What a LUKS2 container holds.
+    Unlocked {
+        container: Box<Place>,
+        uuid: String,
+    },
 }
 
 type Opened = Result<Rc<dyn FileSystem>, Fault>;
@@ -33,7 +42,9 @@ pub struct Volume {
     pub uuid: String,
     pub label: String,
     pub(crate) device: Device,
-    opened: RefCell<BTreeMap<Subvolume, Opened>>,
+    /// Why it is a container that is not open.
+    pub(crate) locked: Option<Fault>,
+    opened: OnceCell<Opened>,
 }
 
 impl Volume {
@@ -42,7 +53,7 @@ impl Volume {
             Some((format, uuid, label)) => (Some(format), uuid, label),
             None => Default::default(),
         };
-        Self { place, format, uuid, label, device, opened: RefCell::default() }
+        Self { place, format, uuid, label, device, locked: None, opened: OnceCell::new() }
     }
 
     pub fn partition(&self) -> Option<&Partition> {
@@ -56,8 +67,8 @@ impl Volume {
         matches!(self.format, Some(Format::Ext | Format::Xfs | Format::Btrfs | Format::Fat))
     }
 
-    pub(crate) fn open(&self, subvolume: &Subvolume) -> Opened {
-        self.opened.borrow_mut().entry(subvolume.clone()).or_insert_with(|| formats::open(self, subvolume)).clone()
+    pub(crate) fn open(&self) -> Opened {
+        self.opened.get_or_init(|| self.locked.clone().map_or_else(|| formats::open(self), Err)).clone()
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
@@ -76,6 +87,7 @@ impl Volume {
         match &self.place {
             Place::Whole => Place::number_in(name) == Some(0),
             Place::Partition(partition) => Place::number_in(name) == Some(partition.number),
+            Place::Unlocked { uuid, .. } => name.strip_prefix("/dev/mapper/luks-") == Some(uuid),
             Place::Logical { group, name: own } => {
                 name == format!("/dev/{group}/{own}")
                     || name == format!("/dev/mapper/{}-{}", group.replace('-', "--"), own.replace('-', "--"))
@@ -101,6 +113,7 @@ impl fmt::Display for Place {
             Self::Whole => f.write_str("the disk"),
             Self::Partition(partition) => write!(f, "partition {}", partition.number),
             Self::Logical { group, name } => write!(f, "the logical volume {group}/{name}"),
+            Self::Unlocked { container, .. } => write!(f, "the encrypted volume on {container}"),
         }
     }
 }

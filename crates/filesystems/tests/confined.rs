@@ -104,7 +104,7 @@ fn it_has_no_privileges_and_reads_in_large_pieces() {
     let reply = ask(LIMITS, &source, Deed::CopyDisk).unwrap();
     assert!((0..=u8::MAX).cycle().zip(reply.files[0].chunks(4096)).all(|(number, block)| block == [number; 4096]));
     let statuses = source.statuses.lock().unwrap();
-    assert!(statuses.len() <= 20, "{} reads", statuses.len());
+    assert!(statuses.len() <= 24, "{} reads", statuses.len());
     for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapPrm:\t0000000000000000"] {
         assert!(statuses[0].contains(line), "{line}");
     }

@@ -4,10 +4,8 @@ use crate::reader::Failure;
 use crate::shelf::{Shelf, Spot};
 use crate::text::compare_versions;
 use crate::{bls, command_line, grub};
-use rackshare_filesystems::{Fault, Place, Subvolume, Tree};
+use rackshare_filesystems::{Fault, OS_RELEASE, Place, Subvolume, Tree};
 use std::rc::Rc;
-
-const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 
 pub(crate) struct Image {
     pub(crate) root: Rc<Tree>,
@@ -103,7 +101,7 @@ fn root(shelf: &Shelf, boot: Option<&Boot>) -> Result<Option<Tree>, Fault> {
     }
     let everywhere = shelf.volumes().flat_map(|volume| shelf.trees(volume));
     for tree in boot.map(|boot| &boot.kernel.tree).into_iter().chain(everywhere) {
-        if tree.is_file("/etc/fstab")? || tree.is_file(OS_RELEASE[0])? {
+        if tree.is_system()? {
             let (volume, subvolume) = tree.root();
             return Ok(Some(Tree::new(volume, subvolume.clone())));
         }

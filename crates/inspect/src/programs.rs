@@ -1,7 +1,7 @@
 //! The files that IMA measures when they are run, mapped as code, loaded as a module or started by kexec.
 
 use crate::unpack::{is_packed, unpack};
-use rackshare_filesystems::{Fault, Found, Tree};
+use rackshare_filesystems::{Fault, Kind, Tree, Unread};
 use ring::digest::{Context, SHA256, digest};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -34,12 +34,18 @@ impl Programs {
 
     pub(crate) fn add_tree(&mut self, tree: &Tree) -> Result<(), Fault> {
         let mut listed = HashMap::<_, Range<usize>>::new();
-        tree.walk(|Found { mut file, is_executable, identity }| {
-            let (path, start, mut offset) = (file.path.clone(), self.list.len(), 0);
+        tree.walk(|found| {
+            let found = match found {
+                Ok(found) if found.metadata.kind == Kind::File => found,
+                Ok(_) | Err(Unread { fault: Fault::Encrypted { .. }, .. }) => return Ok(()),
+                Err(unread) => return Err(unread.fault),
+            };
+            let (path, identity, start, mut offset) = (found.path, found.identity, self.list.len(), 0);
             if let Some(mut first) = identity.and_then(|identity| listed.get(&identity)).cloned() {
-                return first.try_for_each(|at| self.push(&path, self.list[at].1));
+                return first.try_for_each(|at| self.push(path, self.list[at].1));
             }
-            self.add(&path, is_executable, file.size, &mut |buffer| {
+            let mut file = found.open()?;
+            self.add(path, found.metadata.mode & 0o111 != 0, file.size, &mut |buffer| {
                 offset += buffer.len();
                 file.read_at(buffer, offset - buffer.len())
             })?;

@@ -1,11 +1,10 @@
 //! A disk as a boot loader sees it: each file system by itself, with nothing mounted.
 
-use rackshare_filesystems::{Disk, Fault, File, Format, Subvolume, Tree, Volume};
+use rackshare_filesystems::{Disk, Fault, File, Format, Tree};
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
-const MAX_SUBVOLUMES: usize = 64;
 
 pub(crate) struct Shelf<'d> {
     pub(crate) disk: &'d Disk,
@@ -58,10 +57,8 @@ impl<'d> Shelf<'d> {
 
     pub(crate) fn trees(&self, volume: usize) -> &[Rc<Tree>] {
         self.trees[volume].get_or_init(|| {
-            views(&self.disk.volumes[volume]).unwrap_or_else(|fault| {
-                self.faults.borrow_mut().push(fault);
-                Vec::new()
-            })
+            let views = Tree::views(&self.disk.volumes[volume]).map_err(|fault| self.faults.borrow_mut().push(fault));
+            views.unwrap_or_default().into_iter().map(Rc::new).collect()
         })
     }
 
@@ -82,24 +79,4 @@ impl<'d> Shelf<'d> {
     pub(crate) fn all_readable(&self) -> Result<(), Fault> {
         self.faults.borrow().first().cloned().map_or(Ok(()), Err)
     }
-}
-
-/// Loaders differ on whether a Btrfs starts at its default subvolume or its top level, and the system may be in a
-/// subvolume just below that, like `@`.
-fn views(volume: &Rc<Volume>) -> Result<Vec<Rc<Tree>>, Fault> {
-    if !volume.has_files() {
-        return Ok(Vec::new());
-    }
-    let view = |subvolume| {
-        let tree = Rc::new(Tree::new(volume, subvolume));
-        tree.list("/").map(|names| (tree, names))
-    };
-    let mut trees = vec![view(Subvolume::Default)?.0];
-    if volume.format == Some(Format::Btrfs) {
-        let (top, names) = view(Subvolume::Path("/".into()))?;
-        trees.push(top);
-        let below = names.iter().take(MAX_SUBVOLUMES).filter_map(|name| view(Subvolume::Path(format!("/{name}"))).ok());
-        trees.extend(below.map(|(tree, _)| tree));
-    }
-    Ok(trees)
 }

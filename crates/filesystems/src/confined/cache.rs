@@ -1,40 +1,50 @@
 //! Turns a file system's many small reads into few large ones, since each may cost a trip to a Ceph cluster.
 
 use super::MAX_FRAME_BYTES;
+use crate::formats::index;
 use std::collections::HashMap;
 use std::io;
 
-const CHUNK: usize = 64 << 10;
-const MAX_CHUNKS: usize = 512;
+const PAGE: usize = 16 << 10;
+const SLOTS: usize = 512;
+/// A read of this much is of a file's data, which is read once.
+const DIRECT_BYTES: usize = 64 << 10;
 
-/// Scattered reads are kept as chunks. A run of them is a file, which is read once: it passes through one buffer, in
-/// strides that double.
+/// A ring of pages, in which the oldest make room. A missing page is fetched with as many after it as there are just
+/// before it, so each run of reads doubles its stride, even among others.
 pub(super) struct Cache<F> {
     fetch: F,
     disk_bytes: u64,
-    chunks: HashMap<u64, Vec<u8>>,
-    run: Vec<u8>,
-    run_bytes: usize,
-    run_start: u64,
-    /// Where the last fetch ended, and how long it was.
-    last: (u64, usize),
+    ring: Vec<u8>,
+    /// The page in each slot.
+    pages: Vec<Option<u64>>,
+    slots: HashMap<u64, usize>,
+    next: usize,
 }
 
 impl<F: FnMut(&mut [u8], u64) -> io::Result<()>> Cache<F> {
     pub(super) fn new(disk_bytes: u64, fetch: F) -> Self {
-        let run = vec![0; MAX_FRAME_BYTES];
-        Self { fetch, disk_bytes, chunks: HashMap::new(), run, run_bytes: 0, run_start: 0, last: (u64::MAX, 0) }
+        Self {
+            fetch,
+            disk_bytes,
+            ring: vec![0; SLOTS * PAGE],
+            pages: vec![None; SLOTS],
+            slots: HashMap::new(),
+            next: 0,
+        }
     }
 
     /// The range lies within the disk.
     pub(super) fn read_at(&mut self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
         while !buffer.is_empty() {
-            let count = if buffer.len() >= 2 * CHUNK {
-                let count = buffer.len().min(MAX_FRAME_BYTES);
-                (self.fetch)(&mut buffer[..count], offset)?;
-                count
-            } else {
-                io::Read::read(&mut self.from(offset)?, buffer)?
+            let (page, within) = (offset / PAGE as u64, index(offset % PAGE as u64));
+            let count = match self.slots.get(&page) {
+                Some(&slot) => io::Read::read(&mut &self.ring[slot * PAGE..][within..PAGE], buffer)?,
+                None if buffer.len() >= DIRECT_BYTES => {
+                    let count = buffer.len().min(MAX_FRAME_BYTES);
+                    (self.fetch)(&mut buffer[..count], offset).map(|()| count)?
+                }
+                None => self.load(page, (within + buffer.len()).div_ceil(PAGE)).map(|()| 0)?,
             };
             buffer = &mut buffer[count..];
             offset += count as u64;
@@ -42,31 +52,22 @@ impl<F: FnMut(&mut [u8], u64) -> io::Result<()>> Cache<F> {
         Ok(())
     }
 
-    /// At least one byte.
-    fn from(&mut self, offset: u64) -> io::Result<&[u8]> {
-        let in_run = offset.checked_sub(self.run_start).and_then(|at| usize::try_from(at).ok());
-        if let Some(at) = in_run.filter(|&at| at < self.run_bytes) {
-            return Ok(&self.run[at..self.run_bytes]);
+    fn load(&mut self, first: u64, wanted: usize) -> io::Result<()> {
+        let is_held = |page: &u64| self.slots.contains_key(page);
+        let before = (0..first).rev().take(MAX_FRAME_BYTES / PAGE).take_while(is_held).count();
+        let pages = first..self.disk_bytes.div_ceil(PAGE as u64);
+        let count = pages.take(wanted.max(before)).take_while(|page| !is_held(page)).count();
+        let start = if self.next + count > SLOTS { 0 } else { self.next };
+        self.next = start + count;
+        for page in self.pages[start..self.next].iter_mut().filter_map(Option::take) {
+            self.slots.remove(&page);
         }
-        let at = usize::try_from(offset % CHUNK as u64).expect("less than a chunk");
-        let start = offset - at as u64;
-        if !self.chunks.contains_key(&start) {
-            let left = usize::try_from(self.disk_bytes - start).unwrap_or(usize::MAX);
-            let goes_on = self.last.0 == start;
-            let length = left.min(if goes_on { MAX_FRAME_BYTES.min(2 * self.last.1) } else { CHUNK });
-            self.last = (start + length as u64, length);
-            if goes_on {
-                (self.run_start, self.run_bytes) = (start, length);
-                (self.fetch)(&mut self.run[..length], start)?;
-                return Ok(&self.run[at..self.run_bytes]);
-            }
-            if self.chunks.len() == MAX_CHUNKS {
-                self.chunks.clear();
-            }
-            let mut chunk = vec![0; length];
-            (self.fetch)(&mut chunk, start)?;
-            self.chunks.insert(start, chunk);
+        let offset = first * PAGE as u64;
+        (self.fetch)(&mut self.ring[start * PAGE..][..index(self.disk_bytes - offset).min(count * PAGE)], offset)?;
+        for (page, slot) in (first..).zip(start..self.next) {
+            self.pages[slot] = Some(page);
+            self.slots.insert(page, slot);
         }
-        Ok(&self.chunks[&start][at..])
+        Ok(())
     }
 }

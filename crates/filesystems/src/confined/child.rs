@@ -1,8 +1,10 @@
 //! The child's side.
 
 use super::cache::Cache;
+use super::folder::Folder;
 use super::{Frame, Job, MAX_FRAME_BYTES, sandbox};
-use crate::{Device, Fault, File};
+use crate::formats::index;
+use crate::{Device, Fault, File, Tree};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::RefCell;
@@ -11,11 +13,13 @@ use std::os::fd::FromRawFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::exit;
+use std::rc::Rc;
 
 /// Small enough to stay in the processor's cache.
 const PIECE_BYTES: usize = 256 << 10;
 
 /// Where files go that the parent should have. They are sent as they are read, so the child never holds a large one.
+#[derive(Clone, Copy)]
 pub struct Outbox {
     socket: &'static UnixStream,
 }
@@ -46,6 +50,26 @@ impl Outbox {
     pub fn send(&mut self, bytes: &[u8]) {
         self.begin(bytes.len());
         self.write(bytes);
+    }
+
+    /// Has the caller of [`super::ask_with`] answer a message of 1 to [`MAX_FRAME_BYTES`] bytes.
+    pub fn call(&self, message: &[u8]) -> Vec<u8> {
+        self.exchange(Frame::Call { length: message.len() }, message)
+    }
+
+    /// If that is what the parent gave to read.
+    pub fn folder(&self) -> Tree {
+        Tree::of_folder(Rc::new(Folder(*self)))
+    }
+
+    pub(super) fn exchange(mut self, frame: Frame, message: &[u8]) -> Vec<u8> {
+        or_exit(frame.send(&mut self.socket));
+        or_exit(self.socket.write_all(message));
+        let mut length = [0; 8];
+        or_exit(self.socket.read_exact(&mut length));
+        let mut reply = vec![0; index(u64::from_le_bytes(length))];
+        or_exit(self.socket.read_exact(&mut reply));
+        reply
     }
 }
 

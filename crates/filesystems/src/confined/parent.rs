@@ -1,11 +1,13 @@
 //! The parent's side. It parses nothing of the disk.
 
+use super::folder::Host;
 use super::{Frame, Job, Limits};
 use crate::Source;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::SendFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::borrow::Cow;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -38,6 +40,18 @@ pub struct Reply<A> {
     pub files: Vec<Vec<u8>>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Disk(&'a dyn Source),
+    /// The child gets an empty device, and [`super::Outbox::folder`].
+    Folder(&'a Path),
+}
+
+enum Opened<'a> {
+    Disk(&'a dyn Source),
+    Folder(Host),
+}
+
 /// Runs `program`, which must call [`super::serve_if_child`] with the same `role`. It blocks, and leaves no process.
 pub fn ask<A: DeserializeOwned>(
     program: &Path,
@@ -46,6 +60,22 @@ pub fn ask<A: DeserializeOwned>(
     source: &dyn Source,
     question: impl Serialize,
 ) -> Result<Reply<A>, Error> {
+    ask_with(program, role, limits, Subject::Disk(source), question, &mut |_| Cow::default())
+}
+
+/// `on_call` answers each [`super::Outbox::call`], and must not trust the message.
+pub fn ask_with<'r, A: DeserializeOwned>(
+    program: &Path,
+    role: &str,
+    limits: Limits,
+    subject: Subject,
+    question: impl Serialize,
+    on_call: &mut dyn FnMut(&[u8]) -> Cow<'r, [u8]>,
+) -> Result<Reply<A>, Error> {
+    let (disk_bytes, subject) = match subject {
+        Subject::Disk(source) => (source.size(), Opened::Disk(source)),
+        Subject::Folder(root) => (0, Opened::Folder(Host::open(root).map_err(Error::Source)?)),
+    };
     let (ours, theirs) = UnixStream::pair().map_err(Error::Start)?;
     let mut child = Command::new(program)
         .arg0(role)
@@ -56,7 +86,7 @@ pub fn ask<A: DeserializeOwned>(
         .spawn()
         .map_err(Error::Start)?;
     let mut socket = Timed { socket: ours, deadline: Instant::now() + limits.wall_time };
-    let outcome = converse(&mut socket, Job { limits, disk_bytes: source.size(), question }, source);
+    let outcome = converse(&mut socket, Job { limits, disk_bytes, question }, subject, on_call);
     // One that has ended already keeps its status.
     let status = child.kill().and_then(|()| child.wait()).map_err(Error::Start)?;
     outcome.map_err(|stop| match stop {
@@ -85,10 +115,11 @@ impl From<io::Error> for Stop {
 
 const NONSENSE: Stop = Stop::Socket(ErrorKind::InvalidData);
 
-fn converse<A: DeserializeOwned>(
+fn converse<'r, A: DeserializeOwned>(
     socket: &mut (impl Read + Write),
     job: Job<impl Serialize>,
-    source: &dyn Source,
+    mut subject: Opened,
+    on_call: &mut dyn FnMut(&[u8]) -> Cow<'r, [u8]>,
 ) -> Result<Reply<A>, Stop> {
     let mut line = serde_json::to_vec(&job).map_err(|error| Stop::Error(Error::Start(error.into())))?;
     line.push(b'\n');
@@ -98,13 +129,19 @@ fn converse<A: DeserializeOwned>(
     let (mut files, mut blocks) = (Vec::<Vec<u8>>::new(), Vec::new());
     // `missing` is what the last file still lacks.
     let (mut read, mut returned, mut missing) = (0, 0_usize, 0);
+    let mut count = |length: usize| {
+        read += length as u64;
+        if read > limits.read_bytes {
+            Err(beyond(format!("read more than {} MiB", limits.read_bytes >> 20)))
+        } else {
+            Ok(())
+        }
+    };
     loop {
         match Frame::receive(socket)? {
             Frame::Read { offset, length } if offset.saturating_add(length as u64) <= job.disk_bytes => {
-                read += length as u64;
-                if read > limits.read_bytes {
-                    return Err(beyond(format!("read more than {} MiB", limits.read_bytes >> 20)));
-                }
+                let Opened::Disk(source) = subject else { return Err(NONSENSE) };
+                count(length)?;
                 if blocks.len() < length {
                     blocks = vec![0; length];
                 }
@@ -127,10 +164,18 @@ fn converse<A: DeserializeOwned>(
                 socket.read_exact(&mut file[start..][..length])?;
                 missing -= length;
             }
+            Frame::Call { length } => {
+                let reply = on_call(&message(socket, length)?);
+                send_reply(socket, &reply)?;
+            }
+            Frame::Folder { length } => {
+                let Opened::Folder(host) = &mut subject else { return Err(NONSENSE) };
+                let reply = host.answer(&message(socket, length)?).ok_or(NONSENSE)?;
+                count(reply.len())?;
+                send_reply(socket, &reply)?;
+            }
             Frame::Done { length } => {
-                let mut json = vec![0; length];
-                socket.read_exact(&mut json)?;
-                return match serde_json::from_slice::<Result<A, String>>(&json) {
+                return match serde_json::from_slice::<Result<A, String>>(&message(socket, length)?) {
                     Ok(Ok(answer)) if missing == 0 => Ok(Reply { answer, files }),
                     Ok(Err(reason)) => Err(Stop::Error(Error::Contents(printable(&reason, MAX_REASON_CHARS)))),
                     _ => Err(NONSENSE),
@@ -139,6 +184,16 @@ fn converse<A: DeserializeOwned>(
             _ => return Err(NONSENSE),
         }
     }
+}
+
+fn message(socket: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; length];
+    socket.read_exact(&mut message).map(|()| message)
+}
+
+fn send_reply(socket: &mut impl Write, reply: &[u8]) -> io::Result<()> {
+    socket.write_all(&(reply.len() as u64).to_le_bytes())?;
+    socket.write_all(reply)
 }
 
 /// A child's text, fit for a terminal, a log and a database.

@@ -2,69 +2,77 @@
 
 mod inode;
 mod journal;
+mod superblock;
 
-use super::{Child, Contents, Entry, FileSystem, Trouble, text};
+use super::fields::{index, little, part};
+use super::{Contents, Entry, FileSystem, Listing, Metadata, Subvolume, Trouble, damaged};
 use crate::Device;
-use ext4_view::{Ext4, Ext4Error, FileType};
-use inode::{Inode, ROOT};
+use inode::Inode;
 use std::rc::Rc;
+use superblock::Superblock;
+
+const ROOT: u128 = 2;
+/// An unused entry that ends a directory's block, and holds its checksum.
+const TAIL: [u8; 8] = [0, 0, 0, 0, 12, 0, 0, 0xde];
 
 struct Ext {
-    names: Ext4,
-    device: Device,
+    superblock: Superblock,
+    has_fast_commits: bool,
 }
 
 pub(super) fn open(device: Device) -> Result<Rc<dyn FileSystem>, Trouble> {
-    let device = journal::replayed(device)?;
-    Ok(Rc::new(Ext { names: Ext4::load(Box::new(device.clone()))?, device }))
-}
-
-impl From<Ext4Error> for Trouble {
-    fn from(error: Ext4Error) -> Self {
-        match error {
-            Ext4Error::Incompatible(_) | Ext4Error::Encrypted => Self::Unsupported(error.to_string()),
-            _ => Self::Damaged(error.to_string()),
-        }
-    }
+    let (device, has_fast_commits) = journal::replayed(&Superblock::read(device)?)?;
+    Ok(Rc::new(Ext { superblock: Superblock::read(device)?, has_fast_commits }))
 }
 
 impl FileSystem for Ext {
-    fn entry(&self, path: &str) -> Result<Option<Entry>, Trouble> {
-        let metadata = match self.names.symlink_metadata(path) {
-            Err(Ext4Error::NotFound | Ext4Error::MalformedPath) => return Ok(None),
-            metadata => metadata?,
-        };
-        Ok(Some(match metadata.file_type() {
-            FileType::Regular => Entry::File { size: metadata.len() },
-            FileType::Directory => Entry::Directory,
-            FileType::Symlink => Entry::Link { target: text(self.names.read_link(path)?.as_ref()) },
-            _ => Entry::Special,
-        }))
+    fn root(&self, _: &Subvolume) -> Result<Entry, Trouble> {
+        Ok(Entry::Numbered(ROOT))
     }
 
-    fn list(&self, directory: &str) -> Result<Vec<String>, Trouble> {
-        self.names.read_dir(directory)?.map(|entry| Ok(text(entry?.file_name().as_ref()))).collect()
+    fn metadata(&self, number: u128) -> Result<Metadata, Trouble> {
+        Inode::numbered(&self.superblock, number)?.metadata()
     }
 
-    fn open(&self, file: &str) -> Result<Contents<'_>, Trouble> {
-        // It verifies the checksums of the inode and of the directories above it.
-        self.names.open(file)?;
-        let inode = Inode::at(&self.device, file)?;
-        Ok(Box::new(move |buffer, offset| inode.read_at(buffer, offset)))
-    }
-
-    /// What fscrypt hides is left out.
-    fn children(&self, _: &[u8], inode: Option<u128>) -> Result<Vec<Child<'_>>, Trouble> {
-        let number = inode.and_then(|inode| inode.try_into().ok()).unwrap_or(ROOT);
-        let mut children = Vec::new();
-        for (name, number) in Inode::numbered(&self.device, number)?.entries()? {
-            let inode = Inode::numbered(&self.device, number)?;
-            if !inode.is_encrypted() {
-                let (mode, size) = (inode.mode(), inode.size());
-                let contents = Box::new(move |buffer: &mut [u8], offset| inode.read_at(buffer, offset));
-                children.push(Child { name, inode: Some(number.into()), mode, size, contents });
+    /// A hashed directory's index is laid out to look like unused entries.
+    fn entries(&self, _: &str, number: u128) -> Result<Listing, Trouble> {
+        let (directory, mut entries) = (Inode::numbered(&self.superblock, number)?, Listing::default());
+        directory.map()?.blocks(self.superblock.block_bytes, |at, block| {
+            let (body, tail) = block.split_at(block.len() - 12);
+            let is_index =
+                directory.is_hashed() && (at == 0 || little(block, 0, 4) == 0 && length(block) == block.len());
+            if !is_index && !directory.vouches_for(body, tail.strip_prefix(&TAIL).unwrap_or_default()) {
+                return Err(damaged("a directory does not match its checksum"));
             }
-        }
-        Ok(children)
+            let mut rest = block;
+            while !rest.is_empty() {
+                let entry = rest.get(..length(rest));
+                let name = entry.and_then(|entry| part(entry, 8, index(little(entry, 6, 1))));
+                let name = name.ok_or_else(|| damaged("a directory makes no sense"))?;
+                match little(rest, 0, 4) {
+                    0 => {}
+                    inode => entries.add(name, Entry::Numbered(inode.into()))?,
+                }
+                rest = &rest[length(rest)..];
+            }
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    fn open(&self, _: &str, number: u128) -> Result<Box<dyn Contents + '_>, Trouble> {
+        Ok(Box::new(Inode::numbered(&self.superblock, number)?.map()?))
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        self.has_fast_commits.then_some("fast commits in its journal, so its last few seconds of changes are missing")
+    }
+}
+
+/// Of the first entry. One that fills a block of 64 KiB says 0 or 65535.
+fn length(entries: &[u8]) -> usize {
+    match little(entries, 4, 2) {
+        0 | 0xffff => 1 << 16,
+        length => index(length),
     }
 }

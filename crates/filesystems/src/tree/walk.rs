@@ -1,69 +1,129 @@
-//! Every regular file of a tree, at a cost that does not grow with the size of its directory.
+//! Every entry of a tree, at a cost that does not grow with the size of its directory.
 
-use super::{File, Mount, Tree};
-use crate::Fault;
-use crate::formats::{DIRECTORY, KIND, REGULAR, text};
-use std::collections::BTreeSet;
+use super::{File, Mount, Node, Tree};
+use crate::formats::{Entry, MAX_ENTRIES};
+use crate::{Fault, Format, Kind, Metadata};
+use std::collections::HashSet;
 use std::rc::Rc;
 
-const MAX_ENTRIES: usize = 5_000_000;
 const MAX_DEPTH: usize = 256;
 
-pub struct Found<'t> {
-    pub file: File<'t>,
-    pub is_executable: bool,
-    /// The same for a file's hard links. None where there are no such links.
+pub struct Found<'a> {
+    pub path: &'a str,
+    pub metadata: Metadata,
+    /// The same for a file's hard links. None where they cannot be told.
     pub identity: Option<(usize, u128)>,
+    /// It lies under a mount point, so the running system does not see it, and another entry may have its path.
+    pub is_covered: bool,
+    mount: &'a Mount,
+}
+
+/// An entry, or what is in a directory, that a walk had to leave out.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{path} was not read: {fault}")]
+pub struct Unread {
+    pub path: String,
+    pub fault: Fault,
+}
+
+impl<'a> Found<'a> {
+    pub fn open(&self) -> Result<File<'a>, Fault> {
+        if self.metadata.kind != Kind::File {
+            return Err(Fault::damaged(self.path, "it is not a file"));
+        }
+        File::open(
+            self.mount,
+            self.path,
+            self.identity.map_or(Entry::UNNUMBERED, |(_, number)| number),
+            self.metadata.size,
+        )
+    }
+}
+
+struct Walk<'a, E> {
+    tree: &'a Tree,
+    visit: &'a mut dyn FnMut(Result<Found<'_>, Unread>) -> Result<(), E>,
+    entries: usize,
 }
 
 impl Tree {
-    /// Follows no link. What lies under a mount point is visited too, and a file system only at its first mount point.
-    pub fn walk(&self, mut visit: impl FnMut(Found) -> Result<(), Fault>) -> Result<(), Fault> {
-        let (mut walked, mut entries) = (BTreeSet::new(), 0);
-        for (index, mount) in self.mounts.iter().enumerate() {
-            if mount.volume.has_files() && walked.insert((Rc::as_ptr(&mount.volume), &mount.subvolume)) {
-                mount.walk(index, &mut entries, &mut visit)?;
+    /// A directory comes before what is in it. No link is followed, and a file system is visited only at its first
+    /// mount point. Only the visitor's own error ends the walk.
+    pub fn walk<E>(&self, mut visit: impl FnMut(Result<Found<'_>, Unread>) -> Result<(), E>) -> Result<(), E> {
+        let (mut walk, mut walked) = (Walk { tree: self, visit: &mut visit, entries: 0 }, HashSet::new());
+        // A volume that has no files to read is a gap in the disk's survey.
+        let mounts = self.mounts.iter().enumerate();
+        for (index, mount) in mounts.filter(|(_, mount)| mount.volume.as_ref().is_none_or(|volume| volume.has_files()))
+        {
+            match mount.root() {
+                Ok(root) if walked.insert((mount.volume.as_ref().map(Rc::as_ptr), root.number)) => {
+                    walk.mount(index, &root)?
+                }
+                Ok(_) => {}
+                Err(fault) => walk.unread(&mount.at, fault)?,
             }
         }
         Ok(())
     }
 }
 
-impl Mount {
-    fn walk(
-        &self,
-        index: usize,
-        entries: &mut usize,
-        visit: &mut dyn FnMut(Found) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let mut ahead = vec![(b"/".to_vec(), None, 0)];
-        while let Some((directory, inode, depth)) = ahead.pop() {
-            let mut children = self.ask(|files| files.children(&directory, inode))?;
-            children.retain(|child| !matches!(&child.name[..], b"." | b".."));
-            *entries += children.len();
-            if *entries > MAX_ENTRIES {
-                return Err(Fault::unsupported("the disk", format!("more than {MAX_ENTRIES} files")));
-            } else if depth > MAX_DEPTH {
-                return Err(Fault::unsupported(&self.volume, format!("directories more than {MAX_DEPTH} deep")));
+impl<E> Walk<'_, E> {
+    fn mount(&mut self, index: usize, root: &Node) -> Result<(), E> {
+        let mount = &self.tree.mounts[index];
+        self.found(index, &mount.at, root.number, root.metadata.clone())?;
+        let (mut ahead, mut directories) = (vec![(mount.at.clone(), root.number, 0)], HashSet::from([root.number]));
+        while let Some((mut path, number, depth)) = ahead.pop() {
+            if depth > MAX_DEPTH {
+                self.unread(&path, Fault::unsupported(mount, format!("directories more than {MAX_DEPTH} deep")))?;
+                // FAT's directories have no numbers, so this is how their loops show.
+                if mount.volume.as_ref().is_some_and(|volume| volume.format == Some(Format::Fat)) {
+                    return self.unread(&mount.at, Fault::damaged(mount, "its directories seem to form a loop"));
+                }
+                continue;
+            }
+            let mut entries =
+                mount.entries(&path, number).or_else(|fault| self.unread(&path, fault).map(|()| Vec::new()))?;
+            self.entries += entries.len();
+            if self.entries > MAX_ENTRIES {
+                return self.unread(&mount.at, Fault::unsupported(mount, format!("more than {MAX_ENTRIES} files")));
             }
             // Files mostly lie on the disk in the order of their inodes.
-            children.sort_by_key(|child| child.inode);
-            let later = ahead.len();
-            for child in children {
-                let path = [if depth == 0 { &[][..] } else { &directory }, b"/", &child.name].concat();
-                if child.mode & KIND == DIRECTORY {
-                    ahead.push((path, child.inode, depth + 1));
-                } else if child.mode & KIND == REGULAR {
-                    let (path, size) = (self.at.clone() + &text(&path), child.size.try_into().unwrap_or(usize::MAX));
-                    visit(Found {
-                        file: File { path, size, contents: child.contents, volume: &self.volume },
-                        is_executable: child.mode & 0o111 != 0,
-                        identity: child.inode.map(|inode| (index, inode)),
-                    })?;
+            entries.sort_by_key(|(_, entry)| entry.number());
+            let (later, own_bytes) = (ahead.len(), path.len());
+            for (name, entry) in entries.iter().filter(|(_, entry)| !self.tree.elsewhere.contains(&entry.number())) {
+                path.truncate(own_bytes);
+                path.extend(["/", name]);
+                match mount.node(&path, entry) {
+                    Err(fault) => self.unread(&path, fault)?,
+                    Ok(Node { number, metadata, .. }) if metadata.kind != Kind::Directory => {
+                        self.found(index, &path, number, metadata)?
+                    }
+                    Ok(Node { number, metadata, .. }) if number == Entry::UNNUMBERED || directories.insert(number) => {
+                        self.found(index, &path, number, metadata)?;
+                        ahead.push((path.clone(), number, depth + 1));
+                    }
+                    Ok(_) => {
+                        self.unread(&path, Fault::damaged(mount, "a directory is inside itself, or in two places"))?
+                    }
                 }
             }
             ahead[later..].reverse();
         }
         Ok(())
     }
+
+    fn found(&mut self, index: usize, path: &str, number: u128, metadata: Metadata) -> Result<(), E> {
+        let mount = &self.tree.mounts[index];
+        let is_covered = !std::ptr::eq(self.tree.mount_of(path), mount);
+        let identity = (number != Entry::UNNUMBERED).then_some((index, number));
+        (self.visit)(Ok(Found { path: absolute(path), metadata, identity, is_covered, mount }))
+    }
+
+    fn unread(&mut self, path: &str, fault: Fault) -> Result<(), E> {
+        (self.visit)(Err(Unread { path: absolute(path).to_owned(), fault }))
+    }
+}
+
+fn absolute(path: &str) -> &str {
+    if path.is_empty() { "/" } else { path }
 }

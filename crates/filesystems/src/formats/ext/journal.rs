@@ -1,16 +1,14 @@
 //! Replays an ext3 or ext4 journal in memory, so that a system that lost power reads as it will when it is next mounted.
-//!
-//! `ext4-view` has a replay of its own, which is kept from running: it stops where the log wraps around, applies blocks
-//! that a later transaction revoked, and leaves out the superblock and the group descriptors.
 
-use super::Trouble;
-use super::inode::{Inode, SUPERBLOCK_AT, little, read};
+use super::inode::Inode;
+use super::superblock::Superblock;
 use crate::Device;
+use crate::formats::Trouble;
+use crate::formats::fields::{index, little};
+use crate::formats::mapped::Mapped;
 use std::collections::BTreeMap;
-
-const INCOMPAT_AT: usize = 0x60;
-const NEEDS_RECOVERY: u8 = 0x4;
-const SUPERBLOCK_CHECKSUM_AT: usize = 0x3fc;
+use std::ops::Range;
+use std::rc::Rc;
 
 const MAGIC: [u8; 4] = [0xc0, 0x3b, 0x39, 0x98];
 const DESCRIPTOR: u64 = 1;
@@ -21,6 +19,10 @@ const HAS_REVOKE: u64 = 0x1;
 const HAS_64_BITS: u64 = 0x2;
 const HAS_CHECKSUM_2: u64 = 0x8;
 const HAS_CHECKSUM_3: u64 = 0x10;
+const HAS_FAST_COMMITS: u64 = 0x20;
+
+const DEFAULT_FAST_BLOCKS: u64 = 256;
+const FAST_HEAD: u64 = 9;
 
 const TAG_ESCAPED: u64 = 0x1;
 const TAG_SAME_UUID: u64 = 0x2;
@@ -34,45 +36,44 @@ struct Logged {
     escaped: bool,
 }
 
-pub(super) fn replayed(device: Device) -> Result<Device, Trouble> {
-    let mut superblock = [0; 1024];
-    device.read_at(&mut superblock, SUPERBLOCK_AT)?;
-    if superblock[INCOMPAT_AT] & NEEDS_RECOVERY == 0 {
-        return Ok(device);
-    }
-    let journal = Journal::locate(&device, &superblock)?;
-    let (block_bytes, logged) = (journal.0.block_bytes, journal.committed()?);
-    let replayed = Device::new(device.size(), move |buffer, offset| {
+/// And whether there are fast commits, which are not replayed.
+pub(super) fn replayed(superblock: &Superblock) -> Result<(Device, bool), Trouble> {
+    let (device, block_bytes) = (superblock.device.clone(), superblock.block_bytes);
+    let map = match superblock.dirty_journal() {
+        None => return Ok((device, false)),
+        Some(0) => return Err(Trouble::Unsupported("a journal on another device".into())),
+        Some(number) => Inode::numbered(superblock, number.into())?.map()?,
+    };
+    let (logged, has_fast_commits) = Journal { superblock, map }.committed()?;
+    let blocks = move |offset: u64, length: u64| offset / block_bytes..(offset + length).div_ceil(block_bytes);
+    let logged = Rc::new(logged);
+    let (below, traced) = (device.clone(), logged.clone());
+    let read = move |buffer: &mut [u8], offset| {
         device.read_at(buffer, offset)?;
-        let blocks = offset / block_bytes..(offset + buffer.len() as u64).div_ceil(block_bytes);
-        for (number, newest) in logged.range(blocks) {
-            let mut block = read(&device, newest.offset, block_bytes)?;
-            if newest.escaped {
-                block[..4].copy_from_slice(&MAGIC);
-            }
-            overlay(buffer, offset, &block, number * block_bytes);
+        for (number, newest) in logged.range(blocks(offset, buffer.len() as u64)) {
+            overlay(buffer, offset, &device, newest, number * block_bytes..(number + 1) * block_bytes)?;
         }
         Ok(())
+    };
+    let replayed = Device::layer(below.size(), read, move |offset, length, trace| {
+        below.trace(offset, length, trace)?;
+        traced.range(blocks(offset, length)).try_for_each(|(number, newest)| {
+            trace.note(b'j', &[offset, *number, newest.escaped.into()]);
+            below.trace(newest.offset, block_bytes, trace)
+        })
     });
-
-    replayed.read_at(&mut superblock, SUPERBLOCK_AT)?;
-    superblock[INCOMPAT_AT] &= !NEEDS_RECOVERY;
-    let checksum = !crc32c::crc32c(&superblock[..SUPERBLOCK_CHECKSUM_AT]);
-    superblock[SUPERBLOCK_CHECKSUM_AT..].copy_from_slice(&checksum.to_le_bytes());
-    Ok(Device::new(replayed.size(), move |buffer, offset| {
-        replayed.read_at(buffer, offset).map(|()| overlay(buffer, offset, &superblock, SUPERBLOCK_AT))
-    }))
+    Ok((replayed, has_fast_commits))
 }
 
-/// Copies as much of `patch` as lies within the buffer.
-fn overlay(buffer: &mut [u8], buffer_at: u64, patch: &[u8], patch_at: u64) {
-    let past = |a: u64, b| usize::try_from(a.saturating_sub(b)).unwrap_or(usize::MAX);
-    if let (Some(to), Some(from)) =
-        (buffer.get_mut(past(patch_at, buffer_at)..), patch.get(past(buffer_at, patch_at)..))
-    {
-        let count = to.len().min(from.len());
-        to[..count].copy_from_slice(&from[..count]);
+/// Reads as much of a logged block as lies within the buffer.
+fn overlay(buffer: &mut [u8], at: u64, device: &Device, newest: &Logged, block: Range<u64>) -> std::io::Result<()> {
+    let (start, end) = (block.start.max(at), block.end.min(at + buffer.len() as u64));
+    let (shared, skipped) = (&mut buffer[index(start - at)..index(end - at)], start - block.start);
+    device.read_at(shared, newest.offset.saturating_add(skipped))?;
+    if newest.escaped {
+        shared.iter_mut().zip(MAGIC.iter().skip(index(skipped))).for_each(|(byte, magic)| *byte = *magic);
     }
+    Ok(())
 }
 
 /// The journal's numbers are big-endian.
@@ -84,40 +85,43 @@ fn damaged() -> Trouble {
     Trouble::Damaged("its journal makes no sense".into())
 }
 
-struct Journal(Inode);
+struct Journal<'a> {
+    superblock: &'a Superblock,
+    map: Mapped,
+}
 
-impl Journal {
-    fn locate(device: &Device, superblock: &[u8; 1024]) -> Result<Self, Trouble> {
-        match little(&superblock[0xe0..0xe4]) {
-            0 => Err(Trouble::Unsupported("a journal on another device".into())),
-            number => Inode::numbered(device, number).map(Self),
-        }
-    }
-
+impl Journal<'_> {
     /// By block number. A commit block is written only once its transaction is on the disk, so no checksum is needed.
-    fn committed(&self) -> Result<BTreeMap<u64, Logged>, Trouble> {
-        let header = self.0.block(self.place_of(0)?)?;
+    fn committed(&self) -> Result<(BTreeMap<u64, Logged>, bool), Trouble> {
+        let header = self.block_at(self.place_of(0)?)?;
         let field = |at: usize| big(&header[at..][..4]);
-        let (ring, start, features) = (field(0x14)..field(0x10), field(0x1c), field(0x28));
+        let (start, features) = (field(0x1c), field(0x28));
+        // Fast commits have the end of the journal to themselves.
+        let fast_blocks = match (features & HAS_FAST_COMMITS, field(0x54)) {
+            (0, _) => 0,
+            (_, 0) => DEFAULT_FAST_BLOCKS,
+            (_, blocks) => blocks,
+        };
+        let ring = field(0x14)..field(0x10).saturating_sub(fast_blocks);
         let mut committed = BTreeMap::new();
         if !header.starts_with(&MAGIC) || start != 0 && !ring.contains(&start) {
             return Err(damaged());
         } else if start == 0 {
-            return Ok(committed);
-        } else if features & !(HAS_REVOKE | HAS_64_BITS | HAS_CHECKSUM_2 | HAS_CHECKSUM_3) != 0 {
-            return Err(Trouble::Unsupported("unfinished fast or asynchronous commits in its journal".into()));
+            return Ok((committed, false));
+        } else if features & !(HAS_REVOKE | HAS_64_BITS | HAS_CHECKSUM_2 | HAS_CHECKSUM_3 | HAS_FAST_COMMITS) != 0 {
+            return Err(Trouble::Unsupported("unfinished asynchronous commits in its journal".into()));
         }
         let mut log = (start..ring.end).chain(ring.start..start).map(|index| self.place_of(index));
         let (mut sequence, mut written, mut revoked) = (field(0x18), Vec::new(), Vec::new());
         while let Some(place) = log.next() {
-            let block = self.0.block(place?)?;
+            let block = self.block_at(place?)?;
             if !block.starts_with(&MAGIC) || big(&block[8..12]) != sequence {
                 break;
             }
             match big(&block[4..8]) {
                 DESCRIPTOR => {
                     for ((number, escaped), place) in tags(&block, features).into_iter().zip(&mut log) {
-                        written.push((number, Logged { offset: place?.saturating_mul(self.0.block_bytes), escaped }));
+                        written.push((number, Logged { offset: place?, escaped }));
                     }
                 }
                 REVOKE => {
@@ -135,12 +139,20 @@ impl Journal {
                 _ => break,
             }
         }
-        Ok(committed)
+        let has_fast_commits = fast_blocks > 1 && {
+            let first = self.block_at(self.place_of(ring.end + 1)?)?;
+            little(&first, 0, 2) == FAST_HEAD && little(&first, 8, 4) == sequence
+        };
+        Ok((committed, has_fast_commits))
     }
 
-    /// The file system's number for a block of the journal.
+    /// Where a block of the journal is on the device.
     fn place_of(&self, index: u64) -> Result<u64, Trouble> {
-        self.0.run(index)?.start.ok_or_else(damaged)
+        self.map.place_of(self.superblock.offset_of(index)).ok_or_else(damaged)
+    }
+
+    fn block_at(&self, place: u64) -> Result<Vec<u8>, Trouble> {
+        Ok(self.superblock.device.read(place, self.superblock.block_bytes)?)
     }
 }
 
