@@ -29,7 +29,7 @@ pub(crate) fn read(path: &str, mut bytes: &[u8], programs: &mut Programs) -> Res
 }
 
 /// Uncompressed ones, up to the end of the stream.
-pub(crate) fn archives(path: &str, stream: impl BufRead, programs: &mut Programs) -> Result<(), Fault> {
+fn archives(path: &str, stream: impl BufRead, programs: &mut Programs) -> Result<(), Fault> {
     let mut stream = stream.take(MAX_UNPACKED_BYTES);
     let mut all = || {
         while skip_zeros(&mut stream).map_err(|error| unreadable(path, error))? {

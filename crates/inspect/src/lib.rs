@@ -125,10 +125,10 @@ impl Inspector {
     }
 }
 
-/// As [`Inspector::programs`], for an uncompressed cpio archive. It is read in this process, so it must be trusted.
+/// As [`Inspector::programs`], for an initramfs or a part of one. It is read in this process, so it must be trusted.
 pub fn programs_in_archive(archive: &[u8]) -> Result<Vec<(String, [u8; 32])>, Error> {
     let mut programs = programs::Programs::new();
-    initramfs::archives("the archive", archive, &mut programs).map_err(|fault| Error::Contents(fault.to_string()))?;
+    initramfs::read("the archive", archive, &mut programs).map_err(|fault| Error::Contents(fault.to_string()))?;
     Ok(programs.list)
 }
 
