@@ -24,7 +24,7 @@ pub use formats::{Format, Subvolume};
 pub use metadata::{Kind, Metadata};
 pub use names::name_of;
 pub use survey::{OS_RELEASE, Survey};
-pub use tree::{File, Found, FstabLine, Tree, Unread};
+pub use tree::{File, Found, FstabLine, Handle, Tree, Unread};
 pub use volume::{Partition, Place, Volume};
 
 use std::io;

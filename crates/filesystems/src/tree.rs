@@ -7,7 +7,7 @@ mod walk;
 
 pub use file::File;
 pub use fstab::FstabLine;
-pub use walk::{Found, Unread};
+pub use walk::{Found, Handle, Unread};
 
 use crate::formats::{Entry, FileSystem};
 use crate::{Fault, Kind, Metadata, Subvolume, Volume};

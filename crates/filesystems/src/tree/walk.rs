@@ -1,6 +1,6 @@
 //! Every entry of a tree, at a cost that does not grow with the size of its directory.
 
-use super::{File, Mount, Node, Tree};
+use super::{File, Node, Tree};
 use crate::formats::{Entry, MAX_ENTRIES};
 use crate::{Fault, Format, Kind, Metadata};
 use std::collections::HashSet;
@@ -15,7 +15,17 @@ pub struct Found<'a> {
     pub identity: Option<(usize, u128)>,
     /// It lies under a mount point, so the running system does not see it, and another entry may have its path.
     pub is_covered: bool,
-    mount: &'a Mount,
+    pub handle: Handle,
+    tree: &'a Tree,
+}
+
+/// Opens what a walk found, later and with no lookup. It is good only for the same tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Handle {
+    mount: usize,
+    number: u128,
+    /// Of a regular file.
+    size: Option<u64>,
 }
 
 /// An entry, or what is in a directory, that a walk had to leave out.
@@ -28,15 +38,7 @@ pub struct Unread {
 
 impl<'a> Found<'a> {
     pub fn open(&self) -> Result<File<'a>, Fault> {
-        if self.metadata.kind != Kind::File {
-            return Err(Fault::damaged(self.path, "it is not a file"));
-        }
-        File::open(
-            self.mount,
-            self.path,
-            self.identity.map_or(Entry::UNNUMBERED, |(_, number)| number),
-            self.metadata.size,
-        )
+        self.tree.open_found(self.handle, self.path)
     }
 }
 
@@ -47,6 +49,12 @@ struct Walk<'a, E> {
 }
 
 impl Tree {
+    /// `path` is the one that it was found at.
+    pub fn open_found(&self, handle: Handle, path: &str) -> Result<File<'_>, Fault> {
+        let size = handle.size.ok_or_else(|| Fault::damaged(path, "it is not a file"))?;
+        File::open(&self.mounts[handle.mount], path, handle.number, size)
+    }
+
     /// A directory comes before what is in it. No link is followed, and a file system is visited only at its first
     /// mount point. Only the visitor's own error ends the walk.
     pub fn walk<E>(&self, mut visit: impl FnMut(Result<Found<'_>, Unread>) -> Result<(), E>) -> Result<(), E> {
@@ -116,7 +124,8 @@ impl<E> Walk<'_, E> {
         let mount = &self.tree.mounts[index];
         let is_covered = !std::ptr::eq(self.tree.mount_of(path), mount);
         let identity = (number != Entry::UNNUMBERED).then_some((index, number));
-        (self.visit)(Ok(Found { path: absolute(path), metadata, identity, is_covered, mount }))
+        let handle = Handle { mount: index, number, size: (metadata.kind == Kind::File).then_some(metadata.size) };
+        (self.visit)(Ok(Found { path: absolute(path), metadata, identity, is_covered, handle, tree: self.tree }))
     }
 
     fn unread(&mut self, path: &str, fault: Fault) -> Result<(), E> {

@@ -1,6 +1,7 @@
 //! File systems as a power cut leaves them.
 
 use crate::making::{Shop, noise};
+use crate::walks::assert_same;
 use crate::{bytes, text, tree};
 use std::fs;
 
@@ -64,6 +65,65 @@ fn what_the_kernel_had_only_logged_is_seen() {
             let tree = tree(&shop, "fs");
             assert!(bytes(&tree, "/boot/kernel").unwrap() == kernel, "{kind}");
             assert_eq!(text(&tree, "/old"), None);
+        }
+    }
+}
+
+/// Seeded changes of every kind. With an argument, some are synced one by one.
+const CHURN: &str = r#"
+import os, random, sys
+random.seed(sys.argv[1]); os.chdir("mnt"); directories = ["a", "b", "a/c"]
+for directory in directories: os.makedirs(directory, exist_ok=True)
+for step in range(150):
+    fresh = lambda: f"{random.choice(directories)}/{random.randrange(12)}"
+    path, other, deed = fresh(), fresh(), random.randrange(10)
+    if deed < 4 or not os.path.exists(path):
+        file = os.open(path, os.O_CREAT | os.O_WRONLY, 0o644)
+        os.pwrite(file, random.randbytes(random.choice([9, 3000, 50000])), random.choice([0, 0, 5000, 70000])); os.close(file)
+    elif deed == 4: os.rename(path, other); path = other
+    elif deed == 5: os.unlink(path); path = os.path.dirname(path)
+    elif deed == 6: os.truncate(path, random.randrange(30000))
+    elif deed == 7: os.chown(path, step, step); os.chmod(path, 0o4755)
+    elif deed == 8 and not os.path.exists(other): os.link(path, other)
+    else: path = f"{path}.{sys.argv[1]}.{step}"; os.mkdir(path); os.symlink("..", f"{path}/link")
+    if len(sys.argv) > 2 and random.randrange(3):
+        file = os.open(path, os.O_RDONLY); os.fsync(file); os.close(file)
+"#;
+
+#[test]
+fn a_snapshot_of_a_running_system_reads_as_the_kernel_recovers_it() {
+    let seeds = std::env::var("RACKSHARE_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    for (kind, stop, is_dirty) in [
+        ("ext4", "xfs_io -xc shutdown mnt", "dumpe2fs -h snapshot | grep needs_recovery"),
+        ("xfs", "xfs_io -xc shutdown mnt", "xfs_logprint -t snapshot | grep DIRTY"),
+        ("btrfs", "", r"btrfs inspect-internal dump-super snapshot | grep -P '^log_root\s+[1-9]'"),
+    ] {
+        for seed in 0..seeds {
+            let shop = Shop::new();
+            shop.write("churn", CHURN).run(&format!("mkfs {kind} fs tree"));
+            let live = format!(
+                "python3 churn old{seed}; sync -f mnt; python3 churn new{seed} synced; echo > mnt/last; sync mnt/last
+                {stop}\ncp fs snapshot; cp snapshot recovered"
+            );
+            if shop.mounted("fs", kind, &live) && shop.mounted("recovered", kind, "cp -a mnt expected") {
+                shop.run(is_dirty);
+                assert_same(&tree(&shop, "snapshot"), &shop.path("expected"), &format!("{kind} {seed}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn fast_commits_are_a_caveat_while_there_are_any() {
+    for (last, caveats) in [("echo new >> mnt/file; sync mnt/file", 1), ("", 0)] {
+        let shop = Shop::new();
+        shop.run("mkfs ext4 fs tree -b 4096 -O fast_commit");
+        let script = format!(
+            "mount -o remount,commit=300 mnt; echo old > mnt/file; sync -f mnt; {last}\nxfs_io -xc shutdown mnt"
+        );
+        if shop.mounted("fs", "ext4", &script) {
+            let tree = tree(&shop, "fs");
+            assert_eq!((text(&tree, "/file").unwrap().as_str(), tree.caveats().len()), ("old\n", caveats));
         }
     }
 }

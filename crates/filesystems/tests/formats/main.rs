@@ -1,15 +1,24 @@
 //! Disks that the real tools made, read in this process.
 
+mod damage;
+mod fingerprints;
 mod journals;
 mod layouts;
 mod making;
+mod surveys;
+mod walks;
+mod witness;
 
 use making::{Shop, noise};
 use rackshare_filesystems::{Device, Disk, Fault, Source, Subvolume, Tree};
 
-fn disk(shop: &Shop, name: &str) -> Disk {
+fn device(shop: &Shop, name: &str) -> Device {
     let file = std::fs::File::open(shop.path(name)).unwrap();
-    Disk::open(Device::new(file.size(), move |buffer, offset| file.read_at(buffer, offset))).unwrap()
+    Device::new(file.size(), move |buffer, offset| file.read_at(buffer, offset))
+}
+
+fn disk(shop: &Shop, name: &str) -> Disk {
+    Disk::open(device(shop, name)).unwrap()
 }
 
 fn tree(shop: &Shop, name: &str) -> Tree {
