@@ -31,6 +31,23 @@ pub struct Limits {
     pub returned_files: usize,
 }
 
+impl Limits {
+    pub fn with_room_to_unlock(self, passphrase: Option<&str>) -> Self {
+        // cryptsetup aims at 2 s on four cores, of a machine that may be faster than this one.
+        const KDF_SECONDS: u64 = 60;
+        if passphrase.is_none() {
+            return self;
+        }
+        Self {
+            // The key is derived, and its memory freed, before any file is read.
+            memory_bytes: self.memory_bytes.max(crate::luks::MAX_KDF_BYTES + (512 << 20)),
+            cpu_seconds: self.cpu_seconds + KDF_SECONDS,
+            wall_time: self.wall_time + Duration::from_secs(KDF_SECONDS),
+            ..self
+        }
+    }
+}
+
 /// One line of JSON.
 #[derive(Serialize, Deserialize)]
 struct Job<Q> {

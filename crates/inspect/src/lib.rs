@@ -50,8 +50,6 @@ const PROGRAMS_LIMITS: Limits = Limits {
     returned_bytes: 256 << 20,
     returned_files: 1,
 };
-/// cryptsetup aims at 2 s on four cores, of a machine that may be faster than this one.
-const KDF_SECONDS: u64 = 60;
 const MAX_TEXT_CHARS: usize = 200;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_NIC_DRIVERS: usize = 1024;
@@ -110,7 +108,7 @@ impl Inspector {
     }
 
     pub fn boot_files(&self, source: &dyn Source, needs: &Needs) -> Result<BootFiles, Error> {
-        let limits = with_room_to_unlock(LIMITS, needs.passphrase.as_deref());
+        let limits = LIMITS.with_room_to_unlock(needs.passphrase.as_deref());
         let files = checked(confined::ask(&self.program, ROLE, limits, source, Question::BootFiles(needs.clone()))?)?;
         if files.disk_key.is_some() == needs.passphrase.is_some() { Ok(files) } else { Err(nonsense()) }
     }
@@ -119,7 +117,7 @@ impl Inspector {
     /// A compressed module or kernel comes twice: as it is stored, and unpacked. The paths may hold any characters.
     pub fn programs(&self, source: &dyn Source, passphrase: Option<&str>) -> Result<Vec<(String, [u8; 32])>, Error> {
         let question = Question::Programs { passphrase: passphrase.map(str::to_owned) };
-        let limits = with_room_to_unlock(PROGRAMS_LIMITS, passphrase);
+        let limits = PROGRAMS_LIMITS.with_room_to_unlock(passphrase);
         let reply: Reply<Answer> = confined::ask(&self.program, ROLE, limits, source, question)?;
         reply.files.first().and_then(|list| programs::decode(list)).ok_or_else(nonsense)
     }
@@ -130,19 +128,6 @@ pub fn programs_in_archive(archive: &[u8]) -> Result<Vec<(String, [u8; 32])>, Er
     let mut programs = programs::Programs::new();
     initramfs::read("the archive", archive, &mut programs).map_err(|fault| Error::Contents(fault.to_string()))?;
     Ok(programs.list)
-}
-
-fn with_room_to_unlock(limits: Limits, passphrase: Option<&str>) -> Limits {
-    if passphrase.is_none() {
-        return limits;
-    }
-    Limits {
-        // The key is derived, and its memory freed, before any file is read.
-        memory_bytes: limits.memory_bytes.max(luks::MAX_KDF_BYTES + (512 << 20)),
-        cpu_seconds: limits.cpu_seconds + KDF_SECONDS,
-        wall_time: limits.wall_time + Duration::from_secs(KDF_SECONDS),
-        ..limits
-    }
 }
 
 fn tamed(system: System) -> System {
