@@ -9,9 +9,9 @@ mod client;
 pub mod content;
 mod credits;
 mod exchange;
-mod feeds;
 pub mod provisioning;
 mod routes;
+mod scans;
 pub mod special;
 mod stage;
 mod subscriptions;
@@ -24,7 +24,7 @@ pub use rackshare_core::model::{
     ADDRESS, BmcReport, BootDevice, BootMode, BootStep, DiskKind, DiskState, HardwareHealth, LeaseEvent, LeaseState,
     Limit, NetworkKind, NodeState, PowerAction, PowerState, Properties, RedfishAddress, ResourceStep, Role, Room,
 };
-pub use rackshare_core::model::{BerthStep, BootMethod, InstallTarget};
+pub use rackshare_core::model::{BerthStep, BootMethod, InstallTarget, Since};
 pub use rackshare_core::model::{DiskConsent, EntryKind, Interval, MarketRule};
 pub use rackshare_core::{Credits, Secret, facts, request};
 pub use tls::{Fingerprint, Trust, crypto_provider, pinned, presented_fingerprint};

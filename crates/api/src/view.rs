@@ -13,6 +13,7 @@ pub use crate::bids::*;
 pub use crate::calendar::*;
 pub use crate::credits::*;
 pub use crate::exchange::*;
+pub use crate::scans::*;
 pub use crate::stage::*;
 pub use crate::subscriptions::*;
 pub use crate::switches::*;

@@ -17,6 +17,7 @@ pub fn audit(state: &State) -> Vec<String> {
     audit_addresses(state, &mut findings);
     crate::exchange::auditor::audit_exchange(state, &mut findings);
     audit_berths(state, &mut findings);
+    crate::scans::auditor::audit_scans(state, &mut findings);
     for node in state.nodes.iter() {
         match state.machines.get(node.id) {
             Some(machine) => {

@@ -29,6 +29,8 @@ pub(crate) enum Due {
     Machine(NodeId),
     TokenExpiry(TokenId),
     UploadExpiry(DiskId),
+    ScanDeadline(crate::ScanId),
+    ScanSchedule(crate::ScheduleId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,6 +47,7 @@ pub(crate) struct Indexes {
     pub(crate) lanes: Lanes,
     pub(crate) exchange: crate::exchange::index::ExchangeIndex,
     pub(crate) auctions: crate::exchange::bid_index::AuctionIndex,
+    pub(crate) scans: crate::scans::index::ScanIndex,
     pub(crate) fleet: FleetCache,
     pub(crate) open_leases: OrdSet<(ProjectId, LeaseId)>,
     /// Leases that lack a node, those that have waited longest for another try first.
@@ -220,6 +223,8 @@ impl Indexes {
                     count(&mut self.vlans, [seat.vlan], present);
                 }
             }
+            Row::Scan(scan) => self.note_scan(scan, present),
+            Row::ScanSchedule(schedule) => self.note_scan_schedule(schedule, present),
             _ => self.note_exchange(row, present),
         }
     }

@@ -16,6 +16,7 @@ mod name;
 mod refusal;
 pub mod request;
 mod rules;
+mod scans;
 mod secret;
 mod state;
 mod table;
@@ -29,7 +30,7 @@ pub use exchange::auditor::audit_ledger;
 pub use exchange::clearing::Cleared;
 pub use exchange::credits::Credits;
 pub use filter::Filter;
-pub use id::{ApprovalId, BerthId, EditionId, MakerId, WarmPoolId};
+pub use id::{ApprovalId, BerthId, EditionId, FeedId, MakerId, PlanId, ScanId, ScheduleId, WarmPoolId};
 pub use id::{
     BidId, ContractId, DiskId, ExportId, LeaseId, MaintenanceId, MarketId, NetworkId, NodeId, NoticeId, OfferId,
     PolicyId, ProjectId, ProvisionerId, ResourceId, SubscriptionId, SwitchId, TitleId, TokenId, UserId,
@@ -41,6 +42,7 @@ pub use rules::{Admission, Certificate, Examination, Learned};
 pub use rules::{
     Affected, BerthNews, BmcLogin, Credential, Imported, Lot, Sale, Sighting, Stock, hardware_differences,
 };
+pub use scans::auditor::{Filed, audit_filed};
 pub use secret::{Digest, Sealed, Sealer, Secret};
 pub use state::{Change, Row, State, Stored, TABLES};
 pub use table::{Record, Table};

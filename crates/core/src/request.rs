@@ -10,6 +10,7 @@ pub use crate::exchange::bid_request::*;
 pub use crate::exchange::request::*;
 use crate::model::{BootDevice, BootMode, LeaseEvent, Limit, PowerAction, Properties, Role};
 use crate::model::{BootMethod, InstallTarget};
+pub use crate::scans::request::*;
 use crate::{Credits, Secret};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -5,7 +5,7 @@ use crate::model::{
     Account, Auction, Bid, Contract, Disk, Export, Lease, Machine, Maintenance, Market, Meter, Network, Node, Notice,
     Offer, Policy, Project, Provisioner, Resource, Subscription, Switch, Title, Token, User,
 };
-use crate::model::{AllowList, Approval, Berth, Edition, Maker, WarmPool};
+use crate::model::{AllowList, Approval, Berth, Edition, Feed, Maker, Scan, ScanSchedule, WarmPool};
 use crate::table::{Record, Table};
 use jiff::Timestamp;
 use std::sync::Arc;
@@ -86,7 +86,8 @@ tables! {
     projects: Project, users: User, tokens: Token, switches: Switch, nodes: Node, machines: Machine, leases: Lease,
     networks: Network, disks: Disk, exports: Export, provisioners: Provisioner, maintenance: Maintenance,
     resources: Resource, policies: Policy, subscriptions: Subscription, notices: Notice, accounts: Account,
-    markets: Market, offers: Offer, contracts: Contract, meters: Meter, titles: Title, bids: Bid, auctions: Auction
+    markets: Market, offers: Offer, contracts: Contract, meters: Meter, titles: Title, bids: Bid, auctions: Auction,
+    scans: Scan, scan_schedules: ScanSchedule, feeds: Feed
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

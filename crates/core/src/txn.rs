@@ -2,7 +2,7 @@
 
 use crate::id::{Id, Ids};
 use crate::index::Due;
-use crate::model::{BiosChoices, Entry, Machine, Token};
+use crate::model::{BiosChoices, Entry, Filing, Machine, Token};
 use crate::{Actor, Change, Digest, NodeId, ProjectId, Result, Sealer, State, Stored};
 use jiff::tz::TimeZoneDatabase;
 use jiff::{SignedDuration, Timestamp};
@@ -44,6 +44,7 @@ pub struct Outcome {
     pub entries: Vec<Entry>,
     /// Each node's latest, in JSON, or that it has none any more. Only the database keeps it.
     pub evidence: Vec<(NodeId, Option<String>)>,
+    pub filings: Vec<Filing>,
 }
 
 static NO_BIOS_CHOICES: BiosChoices = BiosChoices::new();
@@ -64,6 +65,7 @@ pub struct Txn<'a> {
     events: Vec<Event>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) evidence: Vec<(NodeId, Option<String>)>,
+    pub(crate) filings: Vec<Filing>,
 }
 
 impl std::ops::Deref for Txn<'_> {
@@ -91,6 +93,7 @@ impl<'a> Txn<'a> {
             events: Vec::new(),
             entries: Vec::new(),
             evidence: Vec::new(),
+            filings: Vec::new(),
         }
     }
 
@@ -131,6 +134,8 @@ impl<'a> Txn<'a> {
                 Due::Machine(node) => self.wake_machine(node),
                 Due::TokenExpiry(token) => self.remove::<Token>(token),
                 Due::UploadExpiry(image) => self.expire_upload(image),
+                Due::ScanDeadline(scan) => self.scan_overdue(scan),
+                Due::ScanSchedule(schedule) => self.run_scan_schedule(schedule),
             }
         }
     }
@@ -138,12 +143,13 @@ impl<'a> Txn<'a> {
     pub fn finish(mut self) -> Outcome {
         if !self.changes.is_empty() {
             self.as_site(Self::tend_stage);
+            self.tend_scans();
         }
         if !self.changes.is_empty() || !self.events.is_empty() {
             self.state.clock = self.now;
         }
-        let Self { state, changes, events, entries, evidence, .. } = self;
-        Outcome { state, changes, events, entries, evidence }
+        let Self { state, changes, events, entries, evidence, filings, .. } = self;
+        Outcome { state, changes, events, entries, evidence, filings }
     }
 
     pub(crate) fn fresh<I: Id>(&mut self) -> I {

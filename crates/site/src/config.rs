@@ -23,6 +23,8 @@ pub struct Config {
     pub sweep: SignedDuration,
     /// How long a provisioner on a shared store may be silent before another takes its exports.
     pub failover_after: SignedDuration,
+    /// How long scans wait while no provisioner is connected, before they fail.
+    pub scan_patience: SignedDuration,
     /// No BMC or switch is changed.
     pub observe_only: bool,
     /// The least time between two real nodes' power-ons, so that their inrush does not trip a breaker.
@@ -43,6 +45,7 @@ impl Default for Config {
             shutdown_grace: SignedDuration::from_secs(30),
             sweep: SignedDuration::from_mins(5),
             failover_after: SignedDuration::from_secs(15),
+            scan_patience: SignedDuration::from_mins(5),
             observe_only: false,
             power_on_interval: SignedDuration::from_millis(250),
             bios_settings: BiosChoices::new(),
@@ -67,8 +70,12 @@ impl Config {
             let rule = "list the values that it may have, and no passwords";
             return Err(crate::StartError::Setting(format!("bios_settings cannot offer {name} so; {rule}")));
         }
-        let times =
-            [("boot_timeout", self.boot_timeout), ("shutdown_grace", self.shutdown_grace), ("sweep", self.sweep)];
+        let times = [
+            ("boot_timeout", self.boot_timeout),
+            ("shutdown_grace", self.shutdown_grace),
+            ("sweep", self.sweep),
+            ("scan_patience", self.scan_patience),
+        ];
         match times.into_iter().find(|(_, time)| !SENSIBLE_TIME.contains(time)) {
             Some((name, _)) => Err(crate::StartError::Setting(format!("{name} must be between 1s and 24h"))),
             None if self.failover_after < SignedDuration::from_secs(6) => {

@@ -5,7 +5,7 @@ use crate::site::Services;
 use futures_util::future::join_all;
 use rackshare_api::view::Diagnosis;
 use rackshare_core::model::{CleaningStep, ExportState, HardwareHealth, Phase, Room, Survey, Switch};
-use rackshare_core::{State, audit, audit_ledger, audit_ports, audit_uplinks};
+use rackshare_core::{State, audit, audit_filed, audit_ledger, audit_ports, audit_uplinks};
 use rackshare_hardware::Ports;
 
 /// The uplinks, and the ports that nodes are cabled to, as the switch has them.
@@ -37,9 +37,9 @@ async fn check_switch(site: &Services, before: &State, switch: &Switch) -> Vec<S
 }
 
 async fn check_database(site: &Services) -> Vec<String> {
-    match tokio::try_join!(site.store.load(), site.store.trial_balance()) {
-        Ok((stored, (accounts, sums))) => {
-            let check = move || [audit(&stored), audit_ledger(&accounts, &sums)].concat();
+    match tokio::try_join!(site.store.load_with_filed(), site.store.trial_balance()) {
+        Ok(((stored, filed), (accounts, sums))) => {
+            let check = move || [audit(&stored), audit_filed(&stored, &filed), audit_ledger(&accounts, &sums)].concat();
             tokio::task::spawn_blocking(check).await.unwrap_or_else(|crash| vec![crash.to_string()])
         }
         Err(error) => vec![format!("the database cannot be read: {error}")],
@@ -146,5 +146,5 @@ pub(crate) async fn diagnose(site: &Services) -> Diagnosis {
     let switches = join_all(state.switches.iter().map(|switch| check_switch(site, &state, switch)));
     let (mut findings, of_switches) = tokio::join!(check_database(site), switches);
     findings.extend(of_switches.into_iter().flatten());
-    Diagnosis { findings, warnings: warnings(site, &state) }
+    Diagnosis { findings, warnings: [warnings(site, &state), site.scans.warnings().await].concat() }
 }

@@ -1,6 +1,8 @@
 //! The site's one key, and all that is sealed with it or derived from it.
 
-use rackshare_core::{BmcLogin, Digest, ExportId, Sealed, Sealer, Secret, SubscriptionId, TokenId};
+use rackshare_core::{
+    BmcLogin, Digest, ExportId, ProvisionerId, ScanId, Sealed, Sealer, Secret, SubscriptionId, TokenId,
+};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::{digest, hmac};
 use uuid::Uuid;
@@ -76,6 +78,11 @@ impl Keys {
     /// What every provisioner's verifier derives its keys from.
     pub(crate) fn verifier_key(&self) -> Secret {
         Secret(hex::encode(derive(&self.deriving, "verifier", &[])))
+    }
+
+    /// What one provisioner shows to fetch and answer one scan.
+    pub(crate) fn scan_ticket(&self, scan: ScanId, provisioner: ProvisionerId) -> Secret {
+        Secret(hex::encode(derive(&self.deriving, "scan", &[scan.0.as_bytes(), provisioner.0.as_bytes()])))
     }
 
     /// Keyed, because a request can hold a password that a plain hash would let someone guess.

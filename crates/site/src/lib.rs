@@ -21,6 +21,7 @@ mod notices;
 mod prices;
 mod provisioning;
 mod review;
+mod scans;
 mod site;
 mod survey;
 mod switch_check;

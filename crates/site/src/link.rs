@@ -117,6 +117,7 @@ impl Link {
         let mut to = Addressee { id, is_foreman: foreman(&feeds.borrow_and_update(), &seen) == Some(id) };
         let mut work = Work {
             complete: true,
+            scans: Some(crate::scans::calls(&seen, &engine.world.keys, id)),
             devices: Some(devices(&seen)),
             trust: Some(crate::verifiers::trust(&seen, &engine.world.keys)),
             ..work_since(&State::default(), &seen, &engine.world.keys, to)
@@ -147,6 +148,7 @@ impl Link {
                 if work.disks.len() + work.exports.len() + work.berths.len() + work.streams.len() > 0
                     || work.devices.is_some()
                     || work.trust.is_some()
+                    || work.scans.is_some()
                 {
                     break work;
                 }

@@ -1,6 +1,6 @@
 //! What the site and a provisioner say: orders derived from the state, and reports applied to it.
 
-use crate::{Failure, Keys, berths, verifiers};
+use crate::{Failure, Keys, berths, scans, verifiers};
 use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::{
     self as wire, BOOT_SERVER, DiskOrder, ExportOrder, Holder, Host, IQN, Milestone, Report, StreamReply, Work,
@@ -146,7 +146,10 @@ pub(crate) fn work_since(before: &State, state: &State, keys: &Keys, to: Address
         || state.switches.changed_since(&before.switches).next().is_some();
     let devices = devices.then(|| self::devices(state));
     let berths = berths::orders_since(before, state, to.id);
+    let calls = |state| scans::calls(state, keys, to.id);
+    let scans = state.scans.changed_since(&before.scans).next().map(|_| calls(state));
     Work {
+        scans: scans.filter(|now| *now != calls(before)),
         disks: pending_disk_orders(before, state, to),
         exports: exports.collect(),
         devices,

@@ -5,6 +5,7 @@ use crate::engine::{Engine, Surroundings};
 use crate::files::{self, At, write_private};
 use crate::link::Link;
 use crate::notices::Notices;
+use crate::scans::Scans;
 use crate::{Config, Endpoint, Keys, StartError, hooks, http, listen};
 use rackshare_core::{Credential, Secret};
 use rackshare_hardware::Simulator;
@@ -20,6 +21,7 @@ pub(crate) struct Services {
     pub link: Arc<Link>,
     pub consoles: Arc<Consoles>,
     pub notices: Arc<Notices>,
+    pub scans: Arc<Scans>,
 }
 
 pub struct Site {
@@ -74,7 +76,10 @@ impl Site {
         let notices = Arc::new(Notices::new(engine.clone()));
         tasks.spawn(notices.clone().run());
         tasks.spawn(hooks::run(engine.clone()));
-        let services = Arc::new(Services { engine, store, link: Arc::default(), consoles, notices });
+        let (link, scans) = (Arc::<Link>::default(), Arc::new(Scans::new(engine.clone(), store.clone())));
+        tasks.spawn(scans.clone().follow_feeds());
+        tasks.spawn(scans.clone().give_up_without_provisioner(link.clone()));
+        let services = Arc::new(Services { engine, store, link, consoles, notices, scans });
         Ok(Self { router: http::router(services.clone()), services, folder, tasks, _lock: lock })
     }
 

@@ -3,13 +3,13 @@
 use crate::statement::{Statement, Value, insert};
 use crate::{Result, Store, StoreError};
 use jiff::{SignedDuration, Timestamp};
-use rackshare_core::model::Entry;
+use rackshare_core::model::{Entry, Filing};
 use rackshare_core::{Change, Event, NodeId, Row, Sealed};
 use sqlx::{AnyConnection, Row as _};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-const REPLACING: &str = " ON CONFLICT (id) DO UPDATE SET record = excluded.record";
+pub(crate) const REPLACING: &str = " ON CONFLICT (id) DO UPDATE SET record = excluded.record";
 const REPLY_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// The answer to a request with an idempotency key.
@@ -30,11 +30,16 @@ pub struct Batch {
     pub replies: Vec<Reply>,
     /// Each node's latest, or that it has none any more.
     pub evidence: Vec<(NodeId, Option<String>)>,
+    pub filings: Vec<Filing>,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.events.is_empty() && self.replies.is_empty() && self.evidence.is_empty()
+        self.changes.is_empty()
+            && self.events.is_empty()
+            && self.replies.is_empty()
+            && self.evidence.is_empty()
+            && self.filings.is_empty()
     }
 }
 
@@ -49,6 +54,9 @@ impl Store {
         let entries = batch.entries.iter().map(|entry| self.entry_row(entry)).collect::<Result<_>>()?;
         insert(&mut transaction, "ledger", entries, "").await?;
         write_evidence(&mut transaction, &batch.evidence).await?;
+        for filing in &batch.filings {
+            crate::scans::write_filing(&mut transaction, filing).await?;
+        }
         if !batch.replies.is_empty() {
             let expired =
                 Statement::new("DELETE FROM replies WHERE at < ").value((now - REPLY_LIFETIME).as_microsecond());

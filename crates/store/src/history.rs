@@ -51,15 +51,18 @@ fn stored_event(row: &AnyRow) -> Result<StoredEvent> {
 }
 
 impl Store {
-    /// The newest first.
+    /// The newest first. Those about scans are given only for the projects in `scanning`.
     pub async fn events(
         &self,
         projects: &Projects,
+        scanning: &[ProjectId],
         subject: Option<&str>,
         before: i64,
         limit: usize,
     ) -> Result<Vec<StoredEvent>> {
         let mut select = Statement::new("SELECT * FROM events WHERE id < ").value(before).within(projects);
+        select =
+            select.sql(" AND (action NOT LIKE 'scan.%' OR 1 = 1").within(&Projects::Only(scanning.into())).sql(")");
         if let Some(subject) = subject {
             select = select.sql(" AND subject = ").value(subject);
         }

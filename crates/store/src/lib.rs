@@ -5,11 +5,13 @@
 mod commit;
 mod exchange;
 mod history;
+mod scans;
 mod statement;
 
 pub use commit::{Batch, Reply};
 pub use exchange::StoredEntry;
 pub use history::{Projects, StoredEvent};
+pub use scans::{ResultText, Results};
 
 use jiff::Timestamp;
 use rackshare_core::{Row, State, TABLES};
@@ -22,11 +24,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 /// Released migrations never change. Their number is the database's format version.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("../migrations/1.sql"),
     include_str!("../migrations/2.sql"),
     include_str!("../migrations/3.sql"),
     include_str!("../migrations/4.sql"),
+    include_str!("../migrations/5.sql"),
 ];
 
 /// A commit is on the disk when it returns. One that finds the log full also waits for a checkpoint, so the log is
@@ -103,6 +106,12 @@ impl Store {
     /// Everything that is live. Its clock is the time of the last event or entry.
     pub async fn load(&self) -> Result<State> {
         let mut transaction = self.snapshot().await?;
+        let state = self.load_from(&mut transaction).await?;
+        transaction.rollback().await?;
+        Ok(state)
+    }
+
+    async fn load_from(&self, transaction: &mut sqlx::AnyConnection) -> Result<State> {
         let mut rows = Vec::new();
         for &table in TABLES {
             let select = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT record FROM {table}")));
@@ -114,7 +123,6 @@ impl Store {
             sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM events").fetch_one(&mut *transaction).await?;
         let last_entry =
             sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM ledger").fetch_one(&mut *transaction).await?;
-        transaction.rollback().await?;
         self.last_entry.fetch_max(last_entry, Ordering::Relaxed);
         self.last_event.fetch_max(last_event, Ordering::Relaxed);
         Ok(State::from_rows(rows, Timestamp::from_microsecond(i64::max(last_event, last_entry)).unwrap_or_default()))

@@ -8,6 +8,7 @@ use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe};
 pub(crate) enum Value {
     Integer(i64),
     Text(String),
+    Bytes(Vec<u8>),
 }
 
 impl From<i64> for Value {
@@ -64,6 +65,7 @@ impl Statement {
         self.values.into_iter().fold(sqlx::query(AssertSqlSafe(self.sql)), |query, value| match value {
             Value::Integer(integer) => query.bind(integer),
             Value::Text(text) => query.bind(text),
+            Value::Bytes(bytes) => query.bind(bytes),
         })
     }
 

@@ -1,4 +1,5 @@
-use crate::{LeaseId, Name, NoticeId, Owned, ProjectId, Sealed, SubscriptionId};
+use super::DiskKind;
+use crate::{DiskId, LeaseId, Name, NoticeId, Owned, ProjectId, Sealed, SubscriptionId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -19,10 +20,16 @@ words! {
         Alarm = "alarm",
         /// It passes again.
         AllClear = "all-clear",
+        /// What a disk's first scan found, in sum. This and the rest are about a disk.
+        FirstScan = "first-scan",
+        Finding = "finding",
+        Vulnerability = "vulnerability",
+        /// A scan has a new gap, or has failed.
+        NotScanned = "not-scanned",
     }
 }
 
-/// Where a project wants to hear of its leases.
+/// Where a project wants to hear of its leases and scans.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
     pub id: SubscriptionId,
@@ -62,10 +69,26 @@ pub struct Notice {
     pub at: Timestamp,
     pub event: LeaseEvent,
     pub detail: String,
-    pub lease: LeaseId,
-    pub lease_name: Name,
-    pub start: Timestamp,
-    pub end: Timestamp,
-    pub nodes: Vec<Name>,
+    #[serde(flatten)]
+    pub about: About,
 }
 record!(Notice, NoticeId, "notice");
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum About {
+    Lease {
+        lease: LeaseId,
+        lease_name: Name,
+        start: Timestamp,
+        end: Timestamp,
+        nodes: Vec<Name>,
+    },
+    Disk {
+        disk: DiskId,
+        disk_name: Name,
+        kind: DiskKind,
+        /// How many later messages about the project's scans it stands for.
+        more: u64,
+    },
+}

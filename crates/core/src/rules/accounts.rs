@@ -23,6 +23,7 @@ impl State {
 impl Txn<'_> {
     /// Run at every start, before anything else.
     pub fn open_site(&mut self) {
+        self.renew_scan_deadlines();
         if self.projects.get(ProjectId::SITE).is_none() {
             self.add_project(ProjectId::SITE, Name::joined("site", ""), "The operators' own project".into());
         }
@@ -118,6 +119,7 @@ impl Txn<'_> {
         }
         self.remove::<Network>(project.boot_network);
         self.drop_subscriptions_of(id);
+        self.drop_scanning_of(id);
         if self.policies.get(crate::PolicyId(id.0)).is_some() {
             self.remove::<crate::model::Policy>(crate::PolicyId(id.0));
         }

@@ -7,7 +7,7 @@ use crate::table::under;
 use crate::{Actor, DiskId, Name, ProjectId, State, Txn};
 use std::sync::Arc;
 
-pub(super) fn require_ready(disk: &Disk) -> Result<()> {
+pub(crate) fn require_ready(disk: &Disk) -> Result<()> {
     match (disk.state, &disk.failure) {
         (DiskState::Ready, _) => Ok(()),
         (_, Some(failure)) => refuse!(Conflict, "the {} {} could not be made: {failure}", disk.kind, disk.name),
@@ -153,7 +153,9 @@ impl Txn<'_> {
         image.user = update.user.as_deref().map_or(Ok(image.user), Name::parse)?;
         let detail = format!("{}, user {}", if image.public { "public" } else { "private" }, image.user);
         self.log(Some(image.project), "image.update", &image.name, detail);
-        Ok(self.put(image))
+        let image = self.put(image);
+        self.restrict_scans_of(image.id);
+        Ok(image)
     }
 
     pub(super) fn rename_disk(&mut self, id: DiskId, name: &str) -> Result<()> {
@@ -175,9 +177,11 @@ impl Txn<'_> {
         }
         require_ready(&image)?;
         self.log_share(if shared { "image.share" } else { "image.unshare" }, &*image, &other);
-        Ok(self.edit(image.id, |image: &mut Disk| {
+        let image = self.edit(image.id, |image: &mut Disk| {
             _ = if shared { image.shared_with.insert(other.id) } else { image.shared_with.remove(&other.id) }
-        }))
+        });
+        self.restrict_scans_of(image.id);
+        Ok(image)
     }
 
     pub fn snapshot_volume(&mut self, actor: &Actor, volume: &str, request: &NewSnapshot) -> Result<Arc<Disk>> {
@@ -240,6 +244,7 @@ impl Txn<'_> {
     pub(super) fn discard_disk(&mut self, id: DiskId) {
         let needed = self.disks[id].needs();
         self.edit(id, |disk: &mut Disk| disk.state = DiskState::Discarded);
+        self.restrict_scans_of(id);
         needed.into_iter().chain([id]).for_each(|disk| self.delete_if_unused(disk));
     }
 

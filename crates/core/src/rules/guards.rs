@@ -7,7 +7,7 @@ use crate::{DiskId, ProjectId, Secret, State, Txn};
 use std::sync::Arc;
 
 const PAYLOAD_BYTES: usize = 64 << 10;
-const DISK_KEY_BYTES: usize = 8 << 10;
+pub(crate) const DISK_KEY_BYTES: usize = 8 << 10;
 const ALLOW_LIST_BYTES: usize = 1 << 20;
 const FLAGS: &str = "--payload, --disk-key, --wireguard and --watch";
 

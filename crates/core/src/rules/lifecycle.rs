@@ -112,6 +112,7 @@ impl Txn<'_> {
     pub fn clock_jumped(&mut self, by: SignedDuration) {
         self.log(None, "site.clock-jump", "clock", format!("it was set by {by:#.0}"));
         self.restart_waits();
+        self.renew_scan_deadlines();
         self.spare_disks_after_jump();
     }
 

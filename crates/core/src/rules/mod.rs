@@ -64,6 +64,8 @@ pub use airlock::Examination;
 pub use alarms::Admission;
 pub use berths::BerthNews;
 pub use discovery::differences as hardware_differences;
+pub(crate) use disks::require_ready;
+pub(crate) use guards::DISK_KEY_BYTES;
 pub use import::Imported;
 pub use maintenance::Affected;
 pub use own_provisioner::BmcLogin;

@@ -1,15 +1,17 @@
-//! Telling projects of their leases. The core queues the messages; delivering them is the site's work.
+//! Telling projects of their leases and scans. The core queues the messages; delivering them is the site's work.
 
-use crate::model::{Lease, LeaseEvent, Notice, Role, Subscription, Target};
+use crate::model::{About, Lease, LeaseEvent, Notice, Role, Subscription, Target};
 use crate::refusal::{Result, refuse};
 use crate::request::NewSubscription;
 use crate::table::under;
-use crate::{Actor, NoticeId, ProjectId, State, SubscriptionId, Txn};
+use crate::{Actor, DiskId, NoticeId, ProjectId, State, SubscriptionId, Txn};
 use std::sync::Arc;
 
 const MOST_SUBSCRIPTIONS: usize = 20;
 /// For one target that does not answer. The oldest message gives way.
 const MOST_WAITING: usize = 500;
+/// Further ones are only counted, in the last.
+const MOST_WAITING_OF_SCANS: usize = 50;
 
 fn email(address: &str) -> Result<Target> {
     let plain =
@@ -85,30 +87,52 @@ impl Txn<'_> {
     }
 
     pub(super) fn notify(&mut self, lease: &Lease, event: LeaseEvent, detail: &str) {
-        let wanting = under(&self.index.subscriptions, lease.project)
-            .filter(|id| self.subscriptions[*id].events.contains(&event));
-        for subscription in wanting.collect::<Vec<_>>() {
-            let waiting: Vec<_> = under(&self.index.notices, subscription).collect();
-            if waiting.len() >= MOST_WAITING {
-                self.remove::<Notice>(waiting[0]);
-            }
-            // Just after the last, so that they are delivered in order also within one millisecond.
-            let fresh: NoticeId = self.fresh();
-            let id =
-                waiting.last().map_or(fresh, |last| fresh.max(NoticeId(uuid::Uuid::from_u128(last.0.as_u128() + 1))));
-            self.put(Notice {
-                id,
-                subscription,
-                at: self.this_second(),
-                event,
-                detail: detail.into(),
+        for subscription in self.subscribers(lease.project, event) {
+            let about = About::Lease {
                 lease: lease.id,
                 lease_name: lease.name.clone(),
                 start: lease.start,
                 end: lease.end,
                 nodes: lease.nodes().map(|node| node.name.clone()).collect(),
-            });
+            };
+            self.queue_notice(subscription, event, detail, about);
         }
+    }
+
+    /// Like [`Self::announce`]. One advisory can concern every disk, which must not crowd out what is said of leases.
+    pub(crate) fn announce_scan(&mut self, project: ProjectId, disk: DiskId, event: LeaseEvent, detail: &str) {
+        let (disk_name, kind) = (self.disks[disk].name.clone(), self.disks[disk].kind);
+        self.as_site(|txn| txn.log(Some(project), &format!("scan.{event}"), &disk_name, detail));
+        for subscription in self.subscribers(project, event) {
+            let is_of_scan = |notice: &&Arc<Notice>| matches!(notice.about, About::Disk { .. });
+            let last = self.notices_for(subscription).filter(is_of_scan).nth(MOST_WAITING_OF_SCANS - 1).map(|it| it.id);
+            match last {
+                Some(last) => drop(self.edit(last, |notice: &mut Notice| {
+                    if let About::Disk { more, .. } = &mut notice.about {
+                        *more += 1;
+                    }
+                })),
+                None => {
+                    let about = About::Disk { disk, disk_name: disk_name.clone(), kind, more: 0 };
+                    self.queue_notice(subscription, event, detail, about);
+                }
+            }
+        }
+    }
+
+    fn subscribers(&self, project: ProjectId, event: LeaseEvent) -> Vec<SubscriptionId> {
+        under(&self.index.subscriptions, project).filter(|id| self.subscriptions[*id].events.contains(&event)).collect()
+    }
+
+    fn queue_notice(&mut self, subscription: SubscriptionId, event: LeaseEvent, detail: &str, about: About) {
+        let waiting: Vec<_> = under(&self.index.notices, subscription).collect();
+        if waiting.len() >= MOST_WAITING {
+            self.remove::<Notice>(waiting[0]);
+        }
+        // Just after the last, so that they are delivered in order also within one millisecond.
+        let fresh: NoticeId = self.fresh();
+        let id = waiting.last().map_or(fresh, |last| fresh.max(NoticeId(uuid::Uuid::from_u128(last.0.as_u128() + 1))));
+        self.put(Notice { id, subscription, at: self.this_second(), event, detail: detail.into(), about });
     }
 
     /// From the deliverer. With `done` the message goes, delivered or given up; `failure` is shown to the project.
@@ -119,7 +143,11 @@ impl Txn<'_> {
         if done {
             self.remove::<Notice>(id);
             if let Some(failure) = &subscription.failure {
-                let detail = format!("{} of {}: {failure}", notice.event, notice.lease_name);
+                let detail = match &notice.about {
+                    About::Lease { lease_name, .. } => format!("{} of {lease_name}: {failure}", notice.event),
+                    // Operators read this.
+                    About::Disk { .. } => format!("a message about a scan: {failure}"),
+                };
                 self.log(Some(subscription.project), "subscription.undelivered", &subscription.name, detail);
             }
         }

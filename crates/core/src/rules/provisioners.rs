@@ -13,7 +13,7 @@ impl State {
         self.index.posts.get(&provisioner).map_or(0, |count| *count as usize)
     }
 
-    fn provisioner_of(&self, project: ProjectId) -> Option<ProvisionerId> {
+    pub(crate) fn provisioner_of(&self, project: ProjectId) -> Option<ProvisionerId> {
         let serving = under(&self.index.served, project).find_map(|id| self.exports[id].provisioner);
         serving.or_else(|| {
             let able = self.provisioners.iter().filter(|provisioner| !provisioner.lost);

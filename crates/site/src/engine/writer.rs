@@ -74,6 +74,7 @@ impl Round {
         self.batch.events.extend(outcome.events);
         self.batch.entries.extend(outcome.entries);
         self.batch.evidence.extend(outcome.evidence);
+        self.batch.filings.extend(outcome.filings);
     }
 }
 

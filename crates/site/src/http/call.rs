@@ -159,7 +159,7 @@ pub(super) fn linger(mut rest: impl futures_util::Stream<Item = Result<Bytes, ax
     ));
 }
 
-async fn read_body(body: Body, limit_mib: usize) -> Result<Vec<u8>, Failure> {
+pub(super) async fn read_body(body: Body, limit_mib: usize) -> Result<Vec<u8>, Failure> {
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend_from_slice(

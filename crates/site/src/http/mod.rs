@@ -11,6 +11,7 @@ mod certificates;
 mod content;
 mod credits;
 mod disks;
+mod feeds;
 mod inventory;
 mod leases;
 mod maintenance;
@@ -25,6 +26,7 @@ mod problem;
 mod provisioner;
 mod redfish;
 mod resources;
+mod scans;
 mod stage;
 mod status;
 mod storage;
@@ -61,11 +63,13 @@ pub(crate) fn router(services: Arc<Services>) -> Router {
         resources::routes,
         content::routes,
         disks::routes,
+        feeds::routes,
         inventory::routes,
         leases::routes,
         networks::routes,
         nodes::routes,
         provisioner::routes,
+        scans::routes,
         stage::routes,
         status::routes,
         storage::routes,

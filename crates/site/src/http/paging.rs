@@ -32,12 +32,22 @@ impl Paging {
         &self,
         rows: impl IntoIterator<Item = T>,
         cursor: impl FnOnce(&T) -> String,
-        view: impl FnMut(T) -> V,
+        mut view: impl FnMut(T) -> V,
+    ) -> Answer {
+        self.sparse_page(rows, cursor, |row| Some(view(row)))
+    }
+
+    /// A row without a view is left out, but keeps its place.
+    pub(super) fn sparse_page<T, V: Serialize>(
+        &self,
+        rows: impl IntoIterator<Item = T>,
+        cursor: impl FnOnce(&T) -> String,
+        view: impl FnMut(T) -> Option<V>,
     ) -> Answer {
         let mut rows: Vec<_> = rows.into_iter().take(self.to_fetch()).collect();
         let more = rows.len() == self.to_fetch() && rows.pop().is_some();
         let next = rows.last().filter(|_| more).map(cursor);
-        json(&Page { items: rows.into_iter().map(view).collect(), next })
+        json(&Page { items: rows.into_iter().filter_map(view).collect(), next })
     }
 
     /// A table's records in order of name.

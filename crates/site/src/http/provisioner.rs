@@ -1,7 +1,7 @@
 //! The routes that a provisioner calls, with a token of its own kind.
 
 use super::Routes;
-use super::call::{Answer, Call, Caller};
+use super::call::{Answer, Call, Caller, json};
 use super::streams::{switching, upgrade};
 use crate::provisioning;
 use axum::body::Body;
@@ -9,7 +9,7 @@ use axum::extract::{Path, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use rackshare_api::provisioning::{Hello, Report, Work};
+use rackshare_api::provisioning::{Hello, MOST_OBSERVED_BYTES, Report, ScanAnswer, ScanCall, ScanOrder, Work};
 use rackshare_core::model::{Provisioner, Room};
 use rackshare_core::{Ground, ProvisionerId, Refusal, Vlan};
 use std::convert::Infallible;
@@ -17,9 +17,15 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 const REPORTS_MIB: usize = 16;
+const ANSWER_MIB: usize = (MOST_OBSERVED_BYTES >> 20) + 1;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(open_feed)).routes(routes!(report)).routes(routes!(dial))
+    Routes::new()
+        .routes(routes!(open_feed))
+        .routes(routes!(report))
+        .routes(routes!(dial))
+        .routes(routes!(order_scan))
+        .routes(routes!(answer_scan))
 }
 
 /// The provisioner's orders, a line of JSON at a time.
@@ -79,4 +85,19 @@ async fn dial(caller: Caller, Path(stream): Path<Uuid>, request: Request) -> Ans
         true => Ok(switching()),
         false => Err(Refusal::new(Ground::NotFound, "nobody waits for that stream any more").into()),
     }
+}
+
+/// The order for a scan that the feed called for.
+#[utoipa::path(post, path = "/v1/provisioner/scan-orders", request_body = ScanCall, responses((status = OK, body = ScanOrder)))]
+async fn order_scan(Call { caller, body, .. }: Call<ScanCall>) -> Answer {
+    caller.actor.require_provisioner()?;
+    json(&caller.site.scans.order(&body).await?)
+}
+
+/// How a scan ended. Only the provisioner that it was given to may say, and only once.
+#[utoipa::path(post, path = "/v1/provisioner/scan-answers", request_body = ScanAnswer, responses((status = NO_CONTENT)))]
+async fn answer_scan(Call { caller, body, .. }: Call<ScanAnswer, ANSWER_MIB>) -> Answer {
+    caller.actor.require_provisioner()?;
+    caller.site.scans.clone().take(body).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -32,12 +32,13 @@ struct About {
     subject: Option<String>,
 }
 
-/// The audit trail of the caller's projects, newest first. Operators see all of it.
+/// The audit trail of the caller's projects, newest first. Operators see all of it, but for others' scans.
 #[utoipa::path(get, path = "/v1/events", params(Paging, About), responses((status = OK, body = Page<Event>)))]
 async fn list_events(caller: Caller, Query(paging): Query<Paging>, Query(about): Query<About>) -> Answer {
     let before = paging.cursor(|text| text.parse().ok())?.unwrap_or(i64::MAX);
+    let (projects, scanning) = (caller.projects(), caller.actor.scanning_projects());
     let events =
-        caller.site.store.events(&caller.projects(), about.subject.as_deref(), before, paging.to_fetch()).await?;
+        caller.site.store.events(&projects, &scanning, about.subject.as_deref(), before, paging.to_fetch()).await?;
     paging.page(events, |event| event.id.to_string(), |event| views::event(&caller.state, event))
 }
 

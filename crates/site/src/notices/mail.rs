@@ -8,7 +8,7 @@ use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::extension::ClientId;
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
-use rackshare_core::model::{LeaseEvent, Notice, Subscription};
+use rackshare_core::model::{About, LeaseEvent, Notice, Subscription};
 use serde::Deserialize;
 use std::error::Error;
 use std::net::IpAddr;
@@ -101,16 +101,24 @@ fn compose(from: &Mailbox, to: &str, subscription: &str, project: &str, notice: 
         LeaseEvent::Alarm => "has an attestation alarm",
         LeaseEvent::AllClear => "has a node that passes its attestation again",
         LeaseEvent::Idle => "is unused, and will be reclaimed",
+        LeaseEvent::FirstScan => "has had its first scan",
+        LeaseEvent::Finding => "has a new finding",
+        LeaseEvent::Vulnerability => "has a new vulnerability",
+        LeaseEvent::NotScanned => "was not scanned in full",
     };
-    let subject = format!("The lease {project}/{} {happened}", notice.lease_name);
-    let nodes: Vec<_> = notice.nodes.iter().map(|node| node.as_str()).collect();
-    let facts = [
-        ("Detail", notice.detail.clone()),
-        ("When", notice.at.to_string()),
-        ("Start", notice.start.to_string()),
-        ("End", notice.end.to_string()),
-        ("Nodes", nodes.join(", ")),
-    ];
+    let mut facts = vec![("Detail", notice.detail.clone()), ("When", notice.at.to_string())];
+    let subject = match &notice.about {
+        About::Lease { lease_name, start, end, nodes, .. } => {
+            let nodes: Vec<_> = nodes.iter().map(|node| node.as_str()).collect();
+            facts.extend([("Start", start.to_string()), ("End", end.to_string()), ("Nodes", nodes.join(", "))]);
+            format!("The lease {project}/{lease_name} {happened}")
+        }
+        About::Disk { disk_name, kind, more, .. } => {
+            let also = format!("{more} more messages about scans were left out; see `rackshare scan list`");
+            facts.extend((*more > 0).then_some(("Also", also)));
+            format!("The {kind} {project}/{disk_name} {happened}")
+        }
+    };
     let facts: String =
         facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| format!("{name}: {fact}\n")).collect();
     let body = format!(

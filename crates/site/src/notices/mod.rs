@@ -109,7 +109,7 @@ impl Notices {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rackshare_core::model::LeaseEvent;
+    use rackshare_core::model::{About, LeaseEvent};
     use rackshare_core::{LeaseId, Name, NoticeId};
     use uuid::Uuid;
 
@@ -121,11 +121,13 @@ mod tests {
             at,
             event: LeaseEvent::Degraded,
             detail: detail.into(),
-            lease: LeaseId(Uuid::from_u128(3)),
-            lease_name: Name::parse("run1").unwrap(),
-            start: at,
-            end: at,
-            nodes: Vec::new(),
+            about: About::Lease {
+                lease: LeaseId(Uuid::from_u128(3)),
+                lease_name: Name::parse("run1").unwrap(),
+                start: at,
+                end: at,
+                nodes: Vec::new(),
+            },
         }
     }
 

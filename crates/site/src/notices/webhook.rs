@@ -5,11 +5,12 @@ use super::resolver::Resolver;
 use crate::engine::Engine;
 use crate::{Failure, Keys};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use rackshare_core::model::Notice;
+use rackshare_core::model::{About, Notice};
 use rackshare_core::{Sealed, Secret, SubscriptionId};
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use ring::hmac;
+use serde_json::json;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,21 +30,23 @@ fn signature(key: &[u8], id: &str, timestamp: i64, body: &str) -> String {
 }
 
 fn payload(project: &str, notice: &Notice) -> String {
-    let payload = serde_json::json!({
-        // The specification's types have no dashes.
-        "type": format!("lease.{}", notice.event).replace('-', "_"),
-        "timestamp": notice.at,
-        "data": {
-            "id": notice.lease,
-            "name": notice.lease_name,
-            "project": project,
-            "start": notice.start,
-            "end": notice.end,
-            "nodes": notice.nodes,
-            "detail": notice.detail,
-        },
-    });
-    payload.to_string()
+    let detail = &notice.detail;
+    let (noun, data) = match &notice.about {
+        About::Lease { lease, lease_name, start, end, nodes } => (
+            "lease",
+            json!({
+                "id": lease, "name": lease_name, "project": project, "start": start, "end": end, "nodes": nodes,
+                "detail": detail,
+            }),
+        ),
+        About::Disk { disk, disk_name, kind, more } => (
+            "scan",
+            json!({"id": disk, "name": disk_name, "project": project, "kind": kind, "detail": detail, "more": more}),
+        ),
+    };
+    // The specification's types have no dashes.
+    let kind = format!("{noun}.{}", notice.event).replace('-', "_");
+    json!({"type": kind, "timestamp": notice.at, "data": data}).to_string()
 }
 
 /// The innermost cause, which has no URL in it.

@@ -1,6 +1,7 @@
 //! The same tests on SQLite and on PostgreSQL.
 
 mod database;
+mod scans;
 
 use database::Database;
 use jiff::{SignedDuration, Timestamp};
@@ -9,6 +10,7 @@ use rackshare_core::{
     Change, ContractId, Credits, Event, LeaseId, Name, NodeId, ProjectId, Row, Sealed, State, TABLES, audit_ledger,
 };
 use rackshare_store::{Batch, Projects, Reply, Store, StoreError};
+use scans::*;
 use serde_json::Value;
 use sqlx::SqlSafeStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
@@ -46,17 +48,22 @@ on_both!(
     format_2_opens_whole,
     format_3_opens_whole,
     format_4_opens_whole,
-    a_subscription_to_every_event_gains_alarms,
+    format_5_opens_whole,
+    a_feeds_bytes_come_back,
+    results_are_found_by_their_project_alone,
+    events_about_scans_are_for_those_who_scan,
+    a_subscription_to_every_event_gains_the_later_ones,
     only_a_nodes_latest_evidence_is_kept,
     entries_and_settled_contracts_are_for_their_projects,
 );
 
 /// For each format, its migration and then rows of what it added.
-const FORMATS: [&str; 4] = [
+const FORMATS: [&str; 5] = [
     include_str!("format-1.sql"),
     include_str!("format-2.sql"),
     include_str!("format-3.sql"),
     include_str!("format-4.sql"),
+    include_str!("format-5.sql"),
 ];
 const NOW: Timestamp = Timestamp::constant(1_798_761_600, 0);
 const NODE: NodeId = NodeId(Uuid::from_u128(0x01900000_0000_7000_8000_000093000001));
@@ -137,6 +144,7 @@ async fn a_commit_that_fails_leaves_nothing(database: &Database) {
         entries: vec![entry(A, 1)],
         replies: vec![reply("key"), reply("key")],
         evidence: vec![(NODE, Some("{}".into()))],
+        filings: Vec::new(),
     };
     assert!(matches!(store.commit(&batch, NOW).await, Err(StoreError::Database(_))));
     assert_eq!(store.load().await.unwrap(), before);
@@ -189,7 +197,7 @@ async fn events_are_found_by_project_and_subject_newest_first(database: &Databas
         (Projects::Only(vec![]), None, ""),
     ] {
         let (mut found, mut before) = (String::new(), i64::MAX);
-        while let page @ [.., last] = &store.events(&projects, subject, before, 2).await.unwrap()[..] {
+        while let page @ [.., last] = &store.events(&projects, &[], subject, before, 2).await.unwrap()[..] {
             assert!(page.len() <= 2);
             found.extend(page.iter().map(|stored| stored.event.detail.as_str()));
             before = last.id;
@@ -274,7 +282,7 @@ async fn format_4_opens_whole(database: &Database) {
     assert_eq!(database.open().await.evidence(NODE).await.unwrap().as_deref(), Some(r#"{"format":1}"#));
 }
 
-async fn a_subscription_to_every_event_gains_alarms(database: &Database) {
+async fn a_subscription_to_every_event_gains_the_later_ones(database: &Database) {
     install(3, database).await;
     database.execute(r#"UPDATE subscriptions SET record = REPLACE(record, '"idle"]', '"idle","recalled"]')"#).await;
     let state = database.open().await.load().await.unwrap();
@@ -346,7 +354,7 @@ async fn opens_whole(format: usize, database: &Database) {
     let mut past = Vec::new();
     store.visit_past_leases(&Projects::All, NOW, |lease| past.push(lease)).await.unwrap();
     assert_eq!(past, [store.past_lease(&Projects::All, "ended").await.unwrap().unwrap()]);
-    assert_eq!(store.events(&Projects::All, None, i64::MAX, 9).await.unwrap()[0].event.action, "lease.create");
+    assert_eq!(store.events(&Projects::All, &[], None, i64::MAX, 9).await.unwrap()[0].event.action, "lease.create");
     assert_eq!(store.reply("key").await.unwrap(), Some(reply("key")));
 }
 
