@@ -46,6 +46,7 @@ pub(crate) struct ProvisionerTable {
     leg: LegConfig,
     stage: Option<PathBuf>,
     ipxe_dir: Option<PathBuf>,
+    clamd: Option<PathBuf>,
     /// The leased node that the enclave runs on.
     pub(crate) node: Option<Name>,
     /// Which of its NICs the trunk is.
@@ -94,9 +95,10 @@ impl Config {
     }
 
     fn anchor(&mut self, folder: &Path) {
-        let ProvisionerTable { leg, stage, ipxe_dir, .. } = &mut self.provisioner;
+        let ProvisionerTable { leg, stage, ipxe_dir, clamd, .. } = &mut self.provisioner;
         let socket = if let LegConfig::Ovs { socket, .. } = leg { socket.as_mut() } else { None };
-        let optional = [&mut self.disk_key, &mut self.user_data, &mut self.payload, &mut self.allow, stage, ipxe_dir];
+        let optional =
+            [&mut self.disk_key, &mut self.user_data, &mut self.payload, &mut self.allow, stage, ipxe_dir, clamd];
         let lists = [&mut self.ssh_keys, &mut self.policies, &mut self.makers];
         let paths = [&mut self.data, &mut self.image].into_iter().chain(socket);
         for path in paths.chain(optional.into_iter().flatten()).chain(lists.into_iter().flatten()) {
@@ -108,6 +110,7 @@ impl Config {
         let (table, usual) = (&self.provisioner, rackshare_provisioner::Config::default());
         rackshare_provisioner::Config {
             leg: Some(table.leg.clone()),
+            clamd: table.clamd.clone(),
             stage: table.stage.clone(),
             ipxe_dir: table.ipxe_dir.clone().unwrap_or(usual.ipxe_dir),
             ..usual

@@ -4,13 +4,16 @@ use crate::folder::Folder;
 use crate::run::Enclave;
 use crate::{Config, Status};
 use anyhow::{Context, Result, anyhow};
+use rackshare_api::provisioning::{ScanOrder, Since};
+use rackshare_findings::{Observed, Plan};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -27,6 +30,12 @@ enum Request {
     Login(String),
     /// After the reply, the connection leads to the node's port 22.
     Tunnel(String),
+    /// Of a node's volume, or else of the image. A second reply has the result, and hanging up calls it off.
+    Scan {
+        node: Option<String>,
+        plan: Plan,
+        since: Since,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,17 +45,21 @@ pub struct Login {
     pub instance: Uuid,
 }
 
-async fn send(stream: &mut Stream, message: &impl Serialize) -> Result<()> {
+async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes()).await?)
 }
 
 async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> Result<T> {
+    tokio::time::timeout(PATIENCE, wait_for(stream)).await?
+}
+
+async fn wait_for<T: DeserializeOwned>(stream: &mut Stream) -> Result<T> {
     let mut line = String::new();
-    tokio::time::timeout(PATIENCE, stream.take(MAX_LINE_BYTES).read_line(&mut line)).await??;
+    stream.take(MAX_LINE_BYTES).read_line(&mut line).await?;
     Ok(serde_json::from_str(&line)?)
 }
 
-async fn reply(stream: &mut Stream, outcome: Result<impl Serialize>) -> Result<()> {
+async fn reply(stream: &mut (impl AsyncWrite + Unpin), outcome: Result<impl Serialize>) -> Result<()> {
     send(stream, &outcome.map_err(|error| format!("{error:#}"))).await
 }
 
@@ -80,7 +93,25 @@ async fn answer(mut stream: Stream, enclave: Arc<Enclave>) -> Result<()> {
             }
             Err(error) => reply(&mut stream, Err::<(), _>(error)).await,
         },
+        Request::Scan { node, plan, since } => {
+            let disk = enclave.state.borrow().disk_of(node.as_deref());
+            reply(&mut stream, disk.as_ref().map(drop).map_err(|error| anyhow!("{error}"))).await?;
+            let key = terms.passphrase.clone();
+            let order = ScanOrder { id: Uuid::new_v4(), tenant: Uuid::nil(), disk: disk?, plan, since, key };
+            scan(stream, &enclave, order).await;
+            Ok(())
+        }
     }
+}
+
+async fn scan(stream: Stream, enclave: &Enclave, order: ScanOrder) {
+    let ((mut reader, mut writer), hung_up) = (stream.into_inner().into_split(), CancellationToken::new());
+    let listen = async {
+        _ = reader.read_u8().await;
+        hung_up.cancel();
+    };
+    let deliver = async |outcome: Result<Observed, _>| reply(&mut writer, outcome.map_err(Into::into)).await.is_ok();
+    tokio::join!(listen, enclave.provisioner.scan(order, &hung_up, deliver));
 }
 
 /// An enclave, as another process of its owner reaches it.
@@ -117,6 +148,13 @@ impl Remote {
 
     pub async fn login(&self, node: &str) -> Result<Login> {
         Ok(self.ask(Request::Login(node.into())).await?.0)
+    }
+
+    /// Scans a node's volume, or without a node the image.
+    pub async fn scan(&self, node: Option<&str>, plan: Plan, since: Since) -> Result<Observed> {
+        let ((), mut stream) = self.ask(Request::Scan { node: node.map(Into::into), plan, since }).await?;
+        let outcome = wait_for::<Result<Observed, String>>(&mut stream).await;
+        outcome.context("the enclave stopped during the scan")?.map_err(|reason| anyhow!(reason))
     }
 
     /// A connection to the node's port 22.

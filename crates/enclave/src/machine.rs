@@ -17,9 +17,9 @@ pub use status::{NodeStatus, Status};
 
 use crate::terms::Terms;
 use airlock::{Airlock, Trial};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rackshare_api::Secret;
-use rackshare_api::provisioning::{Report, Standing};
+use rackshare_api::provisioning::{Report, ScanDisk, Standing};
 use rackshare_api::view::Link;
 use rackshare_core::Name;
 use rackshare_tpm::Digest;
@@ -199,8 +199,21 @@ impl State {
     }
 
     pub(crate) fn export_of(&self, name: &str) -> Result<Uuid> {
+        Ok(self.seat_of(name)?.export)
+    }
+
+    /// A node's volume, or without a node the image.
+    pub(crate) fn disk_of(&self, node: Option<&str>) -> Result<ScanDisk> {
+        let Some(node) = node else {
+            return Ok(ScanDisk::Image { image: self.image.context("the image is still being stored; try again")? });
+        };
+        let volume = &self.volumes[self.seat_of(node)?.volume];
+        Ok(ScanDisk::Volume { volume: volume.id, image: Some(volume.image) })
+    }
+
+    fn seat_of(&self, name: &str) -> Result<&Seat> {
         match Name::parse(name).ok().and_then(|name| self.nodes.get(&name)).and_then(Node::seat) {
-            Some(seat) => Ok(seat.export),
+            Some(seat) => Ok(seat),
             None => bail!("{name:?} does not run in the enclave; `rackshare enclave status` says where each node is"),
         }
     }

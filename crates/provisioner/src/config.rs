@@ -26,6 +26,8 @@ pub struct Config {
     pub portal_advertise: Option<String>,
     /// Holds `undionly.kpxe` and `snponly.efi`.
     pub ipxe_dir: PathBuf,
+    /// The socket of ClamAV's daemon, which scans then use.
+    pub clamd: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -39,6 +41,7 @@ impl Default for Config {
             portal: None,
             portal_advertise: None,
             ipxe_dir: rackshare_netboot::DEFAULT_IPXE_DIR.into(),
+            clamd: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A provisioner on the orders of a site.
 
 use crate::retry::{Retry, SITE_DELAY, SITE_PATIENCE};
+use crate::scans::Calls;
 use crate::streams::Streams;
 use crate::{Error, Provisioner, Running};
 use rackshare_api::{Client, ClientError};
@@ -23,7 +24,8 @@ impl Provisioner {
         let running = self.start(stop.clone())?;
         let (disks, uploads, doors) = (running.disks.clone(), running.uploads.clone(), running.exports.doors.clone());
         let streams = Arc::new(Streams::new(client.clone(), disks, uploads, doors, stop.clone()));
-        let feed = Feed { running: &running, client: &client, streams };
+        let calls = Calls::new(client.clone(), running.scans.clone(), stop.clone());
+        let feed = Feed { running: &running, client: &client, streams, calls };
         tokio::select! {
             // Nothing is reported after the stop: what is closed then is still wanted.
             biased;
@@ -41,6 +43,7 @@ struct Feed<'a> {
     running: &'a Running,
     client: &'a Client,
     streams: Arc<Streams>,
+    calls: Calls,
 }
 
 impl Feed<'_> {
@@ -62,7 +65,9 @@ impl Feed<'_> {
             for order in work.streams.drain(..) {
                 tasks.spawn(self.streams.take(order));
             }
+            let calls = work.scans.take();
             self.running.take(work);
+            calls.into_iter().for_each(|calls| self.calls.take(calls, tasks));
             retry.succeeded();
             outbox.room().await;
         }

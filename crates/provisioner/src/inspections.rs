@@ -112,8 +112,7 @@ impl AsRef<[u8]> for Held {
 impl Inspections {
     pub(crate) fn new(stages: Stages) -> Self {
         Self {
-            // Still this program after an upgrade has replaced its file.
-            inspector: Inspector::new("/proc/self/exe".into()),
+            inspector: Inspector::new(crate::OWN_PROGRAM.into()),
             stages,
             imports: Semaphore::new(MAX_IMPORT_READS),
             listings: Shared::default(),
@@ -170,9 +169,9 @@ async fn take(semaphore: &Arc<Semaphore>, permits: u32) -> OwnedSemaphorePermit 
     semaphore.clone().acquire_many_owned(permits).await.expect("it is never closed")
 }
 
-struct Reader {
-    disk: Arc<dyn Disk>,
-    cancel: CancellationToken,
+pub(crate) struct Reader {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) cancel: CancellationToken,
 }
 
 impl Source for Reader {

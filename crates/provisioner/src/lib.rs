@@ -1,7 +1,7 @@
 //! Holds the disks, boots the nodes and serves each its volume, on the orders of a site or of an enclave.
 //!
 //! It speaks to the site only through the API, even in the same process, and knows nothing of leases or projects.
-//! It keeps no state but its disks: the site repeats every order on each new connection.
+//! It keeps no state but its disks and scans' baselines: the site repeats every order on each new connection.
 //!
 //! It reads tenants' disks in a child of its own program, whose `main` must begin with [`serve_if_child`].
 
@@ -21,6 +21,7 @@ mod outbox;
 mod progress;
 mod provisioner;
 mod retry;
+mod scans;
 mod shelves;
 mod ssh;
 mod stages;
@@ -34,13 +35,22 @@ mod warden;
 
 pub use config::{Config, GatewayConfig, GatewayConfigError, LegConfig, Uplink};
 pub use provisioner::{Error, Provisioner, Running};
-pub use rackshare_inspect::serve_if_child;
+pub use scans::ScanError;
 pub use ssh::{Tunnel, TunnelError};
 pub use stages::StageError;
 
 use rackshare_disk::Shared;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Still this program after an upgrade has replaced its file.
+const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// In a child that was started to inspect or scan a disk, it does not return.
+pub fn serve_if_child() {
+    rackshare_inspect::serve_if_child();
+    rackshare_scan::serve_if_child();
+}
 
 async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     joined(tokio::task::spawn_blocking(job).await).await

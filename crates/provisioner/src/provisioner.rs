@@ -7,15 +7,17 @@ use crate::gateway::Gateway;
 use crate::inspections::Inspections;
 use crate::legs::Legs;
 use crate::outbox::Outbox;
+use crate::scans::{ScanError, Scans};
 use crate::ssh::{Doors, Tunnel, TunnelError};
 use crate::stages::{StageError, Stages};
 use crate::streams::{CHUNK_BYTES, CHUNKS_AHEAD};
 use crate::uploads::Uploads;
 use crate::verifier::Verifier;
 use crate::{Config, GatewayConfig, GatewayConfigError, blocking};
-use rackshare_api::provisioning::{DiskOrder, Hello, Report, StreamReply, UploadJob, Work};
+use rackshare_api::provisioning::{DiskOrder, Hello, Report, ScanOrder, StreamReply, UploadJob, Work};
 use rackshare_ceph::{CephConfig, CephStore};
 use rackshare_disk::{LocalStore, Store};
+use rackshare_findings::Observed;
 use rackshare_iscsi::Portal;
 use rackshare_netboot::{LoaderError, Loaders};
 use std::fs::{DirBuilder, File};
@@ -53,6 +55,7 @@ pub struct Provisioner {
     legs: Option<Arc<Legs>>,
     stages: Stages,
     gateway: Option<GatewayConfig>,
+    clamd: Option<PathBuf>,
     data_dir: PathBuf,
     portal: TcpListener,
     hello: Hello,
@@ -108,7 +111,8 @@ impl Provisioner {
                 _ => None,
             },
         };
-        Ok(Self { store, uploads_dir, legs, stages, gateway: config.gateway, data_dir: data_dir.into(), portal, hello })
+        let Config { gateway, clamd, .. } = config;
+        Ok(Self { store, uploads_dir, legs, stages, gateway, clamd, data_dir: data_dir.into(), portal, hello })
     }
 
     /// Serves nothing until it is given orders. `stop` makes it flush every volume and remove every leg.
@@ -118,6 +122,7 @@ impl Provisioner {
         let disks = Arc::new(Disks::new(self.store, self.uploads_dir, outbox.clone(), stop.clone()));
         let inspections = Arc::new(Inspections::new(self.stages.clone()));
         let uploads = Arc::new(Uploads::new(disks.clone(), inspections.clone(), stop.clone()));
+        let scans = Arc::new(Scans::new(disks.clone(), &self.data_dir, self.hello.id, self.clamd));
         let gateway = self
             .gateway
             .zip(self.legs.clone())
@@ -150,9 +155,10 @@ impl Provisioner {
         if let Some(legs) = self.legs {
             tasks.spawn(stop.clone().run_until_cancelled_owned(async move { legs.sweep_until_done().await }));
         }
+        tasks.spawn(scans.clone().keep_swept(stop.clone()));
         let untidy = disks.clone();
         tasks.spawn(async move { untidy.keep_tidy().await });
-        Ok(Running { hello: self.hello, disks, uploads, exports, berths, gateway, outbox, tasks })
+        Ok(Running { hello: self.hello, disks, uploads, scans, exports, berths, gateway, outbox, tasks })
     }
 }
 
@@ -170,6 +176,7 @@ pub struct Running {
     pub(crate) hello: Hello,
     pub(crate) disks: Arc<Disks>,
     pub(crate) uploads: Arc<Uploads>,
+    pub(crate) scans: Arc<Scans>,
     pub(crate) exports: Arc<Exports>,
     berths: Arc<Berths>,
     gateway: Option<Gateway>,
@@ -180,15 +187,21 @@ pub struct Running {
 impl Running {
     /// Never waits. Within one line, a disk is deleted after it is copied, and exported after it is made.
     ///
-    /// Streams are left to the caller, since they lead to a site.
+    /// Streams and calls for scans are left to the caller, since they lead to a site.
     pub fn take(&self, mut work: Work) {
         if let (Some(gateway), Some(devices)) = (&self.gateway, work.devices) {
             gateway.set_devices(devices);
         }
         work.trust.iter().for_each(|trust| self.exports.verifier.take(trust));
         work.disks.sort_by_key(|order| matches!(order, DiskOrder::Delete { .. }));
-        for job in work.disks.into_iter().filter_map(|order| self.disks.take(order)) {
-            self.tasks.spawn(job);
+        for (order, job) in work.disks.into_iter().filter_map(|order| Some((order, self.disks.take(order)?))) {
+            let scans = self.scans.clone();
+            self.tasks.spawn(async move {
+                job.await;
+                if let DiskOrder::Delete { disk } = order {
+                    scans.forget(disk).await;
+                }
+            });
         }
         self.berths.take(work.berths, work.complete, &self.tasks);
         self.exports.take(work.exports, work.complete, &self.tasks);
@@ -223,6 +236,22 @@ impl Running {
                 Err(io::Error::other(reason))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// `deliver` says whether the result has arrived; only then does it count as the volume's last scan. To end it
+    /// early, use `cancel` rather than drop the future.
+    pub async fn scan<F: Future<Output = bool>>(
+        &self,
+        order: ScanOrder,
+        cancel: &CancellationToken,
+        deliver: impl FnOnce(Result<Observed, ScanError>) -> F,
+    ) {
+        let either = self.exports.stop.child_token();
+        let mut scan = std::pin::pin!(self.tasks.track_future(self.scans.clone().scan(order, either.clone(), deliver)));
+        if cancel.run_until_cancelled(&mut scan).await.is_none() {
+            either.cancel();
+            scan.await;
         }
     }
 

@@ -32,6 +32,13 @@ impl Session {
         assert!(output.contains("wrote 512/512"), "{output}");
     }
 
+    pub(crate) async fn write_at(&mut self, data: &[u8], offset: usize) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, data).unwrap();
+        let output = self.run(&format!("write -s {} {offset} {}", file.path().display(), data.len())).await;
+        assert!(output.contains("wrote"), "{output}");
+    }
+
     async fn run(&mut self, command: &str) -> String {
         self.process.stdin.as_mut().unwrap().write_all(format!("{command}\n").as_bytes()).await.unwrap();
         self.output_until_prompt().await.expect("qemu-io ended")

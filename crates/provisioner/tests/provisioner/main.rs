@@ -14,6 +14,7 @@ mod orders;
 #[expect(dead_code, reason = "the verifier's own tests use the rest")]
 #[path = "../../../attest/tests/attest/rig.rs"]
 mod rig;
+mod scans;
 mod site;
 mod stage;
 mod talk;
@@ -22,7 +23,7 @@ mod witness;
 
 use std::time::Duration;
 
-/// The provisioner inspects disks in a child of this program, whose `main` is the test harness's.
+/// The provisioner inspects and scans disks in a child of this program, whose `main` is the test harness's.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {

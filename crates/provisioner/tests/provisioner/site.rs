@@ -4,7 +4,7 @@ use crate::{DEADLINE, in_time};
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use hyper::upgrade::{OnUpgrade, Upgraded};
@@ -12,9 +12,10 @@ use hyper_util::rt::TokioIo;
 use rackshare_api::provisioning::*;
 use rackshare_api::{Client, STREAM_PROTOCOL, Secret, Trust};
 use rackshare_provisioner::{Config, Provisioner};
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -35,6 +36,21 @@ pub(crate) struct Switchboard {
     feeds: UnboundedSender<(Hello, UnboundedSender<Work>)>,
     reports: UnboundedSender<Report>,
     streams: UnboundedSender<(Uuid, OnUpgrade)>,
+    /// Each scan that is called for, and where its outcome goes. Once nobody waits there, it counts as withdrawn.
+    pub(crate) scans: Mutex<HashMap<Uuid, (ScanOrder, UnboundedSender<ScanOutcome>)>>,
+}
+
+async fn scan_order(State(board): State<Arc<Switchboard>>, Json(call): Json<ScanCall>) -> Json<ScanOrder> {
+    Json(board.scans.lock().unwrap()[&call.id].0.clone())
+}
+
+async fn scan_answer(State(board): State<Arc<Switchboard>>, Json(answer): Json<ScanAnswer>) -> Response {
+    if board.scans.lock().unwrap()[&answer.call.id].1.send(answer.outcome).is_ok() {
+        return StatusCode::NO_CONTENT.into_response();
+    }
+    board.refused_reports.fetch_add(1, SeqCst);
+    let problem = serde_json::json!({"type": "urn:rackshare:not-found", "title": "", "status": 404, "detail": ""});
+    (StatusCode::NOT_FOUND, Json(problem)).into_response()
 }
 
 async fn work(State(board): State<Arc<Switchboard>>, Json(hello): Json<Hello>) -> Result<Body, StatusCode> {
@@ -82,13 +98,21 @@ impl Site {
     /// A provisioner that has been told that there is no work.
     pub(crate) async fn start(config: Config) -> (Self, Hello) {
         let (feeds, reports_out, streams) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
-        let (down, refused_reports) = Default::default();
-        let board =
-            Arc::new(Switchboard { down, refused_reports, feeds: feeds.0, reports: reports_out.0, streams: streams.0 });
+        let (down, refused_reports, scans) = Default::default();
+        let board = Arc::new(Switchboard {
+            down,
+            refused_reports,
+            feeds: feeds.0,
+            reports: reports_out.0,
+            streams: streams.0,
+            scans,
+        });
         let routes = Router::new()
             .route("/v1/provisioner/work", post(work))
             .route("/v1/provisioner/reports", post(reports))
             .route("/v1/provisioner/streams/{id}", get(stream))
+            .route("/v1/provisioner/scan-orders", post(scan_order))
+            .route("/v1/provisioner/scan-answers", post(scan_answer))
             .with_state(board.clone());
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

@@ -13,6 +13,7 @@ mod lending;
 mod main_job;
 mod processes;
 mod rig;
+mod scans;
 mod stage;
 mod stock;
 mod watch;

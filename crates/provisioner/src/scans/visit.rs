@@ -1,0 +1,208 @@
+//! One scan: what it reads, what that is compared with, and what is kept of it. All of this blocks.
+
+use super::baselines::{Label, Stored};
+use super::hidden::Snapshot;
+use super::seal::Seal;
+use super::{ScanError, Scans, idle};
+use crate::inspections::Reader;
+use rackshare_api::provisioning::{ScanDisk, ScanOrder, Since};
+use rackshare_disk::{Error, Store};
+use rackshare_findings::{Check, Gap, Observed, Plan};
+use rackshare_scan::{Job, Reuse, Scanned};
+use std::io;
+use std::ops::Range;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+/// One for each key, with and without the check for changes. Each may keep a snapshot.
+const VOLUME_BASELINES: usize = 4;
+/// One for each key and set of checks and YARA rules.
+const IMAGE_BASELINES: usize = 32;
+
+pub(super) struct Visit<'a> {
+    scans: &'a Scans,
+    store: &'a dyn Store,
+    order: &'a ScanOrder,
+    cancel: CancellationToken,
+    seal: Seal,
+    edition: u64,
+}
+
+struct Baseline {
+    label: Label,
+    bytes: Vec<u8>,
+    /// None if it could not be stored.
+    stored: Option<Stored>,
+    /// What this scan read to make it.
+    read_bytes: u64,
+}
+
+/// What becomes a volume's last scan.
+pub(super) struct Unkept {
+    volume: Uuid,
+    label: Label,
+    content: Content,
+    snapshot: Option<Snapshot>,
+}
+
+enum Content {
+    Sealed(Vec<u8>),
+    SameAs(Stored),
+}
+
+impl<'a> Visit<'a> {
+    pub(super) fn new(scans: &'a Scans, order: &'a ScanOrder, cancel: CancellationToken) -> Self {
+        let (store, passphrase) = (&*scans.disks.store, order.key.as_ref().map(|key| &*key.0));
+        let seal = idle::run(|| Seal::new(passphrase, store.id()));
+        Self { scans, store, order, cancel, edition: seal.name(&scans.scanner.edition(&order.plan)), seal }
+    }
+
+    pub(super) fn run(&self) -> Result<(Observed, Option<Unkept>), ScanError> {
+        match self.order.disk {
+            ScanDisk::Volume { volume, image } => match self.volume(volume, image) {
+                // What it was found to be the same as has been deleted meanwhile.
+                Err(ScanError::Store(Error::NoSuchImage(_))) => self.volume(volume, image),
+                outcome => outcome,
+            },
+            ScanDisk::Image { image } => {
+                let baseline = self.baseline_of(image)?;
+                let reuse = baseline.as_ref().map(|baseline| Reuse { baseline: &baseline.bytes, changed: &[] });
+                let mut observed = self.read(image, &self.order.plan, None, reuse)?.observed;
+                observed.read_bytes += baseline.map_or(0, |baseline| baseline.read_bytes);
+                Ok((observed, None))
+            }
+        }
+    }
+
+    fn volume(&self, volume: Uuid, image: Option<Uuid>) -> Result<(Observed, Option<Unkept>), ScanError> {
+        // A scan that tells no changes must not hide them from the next one that does.
+        let tells_changes = self.order.plan.checks.contains(&Check::Changes);
+        let series = self.seal.name(&[tells_changes.into()]);
+        let last = self.load(volume, series);
+        let mut unchanged = None;
+        for earlier in last.iter().map(|last| last.label.image).chain(image) {
+            if unchanged.is_none() && self.differences(earlier, volume)?.is_some_and(|ranges| ranges.is_empty()) {
+                unchanged = Some(earlier);
+            }
+        }
+        let (mut subject, mut snapshot) = match unchanged {
+            Some(earlier) => (earlier, None),
+            None => self.scans.hidden.snapshot(volume).map(|snapshot| (snapshot.id, Some(snapshot)))?,
+        };
+
+        let mut reusable = self.compare(last.as_ref(), subject)?;
+        let since_last = last.as_ref().filter(|_| self.order.since == Since::LastScan);
+        let needs_image = reusable.is_none() || (tells_changes && since_last.is_none());
+        let original = image.filter(|_| needs_image).map(|image| self.baseline_of(image)).transpose()?.flatten();
+        if reusable.is_none() {
+            reusable = self.compare(original.as_ref(), subject)?;
+        }
+        let same = reusable.as_ref().filter(|(_, changed)| changed.is_empty()).map(|(baseline, _)| *baseline);
+        if let Some(same) = same {
+            // Some stores can tell this only of a snapshot.
+            (subject, snapshot) = (same.label.image, None);
+        }
+
+        let since = since_last.or(original.as_ref()).filter(|_| tells_changes).map(|baseline| &*baseline.bytes);
+        let reuse = reusable.as_ref().map(|(baseline, changed)| Reuse { baseline: &baseline.bytes, changed });
+        let Scanned { mut observed, baseline } = self.read(subject, &self.order.plan, since, reuse)?;
+        if tells_changes && since.is_none() && image.is_some() && baseline.is_some() {
+            let reason = "what has changed cannot be told, since the volume's image is deleted or unreadable; the next \
+                          scan can tell what has changed since this one";
+            observed.checks.insert(Check::Changes);
+            observed.not_scanned.push(Gap { check: Some(Check::Changes), reason: reason.into() });
+        }
+        let unkept = baseline.map(|bytes| {
+            let label = Label { series, edition: self.edition, image: subject };
+            let content = match same.and_then(|same| same.stored.clone()) {
+                Some(stored) => Content::SameAs(stored),
+                None => Content::Sealed(idle::run(|| self.seal.close(subject, bytes))),
+            };
+            Unkept { volume, label, content, snapshot }
+        });
+        Ok((observed, unkept))
+    }
+
+    /// Makes it if need be. None if the image is gone or unreadable, or the plan has no use for one.
+    fn baseline_of(&self, image: Uuid) -> Result<Option<Baseline>, ScanError> {
+        if self.order.plan.checks.iter().all(|check| *check == Check::Packages) {
+            return Ok(None);
+        }
+        let lock = self.scans.images.of((image, self.edition));
+        let _turn = lock.blocking_lock();
+        if let Some(baseline) = self.load(image, self.edition) {
+            return Ok(Some(baseline));
+        }
+        // Other projects may use it, so it owes nothing to this one's rules.
+        let plan = Plan { rules: Vec::new(), ..self.order.plan.clone() };
+        let Scanned { observed, baseline } = match self.read(image, &plan, None, None) {
+            Err(ScanError::Store(Error::NoSuchImage(_))) => return Ok(None),
+            scanned => scanned?,
+        };
+        Ok(baseline.map(|bytes| {
+            let label = Label { series: self.edition, edition: self.edition, image };
+            let sealed = idle::run(|| self.seal.close(image, bytes.clone()));
+            let stored = self.scans.baselines.write(image, label, &sealed);
+            let stored = stored
+                .and_then(|stored| self.scans.baselines.trim(&stored, IMAGE_BASELINES).map(|_| stored))
+                .inspect_err(|error| tracing::warn!(%image, "cannot keep its baseline: {error}"));
+            Baseline { label, bytes, stored: stored.ok(), read_bytes: observed.read_bytes }
+        }))
+    }
+
+    /// The newest that is whole.
+    fn load(&self, disk: Uuid, series: u64) -> Option<Baseline> {
+        let all = self.scans.baselines.of(disk).inspect_err(|error| tracing::warn!(%disk, "no baselines: {error}"));
+        all.ok()?.into_iter().filter(|stored| stored.label.series == series).find_map(|stored| {
+            let bytes = idle::run(|| self.seal.open(stored.label.image, stored.read().ok()?))?;
+            _ = stored.touch();
+            Some(Baseline { label: stored.label, bytes, stored: Some(stored), read_bytes: 0 })
+        })
+    }
+
+    /// The baseline and where its image differs from `subject`, if it can spare any reading.
+    fn compare<'b>(
+        &self,
+        baseline: Option<&'b Baseline>,
+        subject: Uuid,
+    ) -> Result<Option<(&'b Baseline, Vec<Range<u64>>)>, Error> {
+        let Some(baseline) = baseline.filter(|baseline| baseline.label.edition == self.edition) else {
+            return Ok(None);
+        };
+        Ok(self.differences(baseline.label.image, subject)?.map(|changed| (baseline, changed)))
+    }
+
+    /// None if the image is gone.
+    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Option<Vec<Range<u64>>>, Error> {
+        match self.store.differences(image, disk) {
+            Err(Error::NoSuchImage(_)) => Ok(None),
+            ranges => ranges.map(Some),
+        }
+    }
+
+    fn read(&self, image: Uuid, plan: &Plan, since: Option<&[u8]>, reuse: Option<Reuse>) -> Result<Scanned, ScanError> {
+        let reader = Reader { disk: self.store.open_reader(image)?, cancel: self.cancel.clone() };
+        let job = Job { plan, passphrase: self.order.key.as_ref().map(|key| &*key.0), since, reuse };
+        let scanner = &self.scans.scanner;
+        Ok(if self.store.is_shared() {
+            idle::run_apart_from(&reader, |source| scanner.disk(source, &job))
+        } else {
+            idle::run(|| scanner.disk(&reader, &job))
+        }?)
+    }
+}
+
+impl Unkept {
+    pub(super) fn keep(self, scans: &Scans) -> io::Result<()> {
+        let stored = match &self.content {
+            Content::Sealed(sealed) => scans.baselines.write(self.volume, self.label, sealed)?,
+            Content::SameAs(same) => scans.baselines.link(self.volume, self.label, same)?,
+        };
+        if let Some(snapshot) = self.snapshot
+            && !scans.hidden.is_space_short()?
+        {
+            snapshot.keep();
+        }
+        scans.hidden.delete(scans.baselines.trim(&stored, VOLUME_BASELINES)?)
+    }
+}
