@@ -27,19 +27,20 @@ pub(crate) fn files<'a, 'u>(
     let mut files = Vec::new();
     for user in &accounts.users {
         for pattern in patterns.iter().take(PATTERNS_LIMIT) {
-            let path = paths::from(&user.home, &substituted(pattern, user));
+            let path = located(pattern, user);
             files.extend(inquiry.matching(&path).into_iter().map(|file| (user, file)));
         }
     }
     files
 }
 
-fn substituted(pattern: &str, user: &User) -> String {
+fn located(pattern: &str, user: &User) -> String {
+    // sshd expands `~` while it is still root.
     let pattern = pattern.strip_prefix("~/").map_or(pattern.to_owned(), |rest| format!("/root/{rest}"));
-    let pieces = pattern.split("%%");
+    let (home, name) = (glob::Pattern::escape(&user.home), glob::Pattern::escape(&user.name));
     let pieces =
-        pieces.map(|it| it.replace("%h", &user.home).replace("%u", &user.name).replace("%U", &user.uid.to_string()));
-    pieces.collect::<Vec<_>>().join("%")
+        pattern.split("%%").map(|it| it.replace("%h", &home).replace("%u", &name).replace("%U", &user.uid.to_string()));
+    paths::from(&home, &pieces.collect::<Vec<_>>().join("%"))
 }
 
 pub(crate) struct Key<'l> {

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// sudo's own.
 const DEPTH_LIMIT: usize = 128;
-/// Lists and aliases multiply.
-const EXPANSION_LIMIT: usize = 200_000;
+/// Lists and aliases multiply, so the bytes that they come to are counted, with so many more for each item.
+const EXPANSION_LIMIT: usize = 32 << 20;
+const ITEM: usize = 128;
 
 const TAGS: &[&str] = &["EXEC", "FOLLOW", "INTERCEPT", "LOG_INPUT", "LOG_OUTPUT", "MAIL", "PASSWD", "SETENV"];
 
@@ -58,6 +59,7 @@ struct Parser<'a> {
     users: Aliases,
     commands: Aliases,
     open: Vec<&'a str>,
+    spent: usize,
 }
 
 impl<'a> Sudoers<'a> {
@@ -67,15 +69,17 @@ impl<'a> Sudoers<'a> {
         if let Some(text) = file.and_then(|file| inquiry.read(file)) {
             parser.take(inquiry, &text);
         }
-        let (mut grants, mut steps) = (Vec::new(), 0);
-        'written: for grant in &parser.written.grants {
-            let commands = expanded(vec![&grant.command], &parser.commands, &mut steps);
-            for who in expanded(split(&grant.who, b','), &parser.users, &mut steps) {
-                steps += commands.len();
-                if steps > EXPANSION_LIMIT {
-                    inquiry.gap(format!("sudo's rules were read only up to {}: there are too many", grant.place));
-                    break 'written;
-                }
+        let (mut grants, mut spent) = (Vec::new(), 0);
+        for grant in &parser.written.grants {
+            let commands = expanded(vec![&grant.command], &parser.commands, &mut spent);
+            let users = expanded(split(&grant.who, b','), &parser.users, &mut spent);
+            let each = |it: &&str| users.len() * (ITEM + it.len() + grant.run_as.len());
+            spent += commands.iter().map(each).sum::<usize>() + commands.len() * users.concat().len();
+            if spent > EXPANSION_LIMIT {
+                inquiry.gap(too_many(grant.place));
+                break;
+            }
+            for who in users {
                 grants.extend(commands.iter().map(|command| Grant {
                     who: who.replace(['"', '\\'], ""),
                     run_as: grant.run_as.clone(),
@@ -88,11 +92,15 @@ impl<'a> Sudoers<'a> {
     }
 }
 
+fn too_many(place: Place) -> String {
+    format!("sudo's rules were read only up to {place}: there are too many")
+}
+
 /// What a list allows, with aliases replaced and exclusions left out.
-fn expanded<'t>(mut pending: Vec<&'t str>, aliases: &'t Aliases, steps: &mut usize) -> Vec<&'t str> {
+fn expanded<'t>(mut pending: Vec<&'t str>, aliases: &'t Aliases, spent: &mut usize) -> Vec<&'t str> {
     let (mut seen, mut items) = (BTreeSet::new(), Vec::new());
-    while let Some(written) = pending.pop().filter(|_| *steps <= EXPANSION_LIMIT) {
-        *steps += 1;
+    while let Some(written) = pending.pop().filter(|_| *spent <= EXPANSION_LIMIT) {
+        *spent += ITEM + written.len();
         let item = written.trim_start_matches(['!', ' ']);
         let excluded = written[..written.len() - item.len()].matches('!').count() % 2 == 1;
         match aliases.get(item) {
@@ -113,7 +121,10 @@ impl<'a> Parser<'a> {
                 ("#includedir" | "@includedir", target) => self.include(inquiry, place, target, true),
                 _ => self.line(place, uncommented(&line)),
             };
-            if understood.is_none() {
+            if self.spent > EXPANSION_LIMIT {
+                inquiry.gap(too_many(place));
+                break;
+            } else if understood.is_none() {
                 inquiry.gap(format!("{place} was not understood as a rule, an alias, a default or an include"));
             }
         }
@@ -148,7 +159,7 @@ impl<'a> Parser<'a> {
         match head {
             "" | "Host_Alias" | "Runas_Alias" => {}
             "User_Alias" => define(&mut self.users, rest)?,
-            "Cmnd_Alias" | "Cmd_Alias" => define(&mut self.commands, &without_digests(rest))?,
+            "Cmnd_Alias" | "Cmd_Alias" => define(&mut self.commands, &bare_commands(rest))?,
             _ if head
                 .strip_prefix("Defaults")
                 .is_some_and(|it| it.is_empty() || it.starts_with([':', '@', '>', '!'])) =>
@@ -161,7 +172,7 @@ impl<'a> Parser<'a> {
                     self.written.presets.push(Preset { scope: crate::inquiry::plain(head), option, place });
                 }
             }
-            _ => self.rule(place, head, without_digests(rest).split_once('=')?.1)?,
+            _ => self.rule(place, head, bare_commands(rest).split_once('=')?.1)?,
         }
         Some(())
     }
@@ -174,6 +185,10 @@ impl<'a> Parser<'a> {
             let end = separators(rest, b",:").next().unwrap_or(rest.len());
             let (item, colon) = (rest[..end].trim_end(), rest[end..].starts_with(':'));
             let option = first_word(item).0.split_once('=');
+            self.spent += ITEM + end + who.len() + run_as.len();
+            if self.spent > EXPANSION_LIMIT {
+                return None;
+            }
             if let Some(inner) = rest.strip_prefix('(') {
                 (run_as, rest) = inner.split_once(')')?;
             } else if option.is_some_and(|(name, _)| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
@@ -182,7 +197,7 @@ impl<'a> Parser<'a> {
             } else if colon && TAGS.contains(&item.strip_prefix("NO").unwrap_or(item)) {
                 no_password = item == "NOPASSWD" || no_password && item != "PASSWD";
                 rest = &rest[end + 1..];
-            } else if item.is_empty() || (who.len() + run_as.len()) * self.written.grants.len() > 1 << 28 {
+            } else if item.is_empty() {
                 return None;
             } else {
                 let (who, command) = (who.to_owned(), item.to_owned());
@@ -205,9 +220,9 @@ fn define(aliases: &mut Aliases, definitions: &str) -> Option<()> {
     Some(())
 }
 
-/// A command's digest holds a colon, and says nothing of who may run it.
-fn without_digests(text: &str) -> String {
-    let mut text = text.to_owned();
+/// Without digests, whose colons separate nothing, or quotes, which in a command protect nothing.
+fn bare_commands(text: &str) -> String {
+    let mut text = text.replace("\\\"", "").replace('"', "");
     for name in ["sha224:", "sha256:", "sha384:", "sha512:"] {
         let mut pieces = text.split(name);
         let head = pieces.next();
@@ -218,7 +233,8 @@ fn without_digests(text: &str) -> String {
 
 /// `#` and a number is a user's id.
 fn uncommented(line: &str) -> &str {
-    let comment = separators(line, b"#").find(|at| !line[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+    let visible = if line.starts_with("Defaults") { line.to_owned() } else { line.replace('"', "'") };
+    let comment = separators(&visible, b"#").find(|at| !line[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
     line[..comment.unwrap_or(line.len())].trim_end()
 }
 
@@ -237,14 +253,11 @@ fn split(text: &str, separator: u8) -> Vec<&str> {
 
 /// Where these bytes are, but for those in quotes or after a backslash.
 fn separators(text: &str, wanted: &[u8]) -> impl Iterator<Item = usize> {
-    let (mut quoted, mut escaped, mut previous) = (false, false, b' ');
+    let (mut quoted, mut escaped) = (false, false);
     text.bytes().enumerate().filter_map(move |(at, byte)| {
         let literal = escaped;
         escaped = !literal && byte == b'\\';
-        // A quote in a command's arguments is an ordinary character, so one that is never closed opens nothing.
-        let opens = || b" \t=,:%".contains(&previous) && text[at + 1..].contains('"');
-        quoted ^= !literal && byte == b'"' && (quoted || opens());
-        previous = byte;
+        quoted ^= !literal && byte == b'"';
         (!literal && !quoted && wanted.contains(&byte)).then_some(at)
     })
 }

@@ -31,13 +31,14 @@ impl<'l> Command<'l> {
     fn parse(text: &'l str) -> Self {
         let end = text.chars().last().filter(|c| is_separator(*c));
         let mut words = text.trim_end_matches(is_separator).split_whitespace().map(|word| word.trim_end_matches(')'));
-        let mut interpreted = false;
+        let (mut interpreted, mut redirected) = (false, false);
         let program = words.find(|word| {
             let name = paths::name(word);
             let plain = !is_odd_place(word);
             interpreted |= plain && INTERPRETERS.contains(&name);
             let lead = word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.contains('=');
             let lead = lead || ["", "$", "<"].contains(word) || word.starts_with('>');
+            let lead = std::mem::replace(&mut redirected, word.ends_with('>')) || lead;
             !(lead || plain && (INTERPRETERS.contains(&name) || WRAPPERS.contains(&name)))
         });
         Self { program: program.unwrap_or(""), arguments: words.collect(), interpreted, end }
