@@ -108,10 +108,10 @@ impl<'a> Inquiry<'a> {
 
     /// What the pattern leads to, with links followed, in the order of the names that matched.
     pub(crate) fn matching(&mut self, pattern: &str) -> Vec<Entry<'a>> {
-        self.expand(pattern).iter().filter_map(|path| self.system.find(path)).collect()
+        self.expand(pattern).into_iter().filter_map(|(_, entry)| entry).collect()
     }
 
-    pub(crate) fn expand(&mut self, pattern: &str) -> Vec<String> {
+    pub(crate) fn expand(&mut self, pattern: &str) -> Vec<(String, Option<Entry<'a>>)> {
         paths::expand(self.system, pattern).unwrap_or_else(|| {
             self.gap(format!("{pattern} was not looked at: it takes more than {EXPANSION_LIMIT} names"));
             Vec::new()

@@ -1,6 +1,6 @@
 //! Paths as text, and patterns over them.
 
-use crate::System;
+use crate::{Entry, Kind, System};
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
@@ -69,28 +69,34 @@ impl Glob {
 /// Links to parent directories can make a pattern match without end.
 pub(crate) const EXPANSION_LIMIT: usize = 100_000;
 
-/// The paths that a shell would give for an absolute pattern, sorted. Those of a pattern without wildcards may not exist.
+/// The paths that a shell would give for an absolute pattern, sorted, each with what it leads to.
 /// None if it takes more than [`EXPANSION_LIMIT`] names.
-pub(crate) fn expand(system: &dyn System, pattern: &str) -> Option<Vec<String>> {
+pub(crate) fn expand<'a>(system: &'a dyn System, pattern: &str) -> Option<Vec<(String, Option<Entry<'a>>)>> {
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let (mut paths, mut seen) = (vec![String::new()], 0);
+    let (mut matches, mut seen) = (vec![(String::new(), None::<Entry>)], 0);
     for part in pattern.split('/').filter(|part| !part.is_empty()) {
-        let Some(wildcard) = wildcard(part) else {
-            paths.iter_mut().for_each(|path| path.extend(["/", part]));
-            continue;
-        };
-        for directory in std::mem::take(&mut paths) {
-            let children = system.list(if directory.is_empty() { "/" } else { &directory });
-            seen += children.len();
-            if seen > EXPANSION_LIMIT {
-                return None;
+        let wildcard = wildcard(part);
+        for (directory, listed) in std::mem::take(&mut matches) {
+            match &wildcard {
+                _ if listed.is_some_and(|entry| entry.kind == Kind::File) => {}
+                None => matches.push((format!("{directory}/{part}"), None)),
+                Some(wildcard) => {
+                    let children = system.list(if directory.is_empty() { "/" } else { &directory });
+                    seen += children.len();
+                    if seen > EXPANSION_LIMIT {
+                        return None;
+                    }
+                    let children = children.into_iter().filter(|child| wildcard.matches_with(child.name(), options));
+                    matches.extend(children.map(|child| ([&directory, "/", child.name()].concat(), Some(child))));
+                }
             }
-            let names = children.iter().map(|child| child.name()).filter(|name| wildcard.matches_with(name, options));
-            paths.extend(names.map(|name| format!("{directory}/{name}")));
         }
     }
-    paths.sort();
-    Some(paths)
+    for (path, entry) in &mut matches {
+        *entry = entry.filter(|entry| entry.kind != Kind::Link).or_else(|| system.find(&from("/", path)));
+    }
+    matches.sort_by(|a, b| a.0.cmp(&b.0));
+    Some(matches)
 }
 
 fn wildcard(part: &str) -> Option<Pattern> {

@@ -216,8 +216,8 @@ impl Survey<'_> {
             self.service(Topic::Service, script.name().to_owned(), script, Some(script));
         }
         for level in ["/etc/rc[S1-5].d/S*", "/etc/runlevels/*/*"] {
-            for path in self.inquiry.expand(level) {
-                if let Some(script) = system.find(&path) {
+            for (path, script) in self.inquiry.expand(level) {
+                if let Some(script) = script {
                     self.service(
                         Topic::Enabled,
                         script.name().to_owned(),

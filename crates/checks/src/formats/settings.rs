@@ -28,12 +28,11 @@ pub(crate) fn read<'a>(inquiry: &mut Inquiry<'a>, files: Vec<Entry<'a>>) -> Vec<
 pub(crate) fn sysctl<'a>(inquiry: &mut Inquiry<'a>) -> Vec<Assignment<'a>> {
     let mut by_name = BTreeMap::new();
     for directory in ["/etc", "/usr/local/lib", "/usr/lib", "/lib"] {
-        for path in inquiry.expand(&format!("{directory}/sysctl.d/*.conf")) {
-            by_name.entry(paths::name(&path).to_owned()).or_insert(path);
+        for (path, file) in inquiry.expand(&format!("{directory}/sysctl.d/*.conf")) {
+            by_name.entry(paths::name(&path).to_owned()).or_insert(file);
         }
     }
-    let paths = by_name.into_values().chain(["/etc/sysctl.conf".to_owned()]);
-    let files = paths.filter_map(|path| inquiry.system.find(&path)).collect();
+    let files = by_name.into_values().chain([inquiry.system.find("/etc/sysctl.conf")]).flatten().collect();
     let mut assignments = read(inquiry, files);
     assignments.retain(|assignment| !assignment.value.is_empty());
     for assignment in &mut assignments {

@@ -67,6 +67,9 @@ fn is_separator(c: char) -> bool {
 
 pub(super) fn signs(line: &str) -> Vec<Sign> {
     let line = line.split(" #").next().unwrap_or(line).replace(['"', '\''], "");
+    // With no `(`, a `)` ends the patterns of a `case`.
+    let subshells = line.contains('(');
+    let line = Vec::from_iter(line.split_whitespace().filter(|word| subshells || !word.ends_with(')'))).join(" ");
     let commands: Vec<Command> = line.split_inclusive(is_separator).map(Command::parse).collect();
     let hides_code = |it: &Command| it.fetches() || it.is(&["base64"]) && it.has(&["-d", "--decode"]);
     let piped = commands.windows(2).any(|pair| pair[0].end == Some('|') && pair[1].runs_input());
@@ -94,9 +97,9 @@ pub(super) fn signs(line: &str) -> Vec<Sign> {
     signs
 }
 
-/// Homes are full of honest hidden directories. A wildcard is a pattern of `case`, not a program.
+/// Homes are full of honest hidden directories.
 pub(super) fn is_odd_place(path: &str) -> bool {
     let hidden = || path.split('/').any(|name| name.starts_with('.') && name != "." && name != "..");
     let temporary = is_within(paths::parent(path), &["/tmp", "/var/tmp", "/dev/shm", "/run/shm"]);
-    path.starts_with('/') && !path.contains('*') && (temporary || hidden() && !is_within(path, &["/home", "/root"]))
+    path.starts_with('/') && (temporary || hidden() && !is_within(path, &["/home", "/root"]))
 }

@@ -51,7 +51,7 @@ fn honest_startup_files_pass() {
         "address=$(curl -s host.invalid)",
         "rm -rf /tmp/.X11-unix; mkdir /tmp/.X11-unix",
         "LOG=\"/tmp/log\"; job &> /tmp/log",
-        "case $a in /tmp/*) ;; /tmp/a) ;; esac",
+        "case $a in /tmp/*) ;; /|/.dev|/tmp/a) ;; esac",
         ". \"$HOME/.cargo/env\"; /root/.acme.sh/acme.sh --cron",
         "unset LD_PRELOAD; LD_PRELOAD= job",
         "nc -z localhost 80 && exec 3<>/dev/tcp/localhost/80",
