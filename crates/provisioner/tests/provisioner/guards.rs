@@ -222,3 +222,28 @@ fn a_watched_node_has_peers_only_while_it_proves_what_it_runs() {
         assert!(stage.is_left_waiting().await);
     });
 }
+
+#[test]
+fn a_tenants_additions_count_from_their_order_until_they_are_replaced() {
+    in_namespaces(async {
+        let mut site = site().await;
+        let mut node = Node::open(&mut site, "g1", 1, true).await;
+        let (system, program) = (node.run().await, Digest([6; 32]));
+        let mut agent = node.call(&system, system.mesh.ticket).await;
+        let poll = agent.poll().await;
+        node.report(&mut agent, &system, poll, &[]).await;
+        node.standing(&mut site, |it| *it == Standing::Passed).await;
+
+        let listed = format!("{program}  /opt/solver");
+        for (allowed, path) in [(&*listed, "/opt/solver"), (&*listed, "/opt/copy"), ("", "/opt/withdrawn")] {
+            let poll = agent.poll().await;
+            assert_eq!(poll.offset, node.machine.ima.len() as u64, "all that it ran so far has passed");
+            node.host().guard.as_mut().unwrap().watch.as_mut().unwrap().allowed = allowed.into();
+            site.open(&node.export).await;
+            node.machine.measure(path, program);
+            node.report(&mut agent, &system, poll, &[]).await;
+        }
+        let failure = node.standing(&mut site, |it| matches!(it, Standing::Failed { .. })).await;
+        assert!(format!("{failure:?}").contains("/opt/withdrawn"), "{failure:?}");
+    });
+}
