@@ -81,12 +81,15 @@ pub(super) fn told(changes: &[FileChange], known: &[Finding], rules: &Rules) -> 
         let path = entry.path;
         let both = before.zip(*after);
         let same_access = both.is_some_and(|(old, new)| access(&old) == access(&new));
+        // A directory that came or went is told by its files.
+        let is_dull = || match both {
+            None => is_noise(&entry) || entry.kind == Kind::Directory || explained.contains(path),
+            Some(_) => same_access && (is_noise(&entry) || account_files.contains(&path) && explained.contains(path)),
+        };
         if let Some(finding) = after.and_then(|after| privileged(*before, after)) {
             findings.push(finding);
-        } else if !is_watched(path) || is_noise(&entry) && (both.is_none() || same_access) {
-        } else if entry.kind == Kind::Directory && both.is_none() {
-            // Its files speak for it.
-        } else if explained.contains(path) && (both.is_none() || same_access && account_files.contains(&path)) {
+        } else if !is_watched(path) || is_dull() {
+            continue;
         } else if after.is_some() && entry.origin == Origin::Package && is_upgrade(both, same_access) {
             packaged.push(path);
         } else if let Some(finding) = ordinary(*before, *after) {

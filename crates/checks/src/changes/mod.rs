@@ -2,6 +2,7 @@
 
 mod files;
 mod summary;
+mod survey;
 
 pub use files::{FileChange, is_watched};
 pub use summary::Summary;

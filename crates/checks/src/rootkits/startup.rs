@@ -42,6 +42,7 @@ const SHELL: &[&str] = &[
     "/etc/network/if-*.d/*",
     "/etc/NetworkManager/dispatcher.d/*",
     "/etc/ssh/sshrc",
+    "/etc/systemd/*-generators/*",
     "/var/spool/cron/atjobs/*",
     "~/.profile",
     "~/.bash_profile",

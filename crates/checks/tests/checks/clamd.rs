@@ -20,12 +20,12 @@ fn session(mut stream: &UnixStream) -> std::io::Result<()> {
     for number in 0.. {
         let (mut command, mut content) = (Vec::new(), Vec::new());
         reader.read_until(0, &mut command)?;
-        while command == b"zINSTREAM\0" {
+        let mut streaming = command == b"zINSTREAM\0";
+        while streaming {
             let mut length = [0; 4];
             reader.read_exact(&mut length)?;
-            if reader.by_ref().take(u32::from_be_bytes(length).into()).read_to_end(&mut content)? == 0 {
-                break;
-            } else if content.len() > STREAM_LIMIT {
+            streaming = reader.by_ref().take(u32::from_be_bytes(length).into()).read_to_end(&mut content)? > 0;
+            if content.len() > STREAM_LIMIT {
                 return write!(stream, "{number}: INSTREAM size limit exceeded. ERROR\0");
             }
         }
@@ -99,7 +99,7 @@ fn the_real_daemon_behaves_as_the_stand_in() {
     std::fs::write(folder.path().join("own.ndb"), format!("Test:0:*:{}\n", hex::encode(test_signature()))).unwrap();
     let text = format!(
         "Foreground yes\nLocalSocket {top}/socket\nDatabaseDirectory {top}\nTemporaryDirectory {top}\n\
-        StreamMaxLength {STREAM_LIMIT}\nExtendedDetectionInfo yes\n"
+        StreamMaxLength {STREAM_LIMIT}\nMaxFileSize 700000\nAlertExceedsMax yes\nExtendedDetectionInfo yes\n"
     );
     std::fs::write(&settings, text).unwrap();
     let _daemon =
@@ -114,4 +114,5 @@ fn the_real_daemon_behaves_as_the_stand_in() {
         }
     };
     behaves_as_clamd(&mut clamd);
+    assert!(matches!(clamd.scan("/skipped", &vec![1; 800_000]), Err(ClamdError::TooLarge)));
 }
