@@ -104,11 +104,12 @@ pub(crate) fn probe(device: &Device) -> Option<(Format, String, String)> {
         fat(39)
     } else if has(0x438, &[0x53, 0xef]) {
         named(Format::Ext, &head[0x468..0x478], &head[0x478..0x488])
-    } else if [4096, 65_536].iter().any(|page| device.bytes(page - 10).as_ref() == Some(b"SWAPSPACE2")) {
-        nameless(Format::Swap)
-    } else {
-        let btrfs = device.bytes::<1024>(0x10000).filter(|block| block[0x40..].starts_with(b"_BHRfS_M"))?;
+    } else if let Some(btrfs) = device.bytes::<1024>(0x10000).filter(|block| block[0x40..].starts_with(b"_BHRfS_M")) {
         named(Format::Btrfs, &btrfs[0x20..0x30], &btrfs[0x12b..0x22b])
+    } else {
+        // Last, since swap is not read, and its mark fits into room that a Btrfs does not use.
+        [4096, 65_536].iter().find(|&page| device.bytes(page - 10).as_ref() == Some(b"SWAPSPACE2"))?;
+        nameless(Format::Swap)
     }
 }
 

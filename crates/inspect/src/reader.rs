@@ -56,7 +56,9 @@ fn system(device: Device) -> Result<System, Failure> {
     let mut system = loaders::find(shelf)?;
     match describe(shelf, &mut system) {
         // Its own loader may read what cannot be read here.
-        Err(failure) if matches!(failure.downcast_ref(), Some(Fault::Unsupported { .. })) => Ok(system),
+        Err(failure) if matches!(failure.downcast_ref(), Some(Fault::Unsupported { .. } | Fault::Encrypted { .. })) => {
+            Ok(system)
+        }
         described => described.map(|()| system),
     }
 }

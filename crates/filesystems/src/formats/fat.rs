@@ -16,11 +16,14 @@ const FILE_MODE: u64 = 0o100_755;
 /// Of an entry in the table of clusters.
 const MAX_LINK_BYTES: usize = 4;
 
+/// Offsets and lengths.
+type Reads = Vec<(u64, u64)>;
+
 struct Fat {
     library: fatfs::FileSystem<Cursor>,
     device: Device,
     /// While there is a list, the library's reads are noted there, and only those of the table are carried out.
-    rehearsal: Rc<RefCell<Option<Vec<(u64, u64)>>>>,
+    rehearsal: Rc<RefCell<Option<Reads>>>,
 }
 
 struct File<'a> {

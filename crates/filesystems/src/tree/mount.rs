@@ -47,7 +47,8 @@ impl Mount {
     }
 
     pub(super) fn is_above(&self, path: &str) -> bool {
-        path.strip_prefix(&self.at).is_some_and(|inside| inside.is_empty() || inside.starts_with('/'))
+        self.at.is_empty()
+            || path.strip_prefix(&self.at).is_some_and(|inside| inside.is_empty() || inside.starts_with('/'))
     }
 
     /// Paths are the tree's. The file system is given the part that is its own.

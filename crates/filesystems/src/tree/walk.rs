@@ -42,9 +42,11 @@ impl<'a> Found<'a> {
     }
 }
 
+type Visit<'a, E> = &'a mut dyn FnMut(Result<Found<'_>, Unread>) -> Result<(), E>;
+
 struct Walk<'a, E> {
     tree: &'a Tree,
-    visit: &'a mut dyn FnMut(Result<Found<'_>, Unread>) -> Result<(), E>,
+    visit: Visit<'a, E>,
     entries: usize,
 }
 

@@ -78,6 +78,21 @@ fn a_directory_loop_in_btrfs_is_reported() {
 }
 
 #[test]
+fn a_directory_loop_in_fat_is_reported() {
+    let shop = shop("fat", "-F 16");
+    let mut bytes = fs::read(shop.path("fs")).unwrap();
+    let cluster_of = |name: &[u8]| 32 * bytes.chunks(32).position(|entry| entry.starts_with(name)).unwrap() + 26;
+    let (outer, inner) = (cluster_of(b"A          \x10"), cluster_of(b"B          \x10"));
+    bytes.copy_within(outer..outer + 2, inner);
+    let mut faults = Vec::new();
+    let Ok(()) = tree(shop.write("fs", bytes), "fs").walk(|found| {
+        faults.extend(found.err().map(|unread| unread.to_string()));
+        Ok::<_, std::convert::Infallible>(())
+    });
+    assert!(faults.len() == 2 && faults[1].ends_with("(its directories seem to form a loop)"), "{faults:?}");
+}
+
+#[test]
 fn a_disk_that_is_cut_short_says_so() {
     for kind in ["ext4", "xfs", "btrfs"] {
         let shop = shop(kind, "");

@@ -71,12 +71,12 @@ fn what_the_kernel_had_only_logged_is_seen() {
 
 /// Seeded changes of every kind. With an argument, some are synced one by one.
 const CHURN: &str = r#"
-import os, random, sys
+import glob, os, random, shutil, sys
 random.seed(sys.argv[1]); os.chdir("mnt"); directories = ["a", "b", "a/c"]
 for directory in directories: os.makedirs(directory, exist_ok=True)
 for step in range(150):
     fresh = lambda: f"{random.choice(directories)}/{random.randrange(12)}"
-    path, other, deed = fresh(), fresh(), random.randrange(10)
+    path, other, deed = fresh(), fresh(), random.randrange(12)
     if deed < 4 or not os.path.exists(path):
         file = os.open(path, os.O_CREAT | os.O_WRONLY, 0o644)
         os.pwrite(file, random.randbytes(random.choice([9, 3000, 50000])), random.choice([0, 0, 5000, 70000])); os.close(file)
@@ -85,6 +85,9 @@ for step in range(150):
     elif deed == 6: os.truncate(path, random.randrange(30000))
     elif deed == 7: os.chown(path, step, step); os.chmod(path, 0o4755)
     elif deed == 8 and not os.path.exists(other): os.link(path, other)
+    elif deed > 9 and (made := sorted(glob.glob(f"{os.path.dirname(path)}/*.*"))):
+        if deed == 10: path = f"{other}.{sys.argv[1]}.{step}"; os.rename(random.choice(made), path)
+        else: shutil.rmtree(random.choice(made))
     else: path = f"{path}.{sys.argv[1]}.{step}"; os.mkdir(path); os.symlink("..", f"{path}/link")
     if len(sys.argv) > 2 and random.randrange(3):
         file = os.open(path, os.O_RDONLY); os.fsync(file); os.close(file)

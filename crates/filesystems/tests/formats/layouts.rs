@@ -52,4 +52,9 @@ fn a_logical_volume_in_two_pieces_is_read() {
     for name in ["/dev/my-group/root", "/dev/mapper/my--group-root"] {
         assert!(bytes(&Tree::new(disk.find(name).unwrap(), Subvolume::Default), "/large").unwrap() == large);
     }
+    let tree = Tree::new(disk.find("/dev/my-group/root").unwrap(), Subvolume::Default);
+    let mut file = tree.open("/large", u64::MAX).unwrap().unwrap();
+    let is_touched =
+        [8, 9, 12, 13].map(|at| file.fingerprint(&[0..1, at << 20..(at + 1) << 20]).unwrap().unwrap().is_touched);
+    assert_eq!(is_touched, [true, false, false, true]);
 }

@@ -59,7 +59,7 @@ fn each_volume_is_a_system_other_files_a_gap_or_nothing_to_read() {
 #[test]
 fn a_btrfs_root_is_the_subvolume_that_its_fstab_names() {
     let shop = Shop::new();
-    shop.run("mkfs btrfs disk tree -L pool");
+    shop.run("mkfs btrfs disk tree -L pool; printf SWAPSPACE2 | dd of=disk bs=1 seek=4086 conv=notrunc");
     let script = r"cd mnt; for name in root home root/nested; do btrfs -q subvolume create $name; done; mkdir root/{etc,home}
         printf 'LABEL=pool / btrfs subvol=root\nLABEL=pool /home btrfs subvol=home' > root/etc/fstab
         printf mine > home/file; : > root/nested/file; btrfs -q subvolume snapshot root backup; printf now > root/when; cd ..";
