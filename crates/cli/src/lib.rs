@@ -6,6 +6,7 @@
 mod commands;
 mod ext4;
 mod global;
+mod local_disk;
 mod output;
 mod profile;
 mod seed;
@@ -17,6 +18,7 @@ mod views;
 mod wait;
 
 pub use commands::Command;
+pub use commands::scan::{FeedArgs, OutputArgs, PlanArgs};
 pub use commands::ssh::{SshFlags, SshRoute, splice};
 pub use global::Global;
 pub use output::{Fields, Output, View, note, table};

@@ -109,13 +109,13 @@ fn style_of(field: &str, value: &str) -> Style {
         ("state", "free" | "active" | "ready" | "open" | "running" | "won") => Style::new().green(),
         ("state", "leased" | "held") => Style::new().cyan(),
         ("state", "unmanaged" | "ended" | "closed" | "settled" | "lost" | "withdrawn") => Style::new().dim(),
-        ("state", "quarantined" | "degraded" | "failed") | ("problem", _) => Style::new().red(),
+        ("state", "quarantined" | "degraded" | "failed") | ("problem" | "not scanned", _) => Style::new().red(),
         ("state" | "flags" | "warning", _) => Style::new().yellow(),
         _ => Style::new(),
     }
 }
 
-fn details(mut fields: Fields) -> String {
+pub(crate) fn details(mut fields: Fields) -> String {
     fields.retain(|(_, value)| !value.is_empty());
     let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
     let line = |(name, value): &(&str, String)| {

@@ -29,6 +29,14 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// Ctrl-C drops the work, so that its destructors run.
+pub(crate) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        outcome = work => outcome,
+        () = interruption()? => bail!("interrupted"),
+    }
+}
+
 /// Changed modes of the terminal on standard input, until this is dropped.
 pub(crate) struct Modes(Termios);
 

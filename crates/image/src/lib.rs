@@ -48,6 +48,11 @@ pub fn to_raw(upload: &Path, max_size: u64, watcher: &dyn Watcher) -> Result<Pat
     Ok(path)
 }
 
+/// Whether [`unpack`] would leave it as it is.
+pub fn is_raw(file: &File) -> Result<bool, Error> {
+    Ok(Format::of_file(file)? == Format::Raw)
+}
+
 /// As [`to_raw`], but `upload` is only read, so the result may end within a sector.
 pub fn unpack(upload: &Path, max_size: u64, watcher: &dyn Watcher) -> Result<PathBuf, Error> {
     let (unpacked, converted) = (upload.with_file_name("unpacked"), upload.with_file_name("converted"));

@@ -1,5 +1,6 @@
 //! The commands, a module for each noun.
 
+mod advisories;
 mod attest;
 mod attest_site;
 mod audit;
@@ -28,6 +29,7 @@ mod pin;
 mod policy;
 mod project;
 mod resource;
+pub(crate) mod scan;
 pub(crate) mod ssh;
 mod storage;
 mod subscription;
@@ -128,6 +130,11 @@ pub enum Command {
     /// Show what nodes have proved of their boots, approve boots, and check evidence
     #[command(subcommand)]
     Attest(attest::Command),
+    /// Look for vulnerabilities, tampering, malware and unsafe settings in a disk
+    Scan(scan::Scan),
+    /// Fetch and list the advisories that scans judge packages by
+    #[command(subcommand)]
+    Advisories(advisories::Command),
     /// Show who did what, newest first
     Audit(audit::Audit),
     /// Show what the site has yet to change on BMCs and switches (operators)
@@ -171,6 +178,8 @@ impl Command {
             Self::Token(command) => command.run(&global.client()?, out, global.project()).await?,
             Self::Switch(command) => command.run(&global.client()?, out).await?,
             Self::Attest(command) => command.run(global).await?,
+            Self::Scan(scan) => scan.run(global).await?,
+            Self::Advisories(command) => command.run(global, out).await?,
             Self::Audit(audit) => audit.run(&global.client()?, out).await?,
             Self::Plan => survey::plan(&global.client()?, out).await?,
             Self::Doctor => audit::doctor(&global.client()?, out).await?,

@@ -3,6 +3,7 @@
 use super::web::Download;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use indicatif::BinaryBytes;
 use rackshare_image::RunningHash;
 use rackshare_image::sparse::{Piece, at_most};
 use reqwest::Url;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 use uuid::Uuid;
@@ -78,6 +79,21 @@ impl Location {
         let mut version = RunningHash::default();
         version.add(Piece::Data(identity.unwrap_or_else(|| Uuid::new_v4().to_string()).as_bytes()));
         Ok(Source { reader, offset: 0, length, version: version.hex() })
+    }
+
+    /// Copies it to a new file, unless it has more than `most` bytes.
+    pub(crate) async fn save(&self, path: &Path, most: u64) -> Result<()> {
+        let mut source = self.open().await?;
+        let cannot_write = || format!("cannot write {}", path.display());
+        let (file, bar) = (File::create_new(path).with_context(cannot_write)?, super::bar_for(&source));
+        while let Some(part) = source.next(u64::MAX).await? {
+            ensure!(source.length.unwrap_or(source.offset) <= most, "the download is over {}", BinaryBytes(most));
+            if let Part::Data(data) = part {
+                file.write_all_at(&data, source.offset - data.len() as u64).with_context(cannot_write)?;
+            }
+            bar.set_position(source.offset);
+        }
+        file.set_len(source.offset).with_context(cannot_write)
     }
 }
 

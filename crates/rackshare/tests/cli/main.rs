@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod advisories;
 mod attest;
 mod conventions;
 mod disks;
@@ -11,6 +12,7 @@ mod inventory;
 mod leases;
 mod login;
 mod public_inventories;
+mod scan_files;
 mod streams;
 mod terminal;
 

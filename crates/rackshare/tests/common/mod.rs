@@ -48,6 +48,8 @@ impl User {
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
             .env("HOME", &self.home)
+            // A test must not find the machine's own ClamAV.
+            .env("RACKSHARE_CLAMD", "none")
             .env("TZ", "UTC");
         command.envs(&self.settings).current_dir(&self.home).stdin(Stdio::null()).args(line.split_whitespace());
         command

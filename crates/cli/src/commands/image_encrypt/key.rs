@@ -1,15 +1,14 @@
 //! The key file.
 
 use super::{beside, publish};
-use anyhow::{Context, Result, ensure};
+use crate::local_disk::read_passphrase;
+use anyhow::{Context, Result};
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use tempfile::NamedTempFile;
 
 const RANDOM_BYTES: usize = 32;
-const MAX_BYTES: u64 = 64 << 10;
 /// All but one in 10^12 random keys have so many different digits.
 const MIN_DIFFERENT_DIGITS: usize = 10;
 
@@ -21,16 +20,10 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn read_or_draw(path: &Path) -> Result<Self> {
-        let (name, mut bytes) = (path.display(), Vec::new());
-        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Self::draw(path),
-            read => read.with_context(|| format!("cannot read {name}"))?,
-        };
-        let cure = "give a passphrase as text, or the name of a file that is to be made";
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "the key file {name} is over {} KiB; {cure}", MAX_BYTES >> 10);
-        ensure!(!bytes.trim_ascii().is_empty(), "the key file {name} is empty; {cure}");
-        let passphrase = String::from_utf8(bytes).ok().with_context(|| format!("{name} is not UTF-8; {cure}"))?;
-        Ok(Self { passphrase, draft: None })
+        match path.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Self::draw(path),
+            _ => Ok(Self { passphrase: read_passphrase(path)?, draft: None }),
+        }
     }
 
     fn draw(path: &Path) -> Result<Self> {

@@ -3,20 +3,16 @@
 mod container;
 mod key;
 
+use crate::local_disk::{LocalDisk, interruptibly};
 use crate::output::{Output, transfer_bar};
-use crate::terminal::interruption;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::BinaryBytes;
 use key::Key;
-use rackshare_image::{Error, Step, Watcher};
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use rackshare_image::Watcher;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use tempfile::NamedTempFile;
 
-const MAX_DISK_BYTES: u64 = 1 << 46;
 const TEMPORARY: &str = ".rackshare-encrypt";
 
 #[derive(clap::Args, Debug)]
@@ -30,52 +26,21 @@ pub(crate) struct Encrypt {
     key_file: PathBuf,
 }
 
-#[derive(Default)]
-struct Interrupted(AtomicBool);
-
-impl Watcher for Interrupted {
-    fn progress(&self, _: Step, _: u8) {}
-
-    fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
 impl Encrypt {
     pub(super) async fn run(self, out: Output) -> Result<()> {
-        let (interruption, interrupted) = (interruption()?, Arc::new(Interrupted::default()));
-        let watcher = interrupted.clone();
-        tokio::spawn(async move {
-            interruption.await;
-            interrupted.0.store(true, Ordering::Relaxed);
-        });
-        // It is awaited even after an interruption, since it must remove its plain text.
-        tokio::task::spawn_blocking(move || match self.encrypt(&*watcher, out) {
-            Err(_) if watcher.is_cancelled() => bail!("interrupted; nothing was written"),
-            outcome => outcome,
-        })
-        .await?
+        interruptibly(move |watcher| self.encrypt(watcher, out)).await
     }
 
     fn encrypt(&self, watcher: &dyn Watcher, out: Output) -> Result<()> {
         let Self { input, output, key_file } = self;
         let cannot_read = || format!("cannot read {}", input.display());
-        let cannot_write = || format!("cannot write {}", output.display());
         ensure!(output.symlink_metadata().is_err(), "{} exists; give a new file's name", output.display());
         ensure!(output != key_file, "the container and the key file need different names");
         ensure!(fs::metadata(input).with_context(cannot_read)?.is_file(), "{} is not a plain file", input.display());
-        File::open(input).with_context(cannot_read)?;
+        let disk = LocalDisk::open(input).with_context(cannot_read)?;
         let key = Key::read_or_draw(key_file)?;
 
-        let private = Permissions::from_mode(0o700);
-        let workshop = tempfile::Builder::new().prefix(TEMPORARY).permissions(private).tempdir_in(folder_of(output));
-        let workshop = workshop.with_context(cannot_write)?;
-        let link = workshop.path().join("input");
-        symlink(std::path::absolute(input)?, &link).with_context(cannot_write)?;
-        let plain = File::open(rackshare_image::unpack(&link, MAX_DISK_BYTES, watcher).map_err(in_local_words)?)?;
-        // So that not even a kill leaves an unpacked copy behind.
-        workshop.close()?;
-
+        let plain = disk.unpacked(folder_of(output), watcher)?.file;
         let partial = beside(output)?;
         let bar = transfer_bar(plain.metadata()?.len());
         let size = container::write(&plain, &partial, &key, &|bytes| {
@@ -92,17 +57,6 @@ impl Encrypt {
         let written = serde_json::json!({"file": file, "size": size, "key_file": key_file, "new_key": is_new_key});
         let advice = if is_new_key { format!(" Its new key is {key_file}: keep a copy.") } else { String::new() };
         out.say(&written, format_args!("Wrote {file} ({}).{advice}", BinaryBytes(size)))
-    }
-}
-
-/// These are otherwise worded for a provisioner's machine.
-fn in_local_words(error: Error) -> anyhow::Error {
-    match error {
-        Error::NoProgram { program, package } => anyhow!("this format needs {program}; install {package}"),
-        Error::Full => anyhow!("there is no room to unpack the image beside the container"),
-        Error::TooLarge(most) => anyhow!("the disk is larger than {}", BinaryBytes(most)),
-        Error::Io(error) => anyhow!(error).context("cannot unpack the image"),
-        error => error.into(),
     }
 }
 
