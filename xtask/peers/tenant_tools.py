@@ -25,6 +25,8 @@ TOOLS: dict[str, Callable[[], Path]] = {
     "kubernetes": lambda: common.conda("kubernetes", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"),
     "redfish-schemas": redfish_schemas,
     "redfish-validator": lambda: common.venv("redfish-validator", "redfish_service_validator==3.1.8"),
+    "rpm": lambda: common.conda("rpm", "rpm-tools=4.20"),
+    "trivy": lambda: common.conda("trivy", "trivy"),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,13 +1,17 @@
 //! What differs between two baselines. `rackshare-checks` puts the files' part in words.
 
 use crate::baseline::{Baseline, Record};
+use crate::claims::Claims;
 use crate::listing::of_system;
-use rackshare_checks::FileChange;
+use rackshare_checks::{FileChange, Origin};
 use rackshare_findings::{Check, Finding, Package, Severity};
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) fn of_files<'a>(then: &'a Baseline, now: &'a Baseline) -> Vec<FileChange<'a>> {
+pub(crate) fn of_files<'a>(then: &'a Baseline, now: &'a Baseline, claims: &Claims) -> Vec<FileChange<'a>> {
+    let packages_changed = then.head.packages != now.head.packages;
+    let left_with_its_package =
+        |gone: &Record| packages_changed && gone.origin == Origin::Package && !claims.contains_key(&gone.path);
     let (mut earlier, mut later) =
         (of_system(&then.records).iter().peekable(), of_system(&now.records).iter().peekable());
     let mut changes = Vec::new();
@@ -21,7 +25,7 @@ pub(crate) fn of_files<'a>(then: &'a Baseline, now: &'a Baseline) -> Vec<FileCha
         let (before, after) = (earlier.next_if(|_| order.is_le()), later.next_if(|_| order.is_ge()));
         let differs = match (before, after) {
             (Some(before), Some(after)) => differ(before, after),
-            (Some(before), None) => !now.head.has_not_read(&before.path),
+            (Some(before), None) => !now.head.has_not_read(&before.path) && !left_with_its_package(before),
             (None, after) => after.is_some_and(|after| !then.head.has_not_read(&after.path)),
         };
         if differs {

@@ -56,7 +56,7 @@ pub(crate) fn claims<'a>(
                 by: installed,
                 checksum: file.checksum,
                 // Or a rootkit would only have to declare a program to be configuration.
-                is_configuration: file.is_configuration && !is_in_program_directory(&path),
+                is_configuration: file.is_configuration && !is_code(&path),
                 may_be_absent: file.may_be_absent || installed.state == State::Removed,
             };
             claims.entry(path).or_default().claims.push(claim);
@@ -80,6 +80,13 @@ pub(crate) fn position(sorted: &[Package], sought: &Package) -> Option<usize> {
         (&package.name, &package.version, &package.architecture)
     }
     sorted.binary_search_by_key(&key(sought), key).ok()
+}
+
+/// A program, a library, a kernel, a module or a loader, to judge by its path.
+pub(crate) fn is_code(path: &str) -> bool {
+    let unversioned = path.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+    let is_linked = [".so", ".ko", ".ko.gz", ".ko.xz", ".ko.zst", ".efi"].iter().any(|end| unversioned.ends_with(end));
+    is_linked || is_in_program_directory(path) || path.starts_with("/boot/vmlinu")
 }
 
 pub(crate) fn is_in_program_directory(path: &str) -> bool {

@@ -2,8 +2,8 @@
 
 use crate::baseline::{Baseline, Promise, Record, record};
 use crate::checksum::Checksum;
-use crate::claims::{Claim, Claimed, Claims, is_in_program_directory, position};
-use crate::packages::Databases;
+use crate::claims::{Claim, Claimed, Claims, is_code, is_in_program_directory, position};
+use crate::packages::{Databases, Installed};
 use rackshare_checks::Origin;
 use rackshare_filesystems::Kind;
 use rackshare_findings::{Check, Finding, Manager, Package, Severity};
@@ -12,6 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// What small images leave out, below `/usr/share`.
 const DOCUMENTS: [&str; 10] =
     ["doc/", "doc-base/", "groff/", "gtk-doc/", "help/", "info/", "linda/", "lintian/", "locale/", "man/"];
+/// They leave these tables out too.
+const HARDWARE_TABLES: [&str; 2] = ["/lib/udev/hwdb.d/", "/usr/lib/udev/hwdb.d/"];
 /// What a running system fills or empties.
 const VOLATILE: [&str; 8] = ["/dev/", "/proc/", "/run/", "/sys/", "/tmp/", "/var/cache/", "/var/log/", "/var/tmp/"];
 /// More findings of one kind are given as one.
@@ -31,7 +33,9 @@ pub(crate) fn judge(
     databases: &Databases,
     claims: &Claims,
 ) -> Vec<Finding> {
-    let without_files = databases.installed.iter().filter(|it| it.lacks_checksums && it.files.is_empty());
+    // The status file names a package's configuration even if its list of files is gone.
+    let is_listless = |it: &&Installed| it.lacks_checksums && it.files.iter().all(|file| file.is_configuration);
+    let without_files = databases.installed.iter().filter(is_listless);
     let mut judge = Judge {
         packages: &now.head.packages,
         earlier_packages: since.map_or(&[], |since| &since.head.packages),
@@ -110,12 +114,12 @@ impl<'a> Judge<'a> {
 
     fn tampering(&mut self, record: &Record, rule: &str, message: String) {
         let path = &record.path;
-        let severity = if is_expendable(path) {
-            Severity::Low
-        } else if record.is_program() {
+        let severity = if record.is_program() {
             let message = format!("A system program was replaced: {message}");
             self.findings.push(about_file(Check::Malware, "program-replaced", path, Severity::High, message));
             Severity::High
+        } else if is_expendable(path) {
+            Severity::Low
         } else {
             Severity::Medium
         };
@@ -135,9 +139,7 @@ impl Record {
     }
 
     fn is_program(&self) -> bool {
-        let is_code = self.path.split('.').skip(1).any(|suffix| matches!(suffix, "so" | "ko" | "efi"));
-        let is_executable = self.kind == Kind::File && self.mode & 0o111 != 0;
-        is_code || is_executable || is_in_program_directory(&self.path) || self.path.starts_with("/boot/vmlinu")
+        is_code(&self.path) || self.kind == Kind::File && self.mode & 0o111 != 0
     }
 }
 
@@ -153,7 +155,7 @@ fn missing(now: &Baseline, claims: &Claims) -> Vec<Finding> {
             by_package.entry(&claim.by.package).or_default().insert(path);
         }
     }
-    let severity = |path: &&str| if is_in_program_directory(path) { Severity::Medium } else { Severity::Low };
+    let severity = |path: &&str| if is_code(path) { Severity::Medium } else { Severity::Low };
     let mut findings = Vec::new();
     for (package, paths) in by_package {
         let owner = named(package);
@@ -184,7 +186,8 @@ fn without_checksums(names: &BTreeSet<&str>) -> Vec<Finding> {
 
 fn is_expendable(path: &str) -> bool {
     let is_document = |below: &str| DOCUMENTS.iter().any(|directory| below.starts_with(directory));
-    path.strip_prefix("/usr/share/").is_some_and(is_document) || VOLATILE.iter().any(|top| path.starts_with(top))
+    path.strip_prefix("/usr/share/").is_some_and(is_document)
+        || VOLATILE.iter().chain(&HARDWARE_TABLES).any(|top| path.starts_with(top))
 }
 
 fn named(package: &Package) -> String {

@@ -2,6 +2,7 @@
 
 use crate::baseline::{Baseline, Head, record};
 use crate::calls::{Offer, Parent};
+use crate::claims::Claims;
 use crate::contents::{Examiner, TOO_LARGE};
 use crate::listing::Listing;
 use crate::packages::{self, Databases, Depth};
@@ -112,7 +113,7 @@ impl Scan<'_> {
             self.observed.findings.extend(integrity::judge(&mut now, since.as_ref(), databases, &claims));
             now.head.summary = Some(self.apply(&rules, &Listing { tree, records: &now.records }));
             if let Some(since) = since.filter(|_| self.asks(Check::Changes)) {
-                self.compare(&rules, &since, &now);
+                self.compare(&rules, &since, &now, &claims);
             }
         }
         self.filter(&rules, system, &now);
@@ -152,12 +153,17 @@ impl Scan<'_> {
         summary
     }
 
-    fn compare(&mut self, rules: &Rules, then: &Baseline, now: &Baseline) {
+    fn compare(&mut self, rules: &Rules, then: &Baseline, now: &Baseline, claims: &Claims) {
         let Some((before, after)) = then.head.summary.as_ref().zip(now.head.summary.as_ref()) else {
             return self.gap(Some(Check::Changes), "the earlier scan found no system to compare this one with");
         };
         self.observed.findings.extend(changes::of_packages(then, now));
-        self.observed.findings.extend(rackshare_checks::changes(before, after, &changes::of_files(then, now), rules));
+        self.observed.findings.extend(rackshare_checks::changes(
+            before,
+            after,
+            &changes::of_files(then, now, claims),
+            rules,
+        ));
     }
 
     fn filter(&mut self, rules: &Rules, system: Option<&Tree>, now: &Baseline) {

@@ -1,10 +1,10 @@
 //! Which distribution a system is.
 
-use rackshare_filesystems::{Fault, Tree};
+use rackshare_filesystems::{Fault, OS_RELEASE, Tree};
 use rackshare_findings::Distribution;
 
 pub(crate) fn distribution(tree: &Tree) -> Result<Option<Distribution>, Fault> {
-    let text = ["/etc/os-release", "/usr/lib/os-release"].iter().find_map(|path| super::text(tree, path).transpose());
+    let text = OS_RELEASE.iter().find_map(|path| super::text(tree, path).transpose());
     Ok(text.transpose()?.map(|text| {
         let value = |key: &str| {
             let mut lines = text.trim_start_matches('\u{feff}').lines().rev();
