@@ -8,7 +8,7 @@ use rackshare_filesystems::{Fault, File};
 use rackshare_findings::{Check, Document, Finding, Gap, Severity};
 use ring::digest::{Context, SHA256};
 
-/// A finding that becomes a gap, unless an allow-list takes it out.
+/// A finding that becomes a gap, unless a package vouches for the file or an allow-list takes it out.
 pub(crate) const TOO_LARGE: &str = "file-too-large";
 const MAX_DIGESTED_BYTES: usize = 8 << 30;
 /// Holes cost a disk nothing, so they are limited for the whole scan.
@@ -76,10 +76,10 @@ impl<'a> Examiner<'a> {
         Ok(())
     }
 
-    fn fits(&mut self, path: &str, file: &File, scanner: &str) -> bool {
+    fn fits(&mut self, path: &str, file: &mut File, scanner: &str) -> bool {
         let limit = if scanner == "YARA" { Yara::FILE_LIMIT } else { Clamd::FILE_LIMIT };
         // One that is all holes has nothing to find.
-        if file.size as u64 > limit && !file.data().is_empty() {
+        if file.size as u64 > limit && !file.data().is_empty() && !is_swap_or_journal(file) {
             self.too_large(path, &format!("the {} MiB that {scanner} reads", limit >> 20));
         }
         (1..=limit).contains(&(file.size as u64))
@@ -136,6 +136,12 @@ impl<'a> Examiner<'a> {
             message: format!("{path} is larger than {limit}; allow the rule {TOO_LARGE} for it to accept that"),
         });
     }
+}
+
+/// Every server has such large files, and one that starts like them cannot be run.
+fn is_swap_or_journal(file: &mut File) -> bool {
+    let is_swap = |page: &[u8]| page.starts_with(&[0; 1024]) && page.ends_with(b"SWAPSPACE2");
+    file.part(0, 4096).is_ok_and(|page| is_swap(&page) || page.starts_with(b"LPKSHHRH"))
 }
 
 impl Content {

@@ -8,7 +8,7 @@ use crate::listing::Listing;
 use crate::packages::{self, Databases, Depth};
 use crate::walk::{Earlier, Walker};
 use crate::{changes, claims, integrity, tame};
-use rackshare_checks::{Outcome, Rules, Summary, System, Yara};
+use rackshare_checks::{Origin, Outcome, Rules, Summary, System, Yara};
 use rackshare_filesystems::confined::Outbox;
 use rackshare_filesystems::{Device, Disk, Survey, Tree};
 use rackshare_findings::{Check, Finding, Gap, Observed, Plan};
@@ -174,6 +174,8 @@ impl Scan<'_> {
         };
         let Observed { findings, allowed, not_scanned, .. } = &mut self.observed;
         findings.retain(|finding| self.question.plan.checks.contains(&finding.check));
+        let is_intact = |path: &str| record(&now.records, path).is_some_and(|record| record.origin == Origin::Package);
+        findings.retain(|finding| finding.rule != TOO_LARGE || !is_intact(&finding.subject));
         *allowed = rules.filter(findings, &sha256);
         let too_large = findings.extract_if(.., |finding| finding.rule == TOO_LARGE);
         not_scanned.extend(too_large.map(|Finding { check, message, .. }| Gap { check: Some(check), reason: message }));

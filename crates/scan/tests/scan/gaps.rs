@@ -56,16 +56,29 @@ fn files_in_a_damaged_directory_are_neither_missing_nor_removed() {
 #[test]
 fn huge_files_are_gaps_which_an_allow_list_can_accept() {
     let shop = Shop::debian();
-    shop.run("cd tree; echo x > swapfile; truncate -s 1G swapfile; truncate -s 1T usr/bin/tool");
+    shop.run("cd tree; echo x > database; truncate -s 1G database; truncate -s 1T usr/bin/tool");
     let observed = shop.format("ext4").scan_disk(&job(&Plan::default())).observed;
-    assert!(reasons(&observed).contains("/swapfile is larger than the 64 MiB that YARA reads"), "{observed:?}");
+    assert!(reasons(&observed).contains("/database is larger than the 64 MiB that YARA reads"), "{observed:?}");
     assert!(reasons(&observed).contains("/usr/bin/tool was not read"), "{observed:?}");
     assert!(observed.read_bytes < 4 << 20);
 
-    let text = "[[allow]]\nrule = 'file-too-large'\npath = '/swapfile'\nreason = 'swap'\n".into();
+    let text = "[[allow]]\nrule = 'file-too-large'\npath = '/database'\nreason = 'ours'\n".into();
     let plan = Plan { rules: vec![Document { name: "ours.toml".into(), text }], ..Plan::default() };
     let observed = shop.scan_disk(&job(&plan)).observed;
-    assert!(observed.allowed == 1 && !reasons(&observed).contains("swapfile"), "{observed:?}");
+    assert!(observed.allowed == 1 && !reasons(&observed).contains("database"), "{observed:?}");
+}
+
+#[test]
+fn large_swap_files_journals_and_intact_packaged_files_are_no_gap() {
+    let shop = Shop::debian();
+    shop.run(
+        "cd tree; printf LPKSHHRH > system.journal; echo x > usr/lib/large; info=var/lib/dpkg/info/tool
+        truncate -s 65M swap system.journal usr/lib/large; mkswap swap
+        md5sum usr/lib/large >> $info.md5sums; echo /usr/lib/large >> $info.list",
+    );
+    assert_eq!(reasons(&shop.observe(&[Check::Malware])), "");
+    shop.run("echo more >> tree/usr/lib/large");
+    assert!(reasons(&shop.observe(&[Check::Malware])).contains("/usr/lib/large is larger"));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn systems() -> Option<[Shop; 4]> {
 
 fn tool(name: &str) -> String {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../xtask/peers/tenant_tools.py");
-    format!("{}/bin/{name}", Shop::new().run(&format!("python3 -B {script} --find {name}")))
+    format!("{}/{name}", Shop::new().run(&format!("python3 -B {script} --find {name}")))
 }
 
 #[test]
