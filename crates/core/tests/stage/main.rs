@@ -9,5 +9,6 @@ mod guards;
 mod homes;
 mod rack;
 mod random;
+mod scans;
 mod verifier;
 mod warmth;

@@ -47,6 +47,7 @@ pub(crate) struct Rack {
     pub now: Timestamp,
     pub servers: BTreeMap<String, Server>,
     pub events: Vec<Event>,
+    pub filed: rackshare_core::Filed,
     /// What the stage's chores take.
     pub chores: SignedDuration,
     /// Whether tenants' systems come up without the test's help.
@@ -88,6 +89,7 @@ impl Rack {
             now,
             servers,
             events,
+            filed: Default::default(),
             examined,
             chores: SignedDuration::from_secs(5),
             boots: true,
@@ -176,7 +178,8 @@ impl Rack {
         let outcome = txn.finish();
         self.state = outcome.state;
         self.events.extend(outcome.events);
-        assert_eq!(audit(&self.state), [""; 0]);
+        outcome.filings.iter().for_each(|filing| self.filed.apply(filing));
+        assert_eq!([audit(&self.state), rackshare_core::audit_filed(&self.state, &self.filed)].concat(), [""; 0]);
         self.check_hand_overs();
         self.use_held_nodes();
         Ok(answer)

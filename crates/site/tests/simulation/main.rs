@@ -6,6 +6,7 @@
 mod auctions;
 mod checks;
 mod commands;
+mod scans;
 mod stand_ins;
 mod trade;
 mod world;
@@ -31,6 +32,7 @@ struct Coverage {
     sales: usize,
     recalls: usize,
     sublets: usize,
+    scans: usize,
 }
 
 async fn simulate(seed: u64, coverage: &mut Coverage) {
@@ -56,6 +58,9 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
             }
             _ => {}
         }
+        if world.random.random_ratio(1, 8) {
+            scans::random(&mut world).await;
+        }
         // Often no time at all, so that the next step meets work that is half done.
         let limit = [0, 0, 5, 300, 4000, 20_000][world.random.random_range(0..6)];
         let pause = Duration::from_millis(world.random.random_range(0..=limit));
@@ -72,6 +77,11 @@ async fn simulate(seed: u64, coverage: &mut Coverage) {
     coverage.sales += count("offer.sold");
     coverage.recalls += count("lease.recalled");
     coverage.sublets += count("lease.sublet");
+    let mut scanned = world.journal.events();
+    scanned.retain(|event| event.action == "scan.finding");
+    let distinct: std::collections::BTreeSet<_> = scanned.iter().map(|event| &event.detail).collect();
+    assert_eq!(distinct.len(), scanned.len(), "a scan was told twice");
+    coverage.scans += scanned.len();
 }
 
 fn run(seeds: std::ops::Range<u64>) {
@@ -85,8 +95,8 @@ fn run(seeds: std::ops::Range<u64>) {
     println!("{coverage:?}");
     let Coverage { granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores, .. } =
         coverage;
-    let Coverage { sales, recalls, sublets, .. } = coverage;
-    assert!(chosen.is_some() || [sales, recalls, sublets].iter().all(|count| *count > 5));
+    let Coverage { sales, recalls, sublets, scans, .. } = coverage;
+    assert!(chosen.is_some() || [sales, recalls, sublets, scans].iter().all(|count| *count > 5));
     assert!(
         chosen.is_some()
             || [granted, refused, restarts, quarantines, boots, hand_overs, heals, clock_jumps, restores]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rackshare_core::model::{DiskState, ExportState};
-use rackshare_core::{Change, Credits, Event, ProjectId, Row, State, audit_ledger};
+use rackshare_core::{Change, Credits, Event, Filed, ProjectId, Row, State, audit_ledger};
 use rackshare_site::engine::{Engine, Journal};
 use rackshare_store::{Batch, Reply, StoreError};
 use std::collections::BTreeMap;
@@ -28,6 +28,7 @@ struct Tables {
     events: Vec<Event>,
     /// Of each account's entries.
     sums: BTreeMap<ProjectId, Credits>,
+    filed: Filed,
     commits: Commits,
 }
 
@@ -38,6 +39,10 @@ pub(crate) struct MemoryJournal(Mutex<Tables>);
 impl MemoryJournal {
     pub(crate) fn set(&self, commits: Commits) {
         self.0.lock().unwrap().commits = commits;
+    }
+
+    pub(crate) fn filed(&self) -> Filed {
+        self.0.lock().unwrap().filed.clone()
     }
 
     pub(crate) fn events(&self) -> Vec<Event> {
@@ -66,6 +71,7 @@ impl Journal for MemoryJournal {
                         Change::Remove(row) => tables.rows.remove(&row.key()),
                     };
                 }
+                batch.filings.iter().for_each(|filing| tables.filed.apply(filing));
                 tables.events.extend(batch.events.iter().cloned());
                 batch.entries.iter().for_each(|entry| *tables.sums.entry(entry.account).or_default() += entry.amount);
                 let accounts = tables.rows.range(("accounts", Uuid::nil())..=("accounts", Uuid::max()));
@@ -92,6 +98,7 @@ pub(crate) async fn provisioner(engine: Engine, mut up: watch::Receiver<bool>) {
             .iter()
             .any(|disk| matches!(disk.state, DiskState::Creating | DiskState::Changing | DiskState::Deleting))
             || state.exports.iter().any(|export| matches!(export.state, ExportState::Opening | ExportState::Closing))
+            || state.running_scans().next().is_some()
     };
     while let Ok(orders) = snapshots.wait_for(has_work).await.map(|state| state.clone()) {
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -111,6 +118,7 @@ pub(crate) async fn provisioner(engine: Engine, mut up: watch::Receiver<bool>) {
                     _ => {}
                 }
             }
+            crate::scans::answer(txn, &orders);
             for export in orders.exports.iter() {
                 match export.state {
                     ExportState::Open if export.id.0.as_u128() % 8 == 0 && export.epoch % 3 == 0 => {

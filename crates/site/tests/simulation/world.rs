@@ -3,9 +3,9 @@
 use crate::checks;
 use crate::stand_ins::{Commits, MemoryJournal, provisioner};
 use jiff::{SignedDuration, Timestamp};
-use rackshare_core::model::NodeState;
+use rackshare_core::model::{NodeState, Provisioner};
 use rackshare_core::request::{NewImage, NewNetwork, NewProject, NewResources, NewSwitch, NicSpec, NodeSpec};
-use rackshare_core::{Actor, Credential, Digest, Txn, audit};
+use rackshare_core::{Actor, Credential, Digest, Txn, audit, audit_filed};
 use rackshare_hardware::{Device, Faults, Simulator};
 use rackshare_site::engine::{Engine, Surroundings};
 use rackshare_site::{Config, Failure, Keys};
@@ -86,7 +86,11 @@ fn populate(txn: &mut Txn) -> rackshare_core::Result<()> {
     txn.add_resources(&actor, &NewResources { kind: "address".into(), names: vec!["203.0.113.0/31".into()] })?;
     let image = txn.create_image(&actor, &NewImage { name: "base".into(), public: true, ..NewImage::default() })?;
     txn.disk_made(image.id, Ok(1 << 20));
-    Ok(())
+    txn.local_token(Credential::Provisioner, |_| Digest("provisioner".into()));
+    let actor = txn.sign_in(&Digest("provisioner".into()), None)?;
+    let (id, name, portal) = (uuid::Uuid::max().into(), "host".into(), "host:3260".into());
+    let (pool, legs, gateway, uplink, lost, room, stages) = Default::default();
+    txn.admit_provisioner(&actor, Provisioner { id, name, pool, portal, legs, gateway, uplink, lost, room, stages })
 }
 
 impl World {
@@ -162,6 +166,7 @@ impl World {
             .chain(state.nodes.iter().map(|node| Device::Bmc(node.id)))
             .for_each(|device| self.hardware.set_faults(device, Faults::default()));
         self.provisioner_up.send_replace(true);
+        let healed = self.engine.now();
         self.watch_for(Duration::from_secs(1500)).await;
         let state = self.engine.snapshot();
         for node in
@@ -186,6 +191,8 @@ impl World {
         );
         assert_eq!(state.networks.iter().find(|network| network.lease.is_some()), None);
         let mut stored = rackshare_site::engine::Journal::load(&*self.journal).await.unwrap();
+        assert_eq!(audit_filed(&stored, &self.journal.filed()), [""; 0]);
+        assert_eq!(state.scans.iter().find(|scan| !scan.has_failed() && scan.requested < healed), None);
         stored.clock = state.clock;
         assert!(stored == *state, "the database and the memory disagree");
     }
