@@ -43,7 +43,7 @@ pub(crate) fn may_pass(error: &ClientError) -> bool {
 }
 
 /// Follows a thing from the state `view` until `is_done` says so, or fails.
-async fn until<T: DeserializeOwned>(
+pub(crate) async fn until<T: DeserializeOwned>(
     mut view: T,
     follow: impl Fn() -> Follower<T>,
     mut is_done: impl FnMut(&T) -> Result<bool>,

@@ -15,7 +15,7 @@ Examples:
   rackshare subscription create ci --webhook https://ci.example.org/leases
   rackshare subscription create chat --webhook - < secret-url.txt")]
 pub(crate) enum Command {
-    /// Have the project's lease events sent to an address or a webhook
+    /// Have the events of the project's leases and scans sent to an address or a webhook
     #[command(group = clap::ArgGroup::new("target").required(true))]
     Create {
         /// A name for the subscription

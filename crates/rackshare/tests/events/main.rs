@@ -7,6 +7,7 @@ mod hooks;
 mod mail;
 mod reach;
 mod receivers;
+mod scans;
 mod webhooks;
 
 use common::{Site, User, eventually};

@@ -17,6 +17,7 @@ mod leases;
 mod networks;
 mod observe;
 mod routes;
+mod scans;
 mod secrets;
 mod ssh_switches;
 mod switches;

@@ -15,6 +15,8 @@ enum Rule {
     AnyToken,
     Viewer,
     Member,
+    /// Not even an operator, unless it is one.
+    TrueMember,
     /// A member of the project that holds the node. That the node exists is no secret.
     Holder,
     /// Its viewers too.
@@ -32,7 +34,7 @@ impl Rule {
         match self {
             Anybody | AnyToken => [None; 3],
             Viewer => [None, None, Some(404)],
-            Member => [Some(403), None, Some(404)],
+            Member | TrueMember => [Some(403), None, Some(404)],
             Holder => [Some(403), None, Some(403)],
             HoldingProject => [None, None, Some(403)],
             Admin => [Some(403), Some(403), Some(404)],
@@ -119,6 +121,19 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("GET /v1/offers/{offer}", Viewer, "", 200),
     ("GET /v1/contracts/{contract}", Viewer, "", 200),
     ("GET /v1/credits?project={project}", Viewer, "", 200),
+    ("GET /v1/feeds", AnyToken, "", 200),
+    ("PUT /v1/feeds/content", Operator, "no feed", 400),
+    ("GET /v1/scans?project={project}", TrueMember, "", 200),
+    ("GET /v1/scan-results?project={project}", TrueMember, "", 200),
+    // Nothing has been scanned yet.
+    ("GET /v1/scan-results/{volume}?project={project}", TrueMember, "", 404),
+    ("GET /v1/scans/{stream}?project={project}", TrueMember, "", 404),
+    ("GET /v1/scans/{stream}/report?project={project}", TrueMember, "", 404),
+    ("POST /v1/scans?project={project}", TrueMember, r#"{"targets": ["{volume}"]}"#, 202),
+    ("DELETE /v1/scans?project={project}", TrueMember, "", 200),
+    ("POST /v1/scan-schedules?project={project}", TrueMember, r#"{"name": "n1", "every_s": 3600}"#, 201),
+    ("GET /v1/scan-schedules?project={project}", TrueMember, "", 200),
+    ("DELETE /v1/scan-schedules/{node}?project={project}", TrueMember, "", 204),
     ("GET /v1/nodes/{node}/console", Holder, "", 101),
     ("GET /v1/nodes/{node}/console/log", Holder, "", 200),
     // Nothing runs on a simulated node.
@@ -232,6 +247,8 @@ const ROUTES: &[(&str, Rule, &str, u16)] = &[
     ("POST /v1/provisioner/work", Provisioner, r#"{"id": "{stream}", "name": "host", "legs": false, "portal": "host:1"}"#, 409),
     ("GET /v1/provisioner/streams/{stream}", Provisioner, "", 404),
     ("POST /v1/provisioner/reports", Provisioner, "[]", 204),
+    ("POST /v1/provisioner/scan-orders", Provisioner, r#"{"id": "{stream}", "ticket": ""}"#, 404),
+    ("POST /v1/provisioner/scan-answers", Provisioner, r#"{"call": {"id": "{stream}", "ticket": ""}, "outcome": {"is": "failed", "reason": ""}}"#, 404),
 ];
 
 /// What each `{placeholder}` stands for.
@@ -404,7 +421,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
         }
         let [of_viewer, of_member, of_outsider] = rule.refusals();
         let of_admin = matches!(rule, Operator | Provisioner).then_some(403);
-        let of_operator = (rule == Provisioner).then_some(403);
+        let of_operator = matches!(rule, Provisioner | TrueMember).then_some(403);
         for (caller, refusal) in [(viewer, of_viewer), (member, of_member), (admin, of_admin), (site, of_operator)] {
             refusal.into_iter().for_each(|status| call(caller, route, body, spelling).problem(status, ""));
         }
@@ -427,7 +444,7 @@ fn au1_every_route_refuses_whom_its_rule_does_and_lets_in_whom_it_names() {
         let rightful = match rule {
             Anybody => &site.with_token(""),
             AnyToken | Viewer | HoldingProject => viewer,
-            Member | Holder => member,
+            Member | TrueMember | Holder => member,
             Admin | AdminUnseen => admin,
             Operator => &**site,
             Provisioner => provisioner,
@@ -448,6 +465,9 @@ fn au1_a_project_cannot_bring_anothers_things_into_its_own() {
             ("POST /v1/nodes/n2/boot", r#"{"image": "{image}"}"#),
             ("POST /v1/nodes/n2/boot", r#"{"volume": "{volume}"}"#),
             ("POST /v1/volumes", r#"{"name": "x", "image": "{image}"}"#),
+            ("POST /v1/scans", r#"{"targets": ["{volume}"]}"#),
+            ("POST /v1/scans", r#"{"targets": ["image:{image}"]}"#),
+            ("POST /v1/scan-schedules", r#"{"name": "x", "every_s": 3600, "target": "{volume}"}"#),
             ("POST /v1/leases", r#"{"name": "x", "duration_s": 60, "nodes": [{"count": 1}], "image": "{image}"}"#),
         ] {
             cast.assert_unseen(&cast.rival, route, body, spelling);
@@ -455,6 +475,7 @@ fn au1_a_project_cannot_bring_anothers_things_into_its_own() {
     }
     for spelling in [&cast.names, &cast.ids] {
         cast.assert_unseen(&cast.rival, "PUT /v1/networks/{network}/nodes/n2", "", spelling);
+        cast.assert_unseen(&cast.rival, "GET /v1/scan-results/{volume}", "", spelling);
     }
     for (route, body) in [
         ("POST /v1/tokens", r#"{"operator": true}"#),
