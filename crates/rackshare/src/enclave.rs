@@ -1,6 +1,8 @@
 //! `rackshare enclave`: a tenant's own provisioner and verifier. Only `run` speaks to the site.
 
 use anyhow::{Context, Result};
+use rackshare_api::provisioning::Since;
+use rackshare_cli::{FeedArgs, OutputArgs, PlanArgs};
 use rackshare_cli::{Fields, Global, Output, SshFlags, SshRoute, View, note, public_keys, run_to_end, splice, table};
 use rackshare_enclave::{Config, NodeStatus, Remote};
 use std::path::{Path, PathBuf};
@@ -33,6 +35,30 @@ Example:
         /// The node's name
         node: String,
     },
+    /// Scan a node's volume or the image, with the enclave's own key
+    #[command(after_help = "Example:\n  rackshare enclave scan enclave.toml n1 --since last-scan --fail-on high")]
+    Scan(Scan),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Scan {
+    #[command(flatten)]
+    file: File,
+    /// The node's name
+    #[arg(required_unless_present = "image")]
+    node: Option<String>,
+    /// Scan the image that new volumes are cloned from
+    #[arg(long, conflicts_with_all = ["node", "since"])]
+    image: bool,
+    /// What changes are told from: image or last-scan
+    #[arg(long, value_name = "WHAT", default_value_t)]
+    since: Since,
+    #[command(flatten)]
+    plan: PlanArgs,
+    #[command(flatten)]
+    feeds: FeedArgs,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 #[derive(clap::Args)]
@@ -86,6 +112,15 @@ async fn restart(file: &Path, node: &str, out: Output) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+async fn scan(global: &Global, Scan { file, node, since, plan, feeds, output, .. }: Scan) -> Result<ExitCode> {
+    output.check(global)?;
+    feeds.check()?;
+    let (remote, scanned_at) = (Remote::of(&Config::read(&file.config)?)?, jiff::Timestamp::now());
+    let observed = remote.scan(node.as_deref(), plan.plan()?, since).await?;
+    output.present(global, feeds.report(node.unwrap_or_else(|| "image".into()), scanned_at, observed)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
 async fn ssh(file: &Path, flags: &SshFlags) -> Result<ExitCode> {
     let (config, node) = (Config::read(file)?, flags.node());
     let remote = Remote::of(&config)?;
@@ -104,6 +139,7 @@ pub(crate) fn run(global: &Global, command: Command) -> Result<ExitCode> {
         Command::Run(file) => serve(global, &file.config),
         Command::Status(file) => run_to_end(status(&file.config, global.output())),
         Command::Restart { file, node } => run_to_end(restart(&file.config, &node, global.output())),
+        Command::Scan(flags) => run_to_end(scan(global, flags)),
         Command::Ssh { file, flags } => run_to_end(ssh(&file.config, &flags)),
     }
 }

@@ -107,11 +107,11 @@ impl Scene {
         self.site.expect(Report::DiskDeleted { disk }).await;
     }
 
-    /// Leaves out writers' marks.
+    /// Leaves out writers' marks and drafts.
     fn files(&self, folder: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.site.data.path().join(folder)).into_iter().flatten();
         let paths = entries.map(|entry| entry.unwrap().path());
-        paths.filter(|path| folder != "disks/disks" || path.extension().is_none()).collect()
+        paths.filter(|path| !folder.starts_with("disks/") || path.extension().is_none()).collect()
     }
 
     fn baselines(&self, disk: Uuid) -> Vec<PathBuf> {

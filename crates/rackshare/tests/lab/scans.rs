@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 const PACKAGE: &str = "lab-vulnerable";
 const ADVISORY: &str = "LAB-0000-0001";
-/// In halves, so that no scanner finds it in this file.
-const TEST_SIGNATURE: [&str; 2] = [r"X5O!P%@AP[4\PZX54(P^)7CC)7}$EICAR-STANDARD-", "ANTIVIRUS-TEST-FILE!$H+H*"];
+/// No package owns it, so it is rightly a finding.
+const ALLOWED: &str = r#"allow = [{ rule = "unowned-generator", path = "/etc/systemd/system-generators/cloud-init-generator", reason = "the lab's own" }]"#;
 
 fn advisory() -> Value {
     let ranges = json!([{"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": "1.0-2"}]}]);
@@ -16,7 +16,7 @@ fn advisory() -> Value {
 
 /// Syncing single files commits the journal, but leaves it to be replayed.
 fn tampering() -> String {
-    let [first, second] = TEST_SIGNATURE;
+    let signature = String::from_utf8(rackshare_checks::test_signature()).unwrap();
     format!(
         r"cd /run; mkdir -p package/DEBIAN
         printf '%s\n' 'Package: {PACKAGE}' 'Version: 1.0-1' 'Architecture: all' 'Maintainer: nobody' \
@@ -24,7 +24,7 @@ fn tampering() -> String {
         dpkg-deb --build package; dpkg --install package.deb
         useradd mallory
         cp /usr/bin/true /usr/bin/ls.new; mv /usr/bin/ls.new /usr/bin/ls
-        printf '%s%s' '{first}' '{second}' > /root/dropped
+        printf %s '{signature}' > /root/dropped
         sync /usr/bin/ls /root/dropped /etc/passwd /var/lib/dpkg/status /usr/bin /root /etc"
     )
 }
@@ -52,8 +52,9 @@ fn a_scan_finds_what_a_running_guest_did_and_nothing_before() {
     let physics = lab.project("physics");
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
+    physics.write("allowed.toml", ALLOWED);
     let scan = |target: &str| {
-        let report = physics.json(&format!("scan {target}"));
+        let report = physics.json(&format!("scan {target} --rules allowed.toml"));
         println!("{target}: {} files, {} bytes read", report["files"], report["read_bytes"]);
         report
     };

@@ -3,7 +3,7 @@
 use crate::common::session::Session;
 use crate::common::tools::printed;
 use crate::common::{Site, User, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::process::Command;
 
 fn configure(tenant: &User, lease: &str) {
@@ -18,6 +18,15 @@ fn configure(tenant: &User, lease: &str) {
         "ab".repeat(32)
     );
     tenant.write("enclave.toml", settings);
+}
+
+fn leased() -> (Site, User) {
+    let site = Site::with_nodes(3);
+    let tenant = site.project("alpha");
+    tenant.ok("network create secret");
+    tenant.ok("lease create host --node n3 --for 1h --wait");
+    tenant.ok("lease create own --nodes 2 --for 1h --no-boot-service --network secret --wait");
+    (site, tenant)
 }
 
 fn networks_of(tenant: &User, node: &str) -> Vec<(String, bool)> {
@@ -39,11 +48,7 @@ fn await_steps(tenant: &User, steps: [&str; 2]) -> Value {
 
 #[test]
 fn an_enclave_isolates_turns_down_and_leaves_nothing_behind() {
-    let site = Site::with_nodes(3);
-    let tenant = site.project("alpha");
-    tenant.ok("network create secret");
-    tenant.ok("lease create host --node n3 --for 1h --wait");
-    tenant.ok("lease create own --nodes 2 --for 1h --no-boot-service --network secret --wait");
+    let (site, tenant) = leased();
     configure(&tenant, "host");
     tenant.refused("enclave run enclave.toml", "--no-boot-service");
     configure(&tenant, "missing");
@@ -72,4 +77,33 @@ fn an_enclave_isolates_turns_down_and_leaves_nothing_behind() {
     assert!(!tenant.ok("network list").contains("airlock-"));
     assert!(networks_of(&tenant, "n3").iter().all(|(_, is_tagged)| !is_tagged));
     site.assert_sound();
+}
+
+#[test]
+fn an_enclave_scans_its_encrypted_image_and_keeps_no_file_name_in_the_clear() {
+    let (_site, tenant) = leased();
+    configure(&tenant, "own");
+    let system = r"mkdir -p root/etc root/var/lib/dpkg; rm disk.img
+        printf 'ID=debian\nVERSION_ID=12\n' > root/etc/os-release
+        printf 'Package: telltale\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n' > root/var/lib/dpkg/status
+        touch root/etc/telltale; /usr/sbin/mke2fs -q -t ext4 -d root plain.img 8M
+        sed -i '1i disk_key = \x27key\x27' enclave.toml";
+    printed(Command::new("sh").args(["-ec", system]).current_dir(&tenant.home));
+    tenant.ok("image encrypt plain.img disk.img --key-file key");
+    let affected = json!([{"package": {"ecosystem": "Debian:12", "name": "telltale"}, "versions": ["1"]}]);
+    tenant.write(
+        "osv.json",
+        json!({"id": "TEST-1", "modified": "2026-01-01T00:00:00Z", "affected": affected}).to_string(),
+    );
+
+    let _enclave = Session::start(&mut tenant.command("enclave run enclave.toml"));
+    await_steps(&tenant, ["airlock", "turned-down"]);
+    let scan = "enclave scan enclave.toml --image --only packages,malware --advisories osv.json";
+    assert_eq!(tenant.json(scan)["vulnerabilities"][0]["id"], "TEST-1");
+    tenant.refused(&format!("{scan} --fail-on high"), "--fail-on high");
+    tenant.refused("enclave scan enclave.toml n1", "does not run in the enclave");
+    let mut baselines = Command::new("sh");
+    baselines.args(["-ec", "ls enclave/scans/*/*; ! grep -r telltale enclave/scans"]);
+    assert_eq!(printed(baselines.current_dir(&tenant.home)).lines().count(), 1);
+    assert!(!tenant.ok("audit").contains("scan"));
 }
