@@ -19,7 +19,7 @@ const DISUSE: Duration = DAY.saturating_mul(35);
 /// Another provisioner's are deleted at this age, since it may be gone for good.
 const ABANDONED: Duration = DISUSE.saturating_mul(2);
 /// Space is short while less than one such part of the store is free.
-const SHORT_PARTS: u64 = 10;
+const SHORT_PARTS: u64 = 20;
 
 type Unlisted = Arc<Mutex<HashSet<Uuid>>>;
 

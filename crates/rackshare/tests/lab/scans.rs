@@ -48,7 +48,7 @@ fn alarms(report: &Value) -> Vec<String> {
 fn a_scan_finds_what_a_running_guest_did_and_nothing_before() {
     let lab = Lab::of("--nodes 1 --firmware bios");
     lab.write("advisory.json", advisory().to_string());
-    lab.ok("advisories update advisory.json");
+    lab.ok("advisories update --site --from advisory.json");
     let physics = lab.project("physics");
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
