@@ -1,6 +1,7 @@
 //! Accounts for every volume of a disk: as a system, as other files, or as a reason why it is not read.
 
 use crate::{Disk, Fault, Format, Subvolume, Tree, Volume};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 pub const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
@@ -70,7 +71,7 @@ impl Disk {
             match Tree::views(volume) {
                 Ok(views) => {
                     readable.push(volume);
-                    roots.extend(self.root_among(views, &mut survey.unread));
+                    roots.extend(self.roots_among(views, &mut survey.unread));
                 }
                 Err(fault) => survey.unread.push(fault),
             }
@@ -90,10 +91,12 @@ impl Disk {
                         .unread
                         .push(Fault::unsupported(line.at, format!("{}, which is not on this disk", line.device)));
                 }
-                survey.systems.push(root.with_fstab(self).unwrap_or_else(|fault| {
+                let mut system = root.with_fstab(self).unwrap_or_else(|fault| {
                     survey.unread.push(fault);
                     Tree::new(&volume, subvolume)
-                }));
+                });
+                survey.others.extend(system.set_snapshots_aside());
+                survey.systems.push(system);
             }
         }
         for volume in readable {
@@ -108,11 +111,17 @@ impl Disk {
         survey
     }
 
-    /// With whether its own fstab names it. A snapshot's names the original.
-    fn root_among(&self, views: Vec<Tree>, unread: &mut Vec<Fault>) -> Option<(bool, Tree)> {
-        let systems =
-            views.into_iter().filter(|tree| tree.is_system().map_err(|fault| unread.push(fault)).unwrap_or(false));
-        systems.map(|tree| (tree.is_named_by_its_fstab(self), tree)).min_by_key(|(is_named, _)| !is_named)
+    /// All that their own fstab names, or else the first system, and which of the two it is. A snapshot's fstab names
+    /// the original.
+    fn roots_among(&self, views: Vec<Tree>, unread: &mut Vec<Fault>) -> Vec<(bool, Tree)> {
+        let mut seen = HashSet::new();
+        let (named, unnamed): (Vec<_>, Vec<_>) = views
+            .into_iter()
+            .filter(|tree| seen.insert(tree.root_number()))
+            .filter(|tree| tree.is_system().map_err(|fault| unread.push(fault)).unwrap_or(false))
+            .map(|tree| (tree.is_named_by_its_fstab(self), tree))
+            .partition(|(is_named, _)| *is_named);
+        if named.is_empty() { unnamed.into_iter().take(1).collect() } else { named }
     }
 }
 

@@ -3,6 +3,7 @@
 mod file;
 mod fstab;
 mod mount;
+mod snapshots;
 mod walk;
 
 pub use file::File;

@@ -44,7 +44,10 @@ impl Programs {
             if let Some(mut first) = identity.and_then(|identity| listed.get(&identity)).cloned() {
                 return first.try_for_each(|at| self.push(path, self.list[at].1));
             }
-            let mut file = found.open()?;
+            let mut file = match found.open() {
+                Err(Fault::Encrypted { .. }) => return Ok(()),
+                file => file?,
+            };
             self.add(path, found.metadata.mode & 0o111 != 0, file.size, &mut |buffer| {
                 offset += buffer.len();
                 file.read_at(buffer, offset - buffer.len())

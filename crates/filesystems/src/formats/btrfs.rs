@@ -13,14 +13,13 @@ use crate::names::bytes_of;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use subvolume::{Files, ROOT, name_in};
+use subvolume::{DIRECTORY_ITEM, Files, ROOT, name_in};
 use trees::{Trees, key_in, of_kind};
 
 const TOP_LEVEL: u64 = 5;
 /// The directory, in the tree of roots, that names the default subvolume.
 const SETTINGS: u64 = 6;
 const ROOT_DIRECTORY: u64 = 256;
-const DIRECTORY_ITEM: u8 = 84;
 const CHILD_SUBVOLUME: u8 = 156;
 
 struct Btrfs {
@@ -38,6 +37,14 @@ fn joined(subvolume: u64, inode: u64) -> u128 {
 
 fn split(number: u128) -> (u64, u64) {
     (little(&number.to_le_bytes(), 8, 8), little(&number.to_le_bytes(), 0, 8))
+}
+
+impl Subvolume {
+    /// If that entry of a Btrfs is the root of one.
+    pub(crate) fn with_root(number: u128) -> Option<Self> {
+        let (id, inode) = split(number);
+        (inode == ROOT_DIRECTORY).then_some(Self::Id(id))
+    }
 }
 
 fn no_subvolume() -> Trouble {

@@ -52,6 +52,11 @@ impl Mapped {
         Self { device: device.clone(), size, extents: Vec::new(), unpacked: None }
     }
 
+    /// The same places on another device.
+    pub(super) fn on(self, device: &Device) -> Self {
+        Self { device: device.clone(), ..self }
+    }
+
     pub(super) fn push(&mut self, mut extent: Extent) -> Result<(), Trouble> {
         extent.range.end = extent.range.end.min(self.size);
         if extent.range.is_empty() {

@@ -75,15 +75,26 @@ impl Layout {
 }
 
 impl Xfs {
-    /// The log holds no checksums, so what it has changed is not checked.
+    /// Of bytes that lie in one piece.
     fn check(&self, bytes: &[u8], offset: u64, checksum_at: usize) -> Result<(), Trouble> {
+        self.check_unless_replayed(bytes, checksum_at, |stored| Ok(self.raw.read_at(stored, offset)?))
+    }
+
+    /// The log holds no checksums, so what it has changed is not checked.
+    fn check_unless_replayed(
+        &self,
+        bytes: &[u8],
+        checksum_at: usize,
+        read_raw: impl FnOnce(&mut [u8]) -> Result<(), Trouble>,
+    ) -> Result<(), Trouble> {
         let parts = [&bytes[..checksum_at], &[0; 4], &bytes[checksum_at + 4..]];
         let is_whole = || parts.into_iter().fold(0, crc32c_append) == narrow(little(bytes, checksum_at, 4));
         if !self.layout.has_checksums || is_whole() {
             return Ok(());
         }
-        let is_replayed =
-            self.raw.read(offset, bytes.len() as u64)? != self.replayed.read(offset, bytes.len() as u64)?;
+        let mut stored = vec![0; bytes.len()];
+        read_raw(&mut stored)?;
+        let is_replayed = stored != bytes;
         if is_replayed { Ok(()) } else { Err(damaged("an inode, a directory or a map does not match its checksum")) }
     }
 
@@ -140,8 +151,10 @@ impl FileSystem for Xfs {
             return self.entries_within(fork, &mut entries).map(|()| entries);
         }
         let map = directory.map(&self.replayed, NAMES_END)?.unshared()?;
+        // A directory's block may be larger than the file system's, and lie in pieces.
+        let mut raw = map.clone().on(&self.raw);
         map.blocks(self.layout.directory_block_bytes, |at, block| {
-            self.check(block, map.place_of(at).unwrap_or_default(), 4)?;
+            self.check_unless_replayed(block, 4, |stored| raw.fill(stored, at))?;
             self.entries_in_block(block, &mut entries)
         })?;
         Ok(entries)

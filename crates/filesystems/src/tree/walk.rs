@@ -1,6 +1,6 @@
 //! Every entry of a tree, at a cost that does not grow with the size of its directory.
 
-use super::{File, Node, Tree};
+use super::{File, Mount, Node, Tree};
 use crate::formats::{Entry, MAX_ENTRIES};
 use crate::{Fault, Format, Kind, Metadata};
 use std::collections::HashSet;
@@ -58,13 +58,14 @@ impl Tree {
     }
 
     /// A directory comes before what is in it. No link is followed, and a file system is visited only at its first
-    /// mount point. Only the visitor's own error ends the walk.
+    /// mount point that no other covers. Only the visitor's own error ends the walk.
     pub fn walk<E>(&self, mut visit: impl FnMut(Result<Found<'_>, Unread>) -> Result<(), E>) -> Result<(), E> {
         let (mut walk, mut walked) = (Walk { tree: self, visit: &mut visit, entries: 0 }, HashSet::new());
         // A volume that has no files to read is a gap in the disk's survey.
-        let mounts = self.mounts.iter().enumerate();
-        for (index, mount) in mounts.filter(|(_, mount)| mount.volume.as_ref().is_none_or(|volume| volume.has_files()))
-        {
+        let has_files = |(_, mount): &(_, &Mount)| mount.volume.as_ref().is_none_or(|volume| volume.has_files());
+        let mut mounts: Vec<_> = self.mounts.iter().enumerate().filter(has_files).collect();
+        mounts.sort_by_key(|(_, mount)| self.is_covered(mount, &mount.at));
+        for (index, mount) in mounts {
             match mount.root() {
                 Ok(root) if walked.insert((mount.volume.as_ref().map(Rc::as_ptr), root.number)) => {
                     walk.mount(index, &root)?
@@ -75,11 +76,16 @@ impl Tree {
         }
         Ok(())
     }
+
+    fn is_covered(&self, mount: &Mount, path: &str) -> bool {
+        !std::ptr::eq(self.mount_of(path), mount)
+    }
 }
 
 impl<E> Walk<'_, E> {
     fn mount(&mut self, index: usize, root: &Node) -> Result<(), E> {
         let mount = &self.tree.mounts[index];
+        let left_out = self.left_out(index);
         self.found(index, &mount.at, root.number, root.metadata.clone())?;
         let (mut ahead, mut directories) = (vec![(mount.at.clone(), root.number, 0)], HashSet::from([root.number]));
         while let Some((mut path, number, depth)) = ahead.pop() {
@@ -100,7 +106,7 @@ impl<E> Walk<'_, E> {
             // Files mostly lie on the disk in the order of their inodes.
             entries.sort_by_key(|(_, entry)| entry.number());
             let (later, own_bytes) = (ahead.len(), path.len());
-            for (name, entry) in entries.iter().filter(|(_, entry)| !self.tree.elsewhere.contains(&entry.number())) {
+            for (name, entry) in entries.iter().filter(|(_, entry)| !left_out.contains(&entry.number())) {
                 path.truncate(own_bytes);
                 path.extend(["/", name]);
                 match mount.node(&path, entry) {
@@ -122,9 +128,19 @@ impl<E> Walk<'_, E> {
         Ok(())
     }
 
+    /// Numbers mean something only on the root's volume. A Btrfs's top level, if it is mounted, holds the root again.
+    fn left_out(&self, index: usize) -> Vec<u128> {
+        let [first, mount] = [0, index].map(|index| &self.tree.mounts[index]);
+        if first.volume.as_ref().map(Rc::as_ptr) != mount.volume.as_ref().map(Rc::as_ptr) {
+            return Vec::new();
+        }
+        let again = first.root().ok().map(|root| root.number).filter(|_| index > 0);
+        self.tree.elsewhere.iter().copied().chain(again).collect()
+    }
+
     fn found(&mut self, index: usize, path: &str, number: u128, metadata: Metadata) -> Result<(), E> {
         let mount = &self.tree.mounts[index];
-        let is_covered = !std::ptr::eq(self.tree.mount_of(path), mount);
+        let is_covered = self.tree.is_covered(mount, path);
         let identity = (number != Entry::UNNUMBERED).then_some((index, number));
         let handle = Handle { mount: index, number, size: (metadata.kind == Kind::File).then_some(metadata.size) };
         (self.visit)(Ok(Found { path: absolute(path), metadata, identity, is_covered, handle, tree: self.tree }))

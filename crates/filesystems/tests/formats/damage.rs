@@ -78,6 +78,24 @@ fn a_directory_loop_in_btrfs_is_reported() {
 }
 
 #[test]
+fn a_btrfs_file_that_opens_by_name_is_found_though_the_index_lacks_it() {
+    let shop = shop("btrfs", "--csum xxhash --mixed");
+    // Each item that names it is printed with its place in its leaf, and the index comes last.
+    let place = shop.run(
+        r"btrfs inspect-internal dump-tree -t fs fs |
+            awk '/^leaf .* items/ { leaf = $2 } /^\titem/ { kind = $5; at = $8 } /name: whole$/ && kind == ARGV[2] { print leaf + 101 + at }
+                BEGIN { ARGC = 2 }' - DIR_INDEX",
+    );
+    let (place, mut bytes) = (place.parse::<usize>().unwrap(), fs::read(shop.path("fs")).unwrap());
+    // A leaf's header has its address, which need not be its place on the disk.
+    let address = ((place - place % 4096) as u64).to_le_bytes();
+    for leaf in bytes.chunks_mut(4096).filter(|leaf| leaf[0x30..0x38] == address) {
+        leaf[place % 4096 + 30..][..5].copy_from_slice(b"other");
+    }
+    assert_eq!(tree(shop.write("fs", bytes), "fs").list("/z").unwrap(), ["other", "whole"]);
+}
+
+#[test]
 fn a_directory_loop_in_fat_is_reported() {
     let shop = shop("fat", "-F 16");
     let mut bytes = fs::read(shop.path("fs")).unwrap();

@@ -45,7 +45,8 @@ fn each_file_system_gives_back_its_files_and_the_names_that_blkid_gives() {
         ("ext3", "-L ROOT"),
         ("ext4", "-L ROOT -b 4096 -O metadata_csum_seed,orphan_file"),
         ("xfs", "-L ROOT -m bigtime=1,inobtcount=1,reflink=1,rmapbt=1 -i nrext64=1"),
-        ("btrfs", "-L ROOT"),
+        ("xfs", "-L ROOT -m crc=0 -n ftype=0"),
+        ("btrfs", "-L ROOT -d dup -m single"),
         ("fat", "-n ROOT -F 16"),
         ("fat", "-n ROOT -F 32"),
     ] {

@@ -3,7 +3,7 @@
 use crate::making::{Shop, has_loop_devices, noise};
 use crate::witness::walked;
 use crate::{device, text};
-use rackshare_filesystems::{Disk, Survey, luks};
+use rackshare_filesystems::{Disk, Survey, Tree, luks};
 use std::fs;
 
 pub(crate) const KEY: &str = "a tenant's key";
@@ -43,7 +43,7 @@ fn each_volume_is_a_system_other_files_a_gap_or_nothing_to_read() {
         printf x | dd of=other bs=1 seek=1100 conv=notrunc; put other 58",
     );
     let (survey, unread) = survey(&shop, None);
-    let places = |trees: &[rackshare_filesystems::Tree]| trees.iter().map(|tree| tree.place()).collect::<Vec<_>>();
+    let places = |trees: &[Tree]| trees.iter().map(|tree| tree.place()).collect::<Vec<_>>();
     assert_eq!(places(&survey.systems), ["the ext file system on partition 3"]);
     assert_eq!(places(&survey.others), ["the ext file system on partition 2"]);
     let expected = [
@@ -111,4 +111,62 @@ fn a_key_opens_a_whole_disk_a_partition_a_physical_volume_and_a_logical_one() {
     );
     encrypt(&shop, "disk", KEY);
     check();
+}
+
+/// Of regular files.
+fn paths(trees: &[Tree]) -> Vec<String> {
+    let lines = trees.iter().flat_map(walked);
+    lines.filter_map(|line| Some(line.split_once(" File ")?.0.to_owned())).collect()
+}
+
+#[test]
+fn snappers_snapshots_and_a_mounted_top_level_do_not_repeat_the_system() {
+    let open_suse = r"new @ @/.snapshots @/var; mkdir @/.snapshots/{1,2}; root=@/.snapshots/1/snapshot; new $root
+        mkdir $root/{etc,.snapshots}; btrfs subvolume set-default $root; : > @/var/log
+        printf 'LABEL=pool %s\n' '/ btrfs defaults' '/.snapshots btrfs subvol=/@/.snapshots' '/var btrfs subvol=/@/var' \
+            > $root/etc/fstab; btrfs -q subvolume snapshot -r $root @/.snapshots/2/snapshot";
+    let nested = r"new @ @/.snapshots; mkdir @/etc; : > top
+        printf 'LABEL=pool %s\n' '/ btrfs subvol=@' '/pool btrfs subvolid=5' > @/etc/fstab
+        btrfs -q subvolume snapshot -r @ @/.snapshots/old";
+    for (layout, system, other) in [
+        (open_suse, ["/etc/fstab", "/var/log"], "/@/.snapshots/2/snapshot/etc/fstab"),
+        (nested, ["/etc/fstab", "/pool/top"], "/old/etc/fstab"),
+    ] {
+        let shop = Shop::new();
+        shop.run("mkfs btrfs disk tree -L pool");
+        let script =
+            format!("new() {{ for name; do btrfs -q subvolume create $name; done; }}; cd mnt; {layout}; cd ..");
+        if shop.mounted("disk", "btrfs", &script) {
+            let (survey, unread) = survey(&shop, None);
+            assert_eq!(paths(&survey.systems), system);
+            assert_eq!((paths(&survey.others), unread), (vec![other.to_owned()], Vec::new()));
+        }
+    }
+}
+
+#[test]
+fn each_subvolume_that_its_own_fstab_names_is_a_system() {
+    let shop = Shop::new();
+    shop.run("mkfs btrfs disk tree -L pool");
+    let script = r#"for name in one two; do btrfs -q subvolume create mnt/$name; mkdir mnt/$name/etc
+        echo "LABEL=pool / btrfs subvol=$name" > mnt/$name/etc/fstab; done; btrfs subvolume set-default mnt/two"#;
+    if shop.mounted("disk", "btrfs", script) {
+        let systems = survey(&shop, None).0.systems;
+        let fstabs: Vec<_> = systems.iter().map(|tree| tree.fstab().unwrap().remove(0).options).collect();
+        assert_eq!(fstabs, ["subvol=two", "subvol=one"]);
+    }
+}
+
+#[test]
+fn a_line_that_fstab_has_twice_covers_nothing() {
+    let shop = Shop::new();
+    shop.write("tree/etc/fstab", "/dev/vda2 /usr ext4\n".repeat(2)).write("usr/program", "").run(
+        r"truncate -s 50M disk; printf '1M,24M\n25M,24M' | sfdisk -q disk
+        mkfs ext4 root.fs tree; mkfs ext4 usr.fs usr; put root.fs 1; put usr.fs 25",
+    );
+    let mut seen = Vec::new();
+    let walk = survey(&shop, None).0.systems[0]
+        .walk(|found| found.map(|found| seen.extend((found.path == "/usr/program").then_some(found.is_covered))));
+    walk.unwrap();
+    assert_eq!(seen, [false]);
 }

@@ -21,6 +21,8 @@ fn a_walk_finds_what_mkfs_was_given() {
         ("ext2", "-I 128"),
         ("ext4", ""),
         ("ext4", "-b 1024 -g 256 -N 768 -O meta_bg,^resize_inode,large_dir,^has_journal"),
+        ("ext4", "-b 1024 -C 4096 -N 768 -O bigalloc,meta_bg,^resize_inode,ea_inode"),
+        ("ext4", "-F -b 65536 -N 768 -O sparse_super2,^has_journal"),
         ("btrfs", ""),
     ] {
         shop.run(&format!("rm -f fs; mkfs {kind} fs tree {options}"));

@@ -1,8 +1,7 @@
 //! The parent's side of a folder. Whatever the child asks, and however the folder changes meanwhile, only directories and
 //! regular files beneath it are opened.
 
-use super::{MAX_FRAME_BYTES, Names, Request};
-use crate::formats::MAX_ENTRIES;
+use super::{MAX_FRAME_BYTES, Request};
 use crate::names::bytes_of;
 use crate::{Kind, Metadata, name_of};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, SeekFrom, Stat};
@@ -40,8 +39,8 @@ const VIRTUAL: [i128; 19] = [
     0x6e66_7364,
     0x6e73_6673,
 ];
-/// devtmpfs has the same number.
-const TMPFS: i128 = 0x0102_1994;
+/// About two million entries.
+const MAX_LISTING_BYTES: usize = 256 << 20;
 const MAX_RANGES: usize = 1 << 16;
 
 pub(crate) struct Host {
@@ -70,7 +69,7 @@ impl Host {
     fn carry_out(&mut self, request: Request) -> io::Result<Vec<u8>> {
         Ok(match request {
             Request::Root => serde_json::to_vec(&metadata(&fs::fstat(&self.root)?))?,
-            Request::List { path } => serde_json::to_vec(&self.list(&path)?)?,
+            Request::List { path } => self.list(&path, MAX_LISTING_BYTES)?,
             Request::Open { path } => serde_json::to_vec(&data(self.file(path)?)?)?,
             Request::Read { path, offset, length } => {
                 let mut bytes = vec![0; length.min(MAX_FRAME_BYTES)];
@@ -87,26 +86,33 @@ impl Host {
         Ok(fs::openat2(&self.root, bytes_of(&format!(".{path}")), flags, Mode::empty(), resolve)?)
     }
 
-    fn list(&self, path: &str) -> io::Result<Names> {
-        let (handle, mut names) = (self.locate(path)?, Names::new());
-        let kind = kind_of(&handle)?;
-        if VIRTUAL.contains(&kind) || path == "/dev" && kind == TMPFS && kind_of(&self.root)? != TMPFS {
-            return Ok(names);
+    /// As JSON, which is written entry by entry so that its size is all that is held.
+    fn list(&self, path: &str, most_bytes: usize) -> io::Result<Vec<u8>> {
+        let (handle, mut json) = (self.locate(path)?, b"[".to_vec());
+        if is_virtual(&handle)? {
+            return Ok(b"[]".into());
         }
         for entry in Dir::new(fs::openat(&handle, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)? {
             let entry = entry?;
-            if names.len() > MAX_ENTRIES {
-                break;
+            let name = entry.file_name();
+            // The root's `..` lies outside the folder.
+            if matches!(name.to_bytes(), b"." | b"..") {
+                continue;
             }
-            match describe(&handle, entry.file_name()) {
-                Err(Errno::NOENT) => {}
-                described => {
-                    let described = described.map_err(|error| error.to_string());
-                    names.push((name_of(entry.file_name().to_bytes()).into(), described));
-                }
+            let described = match describe(&handle, name) {
+                Err(Errno::NOENT) => continue,
+                described => described.map_err(|error| error.to_string()),
+            };
+            if json.len() > 1 {
+                json.push(b',');
+            }
+            serde_json::to_writer(&mut json, &(name_of(name.to_bytes()), described))?;
+            if json.len() > most_bytes {
+                return Err(io::Error::other(format!("its listing is larger than {} MiB", most_bytes >> 20)));
             }
         }
-        Ok(names)
+        json.push(b']');
+        Ok(json)
     }
 
     fn file(&mut self, path: String) -> io::Result<&File> {
@@ -114,9 +120,7 @@ impl Host {
             Some((last, file)) if last == path => file,
             _ => {
                 let handle = self.locate(&path)?;
-                if !FileType::from_raw_mode(fs::fstat(&handle)?.st_mode).is_file()
-                    || VIRTUAL.contains(&kind_of(&handle)?)
-                {
+                if !FileType::from_raw_mode(fs::fstat(&handle)?.st_mode).is_file() || is_virtual(&handle)? {
                     return Err(io::Error::other("it is not a regular file"));
                 }
                 // By its handle, it is still the file that was just looked at.
@@ -127,8 +131,8 @@ impl Host {
     }
 }
 
-fn kind_of(handle: &OwnedFd) -> io::Result<i128> {
-    Ok(fs::fstatfs(handle)?.f_type.into())
+fn is_virtual(handle: &OwnedFd) -> io::Result<bool> {
+    Ok(VIRTUAL.contains(&fs::fstatfs(handle)?.f_type.into()))
 }
 
 fn path_of(handle: &OwnedFd) -> String {
@@ -163,4 +167,28 @@ fn data(file: &File) -> io::Result<Vec<Range<u64>>> {
         ranges.push(start..end);
     }
     Ok(ranges)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::confined::folder::Names;
+
+    fn names(root: &Path, path: &str, most_bytes: usize) -> io::Result<Vec<String>> {
+        let names: Names = serde_json::from_slice(&Host::open(root)?.list(path, most_bytes)?)?;
+        Ok(names.into_iter().map(|(name, _)| name).collect())
+    }
+
+    #[test]
+    fn a_listing_is_whole_or_refused_and_tells_nothing_of_the_folder_above() {
+        let folder = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("x".repeat(1000), folder.path().join("link")).unwrap();
+        assert_eq!(names(folder.path(), "", 2000).unwrap(), ["link"]);
+        assert!(names(folder.path(), "", 1000).unwrap_err().to_string().contains("its listing is larger"));
+    }
+
+    #[test]
+    fn dev_is_listed_since_files_can_be_hidden_there() {
+        assert!(names(Path::new("/"), "/dev", MAX_LISTING_BYTES).unwrap().contains(&"null".to_owned()));
+    }
 }

@@ -15,6 +15,7 @@ const MORE_NAMES: u8 = 13;
 const ATTRIBUTE: u8 = 24;
 /// A range of a directory's indexes, in which only the log's entries are left.
 const LOGGED_RANGE: u8 = 72;
+pub(super) const DIRECTORY_ITEM: u8 = 84;
 const DIRECTORY_INDEX: u8 = 96;
 const EXTENT: u8 = 108;
 pub(super) const ROOT: u8 = 132;
@@ -30,6 +31,16 @@ pub(super) struct Files {
 /// In an entry of a directory, or an attribute.
 pub(super) fn name_in(item: &[u8]) -> Result<&[u8], Trouble> {
     part(item, 30, index(little(item, 27, 2))).ok_or_else(bad_tree)
+}
+
+/// Entries, or attributes, whose names have the same hash share an item.
+fn each_in(mut items: &[u8], mut visit: impl FnMut(&[u8], Key)) -> Result<(), Trouble> {
+    while !items.is_empty() {
+        let name = name_in(items)?;
+        visit(name, key_in(items));
+        items = items.get(30 + name.len() + index(little(items, 25, 2))..).unwrap_or_default();
+    }
+    Ok(())
 }
 
 impl Files {
@@ -84,14 +95,8 @@ impl Files {
 
     pub(super) fn metadata(&self, trees: &Trees, number: u64) -> Result<Metadata, Trouble> {
         let mut metadata = self.existing(trees, number)?;
-        let mut consider = |_, mut items: &[u8]| {
-            while !items.is_empty() {
-                let name = name_in(items)?;
-                metadata.has_capabilities |= name == b"security.capability";
-                items = items.get(30 + name.len() + index(little(items, 25, 2))..).unwrap_or_default();
-            }
-            Ok(())
-        };
+        let mut consider =
+            |_, items: &[u8]| each_in(items, |name, _| metadata.has_capabilities |= name == b"security.capability");
         match metadata.kind {
             Kind::Link => metadata.target = Some(name_of(&self.map(trees, number)?.into_target()?).into()),
             Kind::File if self.log.contains_key(&(number, INODE, 0)) => {
@@ -107,14 +112,24 @@ impl Files {
     pub(super) fn entries(&self, trees: &Trees, directory: u64) -> Result<BTreeMap<Vec<u8>, Key>, Trouble> {
         let logged_names = self.logged_names.get(&directory).map_or(&[][..], Vec::as_slice);
         let renamed: HashSet<_> = logged_names.iter().map(|(_, inode)| (*inode, INODE, 0)).collect();
-        let mut entries = BTreeMap::new();
+        let (mut entries, mut gone) = (BTreeMap::new(), HashSet::new());
         trees.visit(self.root, of_kind(directory, DIRECTORY_INDEX), &mut |key, item| {
             let range = self.log.range((directory, LOGGED_RANGE, 0)..=(directory, LOGGED_RANGE, key.2)).next_back();
             let is_removed = range.is_some_and(|(_, end)| key.2 <= little(end, 0, 8)) && !self.log.contains_key(&key);
             if !is_removed && !renamed.contains(&key_in(item)) {
                 entries.insert(name_in(item)?.to_vec(), key_in(item));
+            } else {
+                gone.insert(name_in(item)?.to_vec());
             }
             Ok(())
+        })?;
+        // Linux lists a directory by its index, but opens a name by these items. A file can hide in the difference.
+        trees.visit(self.root, of_kind(directory, DIRECTORY_ITEM), &mut |_, items| {
+            each_in(items, |name, key| {
+                if entries.get(name) != Some(&key) && !gone.contains(name) {
+                    entries.insert(name.to_vec(), key);
+                }
+            })
         })?;
         for (_, item) in self.log.range(of_kind(directory, DIRECTORY_INDEX)) {
             let key = key_in(item);

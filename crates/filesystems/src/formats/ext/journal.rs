@@ -4,7 +4,7 @@ use super::inode::Inode;
 use super::superblock::Superblock;
 use crate::Device;
 use crate::formats::Trouble;
-use crate::formats::fields::{index, little};
+use crate::formats::fields::{big, index, little};
 use crate::formats::mapped::Mapped;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -76,11 +76,6 @@ fn overlay(buffer: &mut [u8], at: u64, device: &Device, newest: &Logged, block: 
     Ok(())
 }
 
-/// The journal's numbers are big-endian.
-fn big(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
-}
-
 fn damaged() -> Trouble {
     Trouble::Damaged("its journal makes no sense".into())
 }
@@ -94,7 +89,7 @@ impl Journal<'_> {
     /// By block number. A commit block is written only once its transaction is on the disk, so no checksum is needed.
     fn committed(&self) -> Result<(BTreeMap<u64, Logged>, bool), Trouble> {
         let header = self.block_at(self.place_of(0)?)?;
-        let field = |at: usize| big(&header[at..][..4]);
+        let field = |at: usize| big(&header, at, 4);
         let (start, features) = (field(0x1c), field(0x28));
         // Fast commits have the end of the journal to themselves.
         let fast_blocks = match (features & HAS_FAST_COMMITS, field(0x54)) {
@@ -115,19 +110,20 @@ impl Journal<'_> {
         let (mut sequence, mut written, mut revoked) = (field(0x18), Vec::new(), Vec::new());
         while let Some(place) = log.next() {
             let block = self.block_at(place?)?;
-            if !block.starts_with(&MAGIC) || big(&block[8..12]) != sequence {
+            if !block.starts_with(&MAGIC) || big(&block, 8, 4) != sequence {
                 break;
             }
-            match big(&block[4..8]) {
+            match big(&block, 4, 4) {
                 DESCRIPTOR => {
                     for ((number, escaped), place) in tags(&block, features).into_iter().zip(&mut log) {
                         written.push((number, Logged { offset: place?, escaped }));
                     }
                 }
                 REVOKE => {
-                    let records = usize::try_from(big(&block[12..16])).ok().and_then(|end| block.get(16..end));
+                    let records = block.get(16..index(big(&block, 12, 4)));
                     let width = if features & HAS_64_BITS == 0 { 4 } else { 8 };
-                    revoked.extend(records.ok_or_else(damaged)?.chunks_exact(width).map(big));
+                    revoked
+                        .extend(records.ok_or_else(damaged)?.chunks_exact(width).map(|record| big(record, 0, width)));
                 }
                 COMMIT => {
                     committed.extend(written.drain(..));
@@ -164,8 +160,9 @@ fn tags(descriptor: &[u8], features: u64) -> Vec<(u64, bool)> {
     let mut rest = &descriptor[12..descriptor.len() - if_has(HAS_CHECKSUM_2 | HAS_CHECKSUM_3, 4)];
     let mut tags = Vec::new();
     while let Some((tag, after)) = rest.split_at_checked(tag_bytes) {
-        let flags = big(&tag[6..8]);
-        tags.push((big(&tag[8..8 + high_bytes]) << 32 | big(&tag[..4]), flags & TAG_ESCAPED != 0));
+        let flags = big(tag, 6, 2);
+        let high = if high_bytes == 0 { 0 } else { big(tag, 8, 4) };
+        tags.push((high << 32 | big(tag, 0, 4), flags & TAG_ESCAPED != 0));
         if flags & TAG_LAST != 0 {
             break;
         }
