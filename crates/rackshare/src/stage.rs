@@ -30,6 +30,9 @@ pub(crate) struct Build {
     /// Add the non-free firmware that some NICs need
     #[arg(long, conflicts_with = "packages")]
     nic_firmware: bool,
+    /// Carry only these NIC drivers, such as `ice,mlx5_core`, which makes cold starts quicker [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    nic_drivers: Vec<String>,
 }
 
 fn architecture() -> impl TypedValueParser<Value = Architecture> {
@@ -38,7 +41,7 @@ fn architecture() -> impl TypedValueParser<Value = Architecture> {
 }
 
 pub(crate) fn run(Command::Build(flags): Command) -> anyhow::Result<()> {
-    let Build { directory, architecture, agent, packages, nic_firmware } = flags;
+    let Build { directory, architecture, agent, packages, nic_firmware, nic_drivers } = flags;
     let agent = agent.map_or_else(|| rackshare_stage_build::find_agent(architecture), Ok)?;
     let versions = match packages {
         Some(path) => {
@@ -46,6 +49,6 @@ pub(crate) fn run(Command::Build(flags): Command) -> anyhow::Result<()> {
         }
         None => Versions::Newest { nic_firmware },
     };
-    let hash = rackshare_stage_build::build(&directory, &Recipe { architecture, agent, versions })?;
+    let hash = rackshare_stage_build::build(&directory, &Recipe { architecture, agent, versions, nic_drivers })?;
     Ok(writeln!(std::io::stdout(), "{hash}")?)
 }

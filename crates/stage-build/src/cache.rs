@@ -45,7 +45,7 @@ pub fn cached(architecture: Architecture) -> Result<PathBuf> {
         remove_unused(&built)?;
         let pins = built.join(format!("{architecture}.{}", files::PACKAGES));
         let versions = fs::read_to_string(&pins).map_or(Versions::Newest { nic_firmware: false }, Versions::Pinned);
-        build(&stage, &Recipe { architecture, agent, versions })?;
+        build(&stage, &Recipe { architecture, agent, versions, nic_drivers: Vec::new() })?;
         fs::copy(own.join(files::PACKAGES), pins)?;
     }
     File::open(&stage)?.set_modified(SystemTime::now())?;

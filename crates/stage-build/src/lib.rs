@@ -10,12 +10,15 @@ pub use cache::cached;
 pub use kernel::kernel;
 
 use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use packages::Packages;
 use rackshare_facts::Architecture;
 use rackshare_stage::cpio::Archive;
 use rackshare_stage::{files, guest, initrd};
 use rackshare_tpm::Digest;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -27,6 +30,8 @@ pub struct Recipe {
     /// `rackshare-agent`, built for that architecture.
     pub agent: PathBuf,
     pub versions: Versions,
+    /// By module name. Empty for all that the kernel has.
+    pub nic_drivers: Vec<String>,
 }
 
 pub enum Versions {
@@ -46,7 +51,7 @@ pub fn build(directory: &Path, recipe: &Recipe) -> Result<String> {
     let mut stage = vec![
         (files::COMMAND_LINE, command_line(recipe.architecture).into_bytes()),
         (files::GUEST_KIT, kit.finish()),
-        (files::INITRD, initramfs(&agent, &packages)?),
+        (files::INITRD, initramfs(&agent, &packages, &recipe.nic_drivers)?),
         (files::PACKAGES, packages.list().into_bytes()),
         (files::KERNEL, read(&packages.kernel()?.image)?),
     ];
@@ -92,8 +97,8 @@ fn command_line(architecture: Architecture) -> String {
     format!("init_on_free=1 quiet panic=5 printk.devkmsg=on log_buf_len=1M ipv6.disable=1 cryptomgr.notests{own}\n")
 }
 
-/// Uncompressed, since its modules are compressed one by one and few of them are ever read.
-fn initramfs(agent: &[u8], packages: &Packages) -> Result<Vec<u8>> {
+/// Two archives: each byte is slow to fetch and to measure, but the modules are compressed already, and few are ever read.
+fn initramfs(agent: &[u8], packages: &Packages, nic_drivers: &[String]) -> Result<Vec<u8>> {
     let mut archive = Archive::default();
     for mount_point in ["/dev", "/proc", "/sys"] {
         archive.directory(mount_point);
@@ -105,18 +110,24 @@ fn initramfs(agent: &[u8], packages: &Packages) -> Result<Vec<u8>> {
     let pci_ids = packages.find("usr/share/misc/pci.ids").context("the list of packages lacks pci.ids")?;
     archive.file(initrd::GPU_NAMES, 0o644, gpu_names(&String::from_utf8_lossy(&read(&pci_ids)?)).as_bytes());
 
-    let modules = modules::select(&packages.kernel()?.modules)?;
+    let modules = modules::select(&packages.kernel()?.modules, nic_drivers)?;
     archive.file(initrd::MODULE_INDEX, 0o644, modules::index(&modules).as_bytes());
-    for (name, module) in &modules {
-        archive.file(&format!("{}/{name}.ko.xz", initrd::MODULES), 0o644, &read(&module.path)?);
-    }
     for name in modules::firmware(&modules) {
         let path = format!("lib/firmware/{name}");
         if let Some(file) = packages.find(&path) {
             archive.file(&path, 0o644, &read(&file)?);
         }
     }
-    Ok(archive.finish())
+    let mut compressed = Archive::default();
+    for (name, module) in &modules {
+        compressed.file(&format!("{}/{name}.ko.xz", initrd::MODULES), 0o644, &read(&module.path)?);
+    }
+    let mut both = GzEncoder::new(compressed.finish(), Compression::best());
+    both.write_all(&archive.finish())?;
+    let mut both = both.finish()?;
+    // An archive that somebody appends must be aligned.
+    both.resize(both.len().next_multiple_of(4), 0);
+    Ok(both)
 }
 
 fn gpu_names(pci_ids: &str) -> String {

@@ -4,6 +4,7 @@ mod attest;
 mod auction;
 mod boot;
 mod ceph;
+mod cold;
 mod disks;
 mod elastic;
 mod guest;
@@ -80,8 +81,10 @@ enum Benchmark {
     Disks,
     /// Quotes and IMA entries verified on one core, beside Keylime. It installs that from PyPI, and needs swtpm
     Attest,
-    /// What attestation, encryption and IMA add to a lab machine's start and work. It needs root
+    /// What attestation, encryption and IMA add to a warm lab machine's start and work. It needs root
     Trust,
+    /// What attestation adds to a cold start. It needs root
+    Cold,
     /// From an unlisted program on a lab machine to its revocation. It needs root
     Watch,
     /// Rounds of 1,000 and 10,000 bids, and their value beside a solver's bound. It installs SciPy from PyPI
@@ -149,6 +152,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Ceph => ceph::measure(&setup)?,
             Benchmark::Attest => attest::measure(&setup)?,
             Benchmark::Trust => trust::measure(&setup)?,
+            Benchmark::Cold => cold::measure(&setup)?,
             Benchmark::Watch => watch::measure(&setup)?,
             Benchmark::Disks => disks::measure(&setup)?,
         });

@@ -1,10 +1,9 @@
-//! What each safeguard adds to a lab machine's start, and to its work.
+//! What each safeguard adds to a warm lab machine's start, and to its work.
 
 use super::Setup;
 use super::report::{Goal, Row, Unit};
 use super::rig::{Site, eventually, output_of};
 use super::warm::until_ssh;
-use std::time::Instant;
 
 const PLAIN: &str = "--image debian";
 /// Each reads or writes 64 MiB past the guest's cache, or starts programs that have been measured before.
@@ -14,7 +13,11 @@ const JOBS: [(&str, &str); 3] = [
     ("200 programs", "for n in $(seq 200); do /bin/true; done"),
 ];
 
-fn start(setup: &Setup, flags: &str) -> anyhow::Result<Site> {
+pub(super) fn tenth_more(row: &Row) -> Goal {
+    Goal::Under((row.median() * 110.0).round() / 100.0)
+}
+
+pub(super) fn start(setup: &Setup, flags: &str) -> anyhow::Result<Site> {
     let lab = Site::start(setup, &format!("lab up --nodes 1 --firmware uefi{flags}"))?;
     lab.make_key()?;
     Ok(lab)
@@ -64,7 +67,6 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
     }
     drop(without);
     let row = |case: &str, times, goal| Row::new(format!("{case}: request to `ssh`"), Unit::Seconds, times, goal);
-    let tenth_more = |row: &Row| Goal::Under((row.median() * 110.0).round() / 100.0);
     let none = row("Warm, no TPM", none, Goal::None);
     let goal = tenth_more(&none);
     let mut rows = vec![none, row("Warm, by default", airlock, goal), row("Warm, `--attest`", sealed, goal)];
@@ -82,19 +84,5 @@ pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
         rows.extend(work(setup, &with, case)?);
         give_back(&with)?;
     }
-
-    with.run("warm set lab --nodes 0")?;
-    let cold = |flags: &str| {
-        eventually("it is off", || Ok((with.json("node show node1")?["status"]["power"] == "off").then_some(())))?;
-        let began = Instant::now();
-        with.run(&format!("lease create run --nodes 1 --for 1h --ssh-key key.pub --wait {flags}"))?;
-        with.run("ssh node1 -i key -- true")?;
-        let taken = began.elapsed().as_secs_f64();
-        with.run("node power node1 off")?;
-        with.run("lease end run --wait").map(|_| vec![taken])
-    };
-    let skipped = row("Cold, `--no-attest`", cold("--image debian --no-attest")?, Goal::None);
-    let examined = row("Cold, by default", cold(PLAIN)?, tenth_more(&skipped));
-    rows.extend([skipped, examined]);
     Ok(rows)
 }

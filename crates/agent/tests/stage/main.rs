@@ -53,7 +53,8 @@ fn the_same_packages_and_agent_give_the_same_stage() {
     let first = rackshare_stage_build::cached(architecture).unwrap().join(architecture.to_string());
     let directory = tempfile::tempdir().unwrap();
     let versions = Versions::Pinned(fs::read_to_string(first.join(files::PACKAGES)).unwrap());
-    let recipe = Recipe { architecture, agent: env!("CARGO_BIN_EXE_rackshare-agent").into(), versions };
+    let recipe =
+        Recipe { architecture, agent: env!("CARGO_BIN_EXE_rackshare-agent").into(), versions, nic_drivers: Vec::new() };
     let hash = rackshare_stage_build::build(directory.path(), &recipe).unwrap();
 
     let mut check = std::process::Command::new("sh");
