@@ -15,6 +15,7 @@ mod replay;
 mod report;
 mod rig;
 mod scale;
+mod scan;
 mod sharing;
 mod simulate;
 mod site;
@@ -87,6 +88,8 @@ enum Benchmark {
     Cold,
     /// From an unlisted program on a lab machine to its revocation. It needs root
     Watch,
+    /// A package scan beside trivy, and a scan of 1,000 clones. It installs trivy from conda-forge
+    Scan,
     /// Rounds of 1,000 and 10,000 bids, and their value beside a solver's bound. It installs SciPy from PyPI
     Auction,
     /// 28 days of 5,000 nodes and a million jobs, under each of the simulator's policies
@@ -153,6 +156,7 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
             Benchmark::Attest => attest::measure(&setup)?,
             Benchmark::Trust => trust::measure(&setup)?,
             Benchmark::Cold => cold::measure(&setup)?,
+            Benchmark::Scan => scan::measure(&setup)?,
             Benchmark::Watch => watch::measure(&setup)?,
             Benchmark::Disks => disks::measure(&setup)?,
         });

@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub(super) struct Server {
+pub(in crate::bench) struct Server {
     pub pid: u32,
     /// One for each session.
     pub urls: Vec<String>,
@@ -16,23 +16,23 @@ pub(super) struct Server {
 
 impl Server {
     /// Runs a command of `qemu-io` on the first disk, and flushes.
-    pub(super) fn qemu_io(&self, line: &str) -> anyhow::Result<()> {
+    pub(in crate::bench) fn qemu_io(&self, line: &str) -> anyhow::Result<()> {
         output_of(Command::new("qemu-io").args(["-f", "raw", "-c", line, &self.urls[0]])).map(drop)
     }
 
     /// Brings the first disk into the page cache.
-    pub(super) fn warm(&self) -> anyhow::Result<()> {
+    pub(in crate::bench) fn warm(&self) -> anyhow::Result<()> {
         self.qemu_io(&format!("read 0 {DISK_BYTES}"))
     }
 }
 
-pub(super) struct Load {
+pub(in crate::bench) struct Load {
     pub name: &'static str,
     pub flags: &'static str,
     pub sessions: usize,
 }
 
-pub(super) struct Outcome {
+pub(in crate::bench) struct Outcome {
     /// Operations a second.
     pub rate: f64,
     /// Microseconds an operation.
@@ -42,17 +42,17 @@ pub(super) struct Outcome {
     pub server_megabytes: f64,
 }
 
-pub(super) struct Generator(PathBuf);
+pub(in crate::bench) struct Generator(PathBuf);
 
 impl Generator {
-    pub(super) fn build(setup: &Setup, folder: &Path) -> anyhow::Result<Self> {
+    pub(in crate::bench) fn build(setup: &Setup, folder: &Path) -> anyhow::Result<Self> {
         let (source, program) = (setup.repository.join("xtask/peers/iscsi-load.c"), folder.join("iscsi-load"));
         output_of(Command::new("cc").args(["-O2", "-o"]).args([&program, &source]).arg("-liscsi"))
             .context("cannot build the load generator; install gcc and libiscsi-dev")?;
         Ok(Self(program))
     }
 
-    pub(super) fn run(&self, server: &Server, load: &Load) -> anyhow::Result<Outcome> {
+    pub(in crate::bench) fn run(&self, server: &Server, load: &Load) -> anyhow::Result<Outcome> {
         let mut command = Command::new(&self.0);
         command.args(["--seconds", "1", "--pid", &server.pid.to_string()]).args(load.flags.split(' '));
         let answer: Value = serde_json::from_slice(&output_of(command.args(&server.urls[..load.sessions]))?)?;

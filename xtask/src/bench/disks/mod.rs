@@ -1,8 +1,8 @@
 //! Our iSCSI target on copy-on-write clones, beside tgt on a flat file and a responder that does nothing.
 
-mod load;
+pub(super) mod load;
 pub(super) mod responder;
-mod volumes;
+pub(super) mod volumes;
 
 use self::load::{Generator, Load, Outcome, Server};
 use self::volumes::Volumes;

@@ -16,14 +16,14 @@ const HUGE_BYTES: u64 = 4 << 40;
 const SNAPSHOTS: usize = 100;
 const CALLS_A_ROUND: u32 = 4;
 
-pub(super) struct Volumes {
-    site: Site,
+pub(in crate::bench) struct Volumes {
+    pub site: Site,
     api: Api,
 }
 
 impl Volumes {
     /// With the file as the image `base`.
-    pub(super) fn start(setup: &Setup, image: &Path) -> anyhow::Result<Self> {
+    pub(in crate::bench) fn start(setup: &Setup, image: &Path) -> anyhow::Result<Self> {
         let site = Site::start(setup, "serve")?;
         output_of(site.command("image import base").arg(image))?;
         Ok(Self { api: Api::of(&site)?, site })
@@ -55,7 +55,7 @@ impl Volumes {
         Ok(export["url"].as_str().context("an export has a URL")?.into())
     }
 
-    pub(super) fn export_clones(&self, prefix: &str, count: usize) -> anyhow::Result<Server> {
+    pub(in crate::bench) fn export_clones(&self, prefix: &str, count: usize) -> anyhow::Result<Server> {
         let export = |number| {
             let name = format!("{prefix}{number}");
             self.clone_image(&name, "base", None).and_then(|_| self.export(&name))
