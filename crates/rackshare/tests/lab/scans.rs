@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 
 const PACKAGE: &str = "lab-vulnerable";
 const ADVISORY: &str = "LAB-0000-0001";
-/// No package owns it, so it is rightly a finding.
-const ALLOWED: &str = r#"allow = [{ rule = "unowned-generator", path = "/etc/systemd/system-generators/cloud-init-generator", reason = "the lab's own" }]"#;
 
 fn advisory() -> Value {
     let ranges = json!([{"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": "1.0-2"}]}]);
@@ -52,9 +50,8 @@ fn a_scan_finds_what_a_running_guest_did_and_nothing_before() {
     let physics = lab.project("physics");
     physics.ok("lease create run --nodes 1 --for 2h --image debian --ssh-key key.pub --wait");
     let guest = Guest { tenant: &physics, node: "node1" };
-    physics.write("allowed.toml", ALLOWED);
     let scan = |target: &str| {
-        let report = physics.json(&format!("scan {target} --rules allowed.toml"));
+        let report = physics.json(&format!("scan {target}"));
         println!("{target}: {} files, {} bytes read", report["files"], report["read_bytes"]);
         report
     };
