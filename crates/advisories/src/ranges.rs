@@ -43,7 +43,7 @@ impl Span<&str> {
 }
 
 /// An event is a version, with the end that it is, or None where a span begins.
-pub(crate) fn spans<'a>(manager: Manager, mut events: Vec<(&'a str, Option<End>)>) -> Vec<Span<&'a str>> {
+pub(crate) fn spans(manager: Manager, mut events: Vec<(&str, Option<End>)>) -> Vec<Span<&str>> {
     let order = |a: &str, b: &str| (a != BEGINNING).cmp(&(b != BEGINNING)).then_with(|| compare(manager, a, b));
     let limits: Vec<&str> = events.extract_if(.., |event| event.1 == Some(End::Limit)).map(|event| event.0).collect();
     if !events.is_empty() && events.iter().all(|event| event.1.is_some()) {
