@@ -3,7 +3,7 @@
 use crate::digest::{Advisory, Entry, Parser};
 use crate::feed::{About, Row};
 use crate::files::{Document, Finder};
-use crate::release::Release;
+use crate::release::{Family, Release};
 use crate::{Error, Feed};
 use rackshare_findings::Severity;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -101,27 +101,44 @@ fn read(paths: &[&Path], wanted: &[Release]) -> Result<(Parsed, Vec<Feed>), Erro
     })
 }
 
-/// A CVE's record names many releases. If every record of an archive names the same one, the archive was picked for
-/// that, and has only a part of the others' advisories. Returns the rest, and those others.
-fn whole_releases(parsed: &Parsed, wanted: &[Release]) -> (BTreeSet<Release>, BTreeMap<Release, Release>) {
-    let mut origins = BTreeMap::<usize, (usize, BTreeMap<Release, usize>)>::new();
-    for (origin, advisory) in parsed.iter().filter(|(_, advisory)| !advisory.is_withdrawn) {
-        let (records, counts) = origins.entry(*origin).or_default();
-        *records += 1;
-        advisory.releases.iter().for_each(|release| *counts.entry(*release).or_default() += 1);
+/// How many of an archive's records there are, and how many of them name each release and each distribution.
+#[derive(Default)]
+struct Census {
+    records: usize,
+    releases: BTreeMap<Release, usize>,
+    families: BTreeMap<Family, usize>,
+}
+
+impl Census {
+    /// The release, or else the distribution, that all of the records name while only some name this release's.
+    fn picked_instead_of(&self, release: Release) -> Option<Release> {
+        fn instead_of<T: Ord + Copy>(counts: &BTreeMap<T, usize>, all: usize, other: T) -> Option<T> {
+            let picked = counts.iter().find(|(_, count)| **count == all && all >= FEWEST_TO_TELL)?;
+            (counts.get(&other) != Some(&all)).then_some(*picked.0)
+        }
+        instead_of(&self.releases, self.records, release)
+            .or_else(|| instead_of(&self.families, self.records, release.family).map(Family::whole))
     }
-    // A release whose only advisories were withdrawn is still one that the files speak of.
-    for (origin, advisory) in parsed.iter().filter(|(_, advisory)| advisory.is_withdrawn) {
-        advisory.releases.iter().for_each(|it| _ = origins.entry(*origin).or_default().1.entry(*it).or_default());
+}
+
+/// A CVE's record names many releases. An archive that was picked for one release, or for one distribution, has only a
+/// part of the others' advisories. Returns the rest, and those others.
+fn whole_releases(parsed: &Parsed, wanted: &[Release]) -> (BTreeSet<Release>, BTreeMap<Release, Release>) {
+    let mut origins = BTreeMap::<usize, Census>::new();
+    for (origin, advisory) in parsed {
+        // A release whose only advisories were withdrawn is still one that the files speak of.
+        let (census, weight) = (origins.entry(*origin).or_default(), usize::from(!advisory.is_withdrawn));
+        census.records += weight;
+        advisory.releases.iter().for_each(|release| *census.releases.entry(*release).or_default() += weight);
+        advisory.families.iter().for_each(|family| *census.families.entry(*family).or_default() += weight);
     }
     let (mut whole, mut strays) = (BTreeSet::new(), BTreeMap::new());
-    for (records, counts) in origins.values() {
-        let picked = counts.iter().find(|(_, count)| *count == records && *records >= FEWEST_TO_TELL);
-        for (release, count) in counts {
-            match picked {
-                Some((own, _)) if count < records => _ = strays.insert(*release, *own),
-                _ if release.is_one() => _ = whole.insert(*release),
-                _ => whole.extend(wanted.iter().filter(|wanted| release.covers(**wanted))),
+    for census in origins.values() {
+        for &release in census.releases.keys() {
+            match census.picked_instead_of(release) {
+                Some(own) => _ = strays.insert(release, own),
+                None if release.is_one() => _ = whole.insert(release),
+                None => whole.extend(wanted.iter().filter(|wanted| release.covers(**wanted))),
             }
         }
     }

@@ -70,9 +70,11 @@ fn judge(packages: &[Package], feed: &Feed, found: &mut Vec<Vulnerability>) -> V
     for (subject, binaries) in subjects(&own, family.names()) {
         let rows = feed.rows(&subject.name);
         comparisons += rows.len();
+        let names: BTreeSet<&str> = binaries.iter().map(|package| package.name.as_str()).collect();
         for row in affecting(&subject, rows, feed) {
             let about = feed.about(row.advisory);
-            let texts = about.aliases.split_whitespace().chain(binaries.iter().copied());
+            // Each architecture counts, since a bill of materials lists each.
+            let texts = about.aliases.split_whitespace().chain(binaries.iter().map(|package| package.name.as_str()));
             let texts = texts.chain([about.id, about.summary, &subject.name, subject.version]);
             bytes += texts.map(|text| text.len() + size_of::<String>()).sum::<usize>();
             if bytes > MAX_REPORT_BYTES {
@@ -82,7 +84,7 @@ fn judge(packages: &[Package], feed: &Feed, found: &mut Vec<Vulnerability>) -> V
                 id: about.id.into(),
                 package: subject.name.clone(),
                 installed: subject.version.into(),
-                binaries: binaries.iter().map(|name| (*name).into()).collect(),
+                binaries: names.iter().map(|name| (*name).into()).collect(),
                 fixed: (row.span.end == End::Fixed).then(|| row.span.until.into()),
                 severity: row.severity,
                 aliases: about.aliases.split_whitespace().map(Into::into).collect(),
@@ -98,7 +100,7 @@ fn judge(packages: &[Package], feed: &Feed, found: &mut Vec<Vulnerability>) -> V
 }
 
 /// Each with the installed packages that it stands for.
-fn subjects<'a>(packages: &[&'a Package], names: Names) -> BTreeMap<Subject<'a>, BTreeSet<&'a str>> {
+fn subjects<'a>(packages: &[&'a Package], names: Names) -> BTreeMap<Subject<'a>, BTreeSet<&'a Package>> {
     // A source rpm has the epoch of the binary that bears its name.
     let whole_versions: BTreeMap<_, _> =
         packages.iter().map(|it| ((it.name.as_str(), split_epoch(&it.version).1), it.version.as_str())).collect();
@@ -106,7 +108,7 @@ fn subjects<'a>(packages: &[&'a Package], names: Names) -> BTreeMap<Subject<'a>,
     for package in packages {
         let mut add = |name: String, version, has_epoch| {
             let subject = Subject { name, version, has_epoch, module: package.module.as_deref() };
-            subjects.entry(subject).or_default().insert(package.name.as_str());
+            subjects.entry(subject).or_default().insert(*package);
         };
         if names != Names::Sources {
             add(package.name.clone(), package.version.as_str(), true);
@@ -129,10 +131,10 @@ fn subjects<'a>(packages: &[&'a Package], names: Names) -> BTreeMap<Subject<'a>,
 
 /// A signed kernel is built from a source of its own, which advisories do not name.
 fn unsigned_kernel(source: &str) -> Option<String> {
-    match source.strip_prefix("linux-signed")? {
-        "-amd64" | "-arm64" | "-i386" => Some("linux".into()),
-        flavour => Some(format!("linux{flavour}")),
-    }
+    let flavour = source.strip_prefix("linux-signed")?;
+    // Debian has one for each architecture, as `linux-signed-6.1-amd64`.
+    let of_debian = ["-amd64", "-arm64", "-i386"].iter().find_map(|architecture| flavour.strip_suffix(architecture));
+    Some(format!("linux{}", of_debian.unwrap_or(flavour)))
 }
 
 /// A row for each advisory. Of several fixes it has the nearest.

@@ -90,6 +90,11 @@ impl Family {
         }
     }
 
+    /// What covers all of its releases.
+    pub(crate) fn whole(self) -> Release {
+        self.at("").unwrap_or(Release { family: self, number: Number::Every })
+    }
+
     /// The release of a version such as `3.18.4`.
     fn at(self, version: &str) -> Option<Release> {
         let numbers = || version.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u16>>>();
@@ -114,7 +119,7 @@ impl Release {
     pub(crate) fn of_ecosystem(ecosystem: &str) -> Option<Self> {
         let family = Family::of(ecosystem)?;
         let Some((_, suffix)) = ecosystem.split_once(':') else {
-            return family.at("").or(Some(Self { family, number: Number::Every }));
+            return Some(family.whole());
         };
         match family {
             Family::Ubuntu => family.at(suffix.trim_start_matches("Pro:").trim_end_matches(":LTS")),

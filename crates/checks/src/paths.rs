@@ -25,6 +25,7 @@ pub(crate) fn is_within(path: &str, places: &[&str]) -> bool {
 /// Other systems' files, which this one's packages cannot account for.
 pub(crate) fn is_in_container(path: &str) -> bool {
     const STORES: &[&str] = &[
+        "/snap",
         "/var/lib/containerd",
         "/var/lib/containers",
         "/var/lib/docker",
@@ -33,6 +34,7 @@ pub(crate) fn is_in_container(path: &str) -> bool {
         "/var/lib/lxd",
         "/var/lib/machines",
         "/var/lib/rancher",
+        "/var/lib/snapd/snap",
         "/var/snap/lxd",
     ];
     is_within(path, STORES) || path.contains("/.local/share/containers/")

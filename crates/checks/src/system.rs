@@ -33,6 +33,7 @@ pub struct Entry<'a> {
     pub gid: u32,
     pub size: u64,
     pub link: Option<&'a str>,
+    pub has_capabilities: bool,
     /// Of a file's content, by any one algorithm.
     pub digest: Option<&'a [u8]>,
     pub origin: Origin,

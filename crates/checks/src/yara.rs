@@ -22,8 +22,8 @@ pub fn test_signature() -> Vec<u8> {
 pub struct Yara(Scanner);
 
 impl Yara {
-    /// A file is scanned whole, in memory.
-    pub const FILE_LIMIT: u64 = 64 << 20;
+    /// A file is scanned whole, in memory. An ordinary initramfs must fit.
+    pub const FILE_LIMIT: u64 = 256 << 20;
 
     /// The built-in rules and these, each file in a namespace of its own. An error names the file, the line and the cause.
     pub fn compile(documents: &[Document]) -> Result<Self, String> {

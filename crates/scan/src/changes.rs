@@ -34,6 +34,14 @@ pub(crate) fn of_files<'a>(then: &'a Baseline, now: &'a Baseline, claims: &Claim
     }
 }
 
+/// What cannot be compared only because the earlier scan did not read it.
+pub(crate) fn blind_spots<'a>(then: &'a Baseline, now: &'a Baseline) -> impl Iterator<Item = String> {
+    let paths = then.head.unread.iter().filter(|path| path.starts_with('/') && !now.head.has_not_read(path));
+    let packages = (then.head.lacks_packages && !now.head.lacks_packages).then_some("the list of packages");
+    let parts = paths.map(String::as_str).chain(packages);
+    parts.map(|part| format!("{part} was not compared: the earlier scan could not read all of it"))
+}
+
 fn differ(a: &Record, b: &Record) -> bool {
     (a.kind, a.mode, a.uid, a.gid, &a.link, a.has_capabilities)
         != (b.kind, b.mode, b.uid, b.gid, &b.link, b.has_capabilities)

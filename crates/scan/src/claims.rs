@@ -86,9 +86,5 @@ pub(crate) fn position(sorted: &[Package], sought: &Package) -> Option<usize> {
 pub(crate) fn is_code(path: &str) -> bool {
     let unversioned = path.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
     let is_linked = [".so", ".ko", ".ko.gz", ".ko.xz", ".ko.zst", ".efi"].iter().any(|end| unversioned.ends_with(end));
-    is_linked || is_in_program_directory(path) || path.starts_with("/boot/vmlinu")
-}
-
-pub(crate) fn is_in_program_directory(path: &str) -> bool {
-    PROGRAM_DIRECTORIES.iter().any(|directory| path.starts_with(directory))
+    is_linked || PROGRAM_DIRECTORIES.iter().any(|top| path.starts_with(top)) || path.starts_with("/boot/vmlinu")
 }

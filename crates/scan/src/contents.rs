@@ -79,7 +79,10 @@ impl<'a> Examiner<'a> {
     fn fits(&mut self, path: &str, file: &mut File, scanner: &str) -> bool {
         let limit = if scanner == "YARA" { Yara::FILE_LIMIT } else { Clamd::FILE_LIMIT };
         // One that is all holes has nothing to find.
-        if file.size as u64 > limit && !file.data().is_empty() && !is_swap_or_journal(file) {
+        if file.size as u64 > Clamd::FILE_LIMIT && (file.data().is_empty() || is_swap_or_journal(file)) {
+            return false;
+        }
+        if file.size as u64 > limit {
             self.too_large(path, &format!("the {} MiB that {scanner} reads", limit >> 20));
         }
         (1..=limit).contains(&(file.size as u64))

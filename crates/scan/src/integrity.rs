@@ -2,13 +2,14 @@
 
 use crate::baseline::{Baseline, Promise, Record, record};
 use crate::checksum::Checksum;
-use crate::claims::{Claim, Claimed, Claims, is_code, is_in_program_directory, position};
+use crate::claims::{Claim, Claimed, Claims, is_code, position};
 use crate::packages::{Databases, Installed};
 use rackshare_checks::Origin;
 use rackshare_filesystems::Kind;
 use rackshare_findings::{Check, Finding, Manager, Package, Severity};
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) const CHECKSUMS_MISSING: &str = "checksums-missing";
 /// What small images leave out, below `/usr/share`.
 const DOCUMENTS: [&str; 10] =
     ["doc/", "doc-base/", "groff/", "gtk-doc/", "help/", "info/", "linda/", "lintian/", "locale/", "man/"];
@@ -42,7 +43,7 @@ pub(crate) fn judge(
         findings: Vec::new(),
         unverifiable: without_files.map(|installed| installed.package.name.as_str()).collect(),
     };
-    let knows_all_owners = databases.gaps.is_empty() && !claims.is_empty();
+    let knows_all_owners = databases.gaps.is_empty() && !databases.installed.is_empty();
     let mut present = 0;
     for record in &mut now.records {
         record.origin = match claims.get(&record.path) {
@@ -105,7 +106,7 @@ impl<'a> Judge<'a> {
         }
         // Only rpm has files that it rightly keeps no checksum of.
         let is_owed = |claim: &&Claim| {
-            let is_dpkg_program = claim.by.package.manager == Manager::Dpkg && is_in_program_directory(&path);
+            let is_dpkg_program = claim.by.package.manager == Manager::Dpkg && is_code(&path);
             claim.checksum.is_none() && !claim.is_configuration && (claim.by.lacks_checksums || is_dpkg_program)
         };
         self.unverifiable.extend(claimed.claims.iter().filter(is_owed).map(|claim| claim.by.package.name.as_str()));
@@ -176,7 +177,7 @@ fn missing(now: &Baseline, claims: &Claims) -> Vec<Finding> {
 fn without_checksums(names: &BTreeSet<&str>) -> Vec<Finding> {
     let finding = |subject: &str, of: String| {
         let message = format!("dpkg has no checksums for files of {of}, so they cannot be verified.");
-        about_package("checksums-missing", subject, Severity::Medium, message)
+        about_package(CHECKSUMS_MISSING, subject, Severity::Medium, message)
     };
     if names.len() > MAX_LISTED {
         return vec![finding("dpkg", format!("{} packages ({})", names.len(), examples(names)))];

@@ -53,7 +53,7 @@ const TREE_LIMITS: Limits = Limits {
 /// Those of this crate's own findings.
 const RULES: [&str; 11] = [
     "checksum-rewritten",
-    "checksums-missing",
+    integrity::CHECKSUMS_MISSING,
     "file-missing",
     "file-modified",
     "file-taken-over",

@@ -74,6 +74,7 @@ impl Record {
             gid: self.gid,
             size: self.size,
             link: self.link.as_deref(),
+            has_capabilities: self.has_capabilities,
             digest: self.content.sha256.as_ref().map(|digest| &digest[..]),
             origin: self.origin,
         }

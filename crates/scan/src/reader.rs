@@ -68,6 +68,9 @@ impl Scan<'_> {
             self.gap(None, "no Linux system was found on the disk");
             return Databases::default();
         };
+        if self.question.is_folder && !system.is_system().unwrap_or(true) {
+            self.gap(None, "the folder is not a system's root: it has neither os-release nor /etc/fstab");
+        }
         for tree in further {
             self.gap(None, format!("{} holds a second system, which is searched only for malware", tree.place()));
         }
@@ -78,6 +81,10 @@ impl Scan<'_> {
         let databases = Databases::read(system, if self.question.walks { Depth::Files } else { Depth::Names });
         if databases.installed.is_empty() && databases.gaps.is_empty() {
             self.gap(Some(Check::Integrity), "no package of dpkg, rpm or apk was found, so no file has a checksum");
+        }
+        if databases.gaps.iter().any(|gap| gap.check == Some(Check::Integrity)) {
+            let reason = "some packages' files are unknown, so replaced and unowned programs may have been missed";
+            self.gap(Some(Check::Malware), reason);
         }
         self.observed.not_scanned.extend(databases.gaps.iter().cloned());
         self.observed.inventory.packages = databases.packages();
@@ -157,6 +164,7 @@ impl Scan<'_> {
         let Some((before, after)) = then.head.summary.as_ref().zip(now.head.summary.as_ref()) else {
             return self.gap(Some(Check::Changes), "the earlier scan found no system to compare this one with");
         };
+        changes::blind_spots(then, now).for_each(|reason| self.gap(Some(Check::Changes), reason));
         self.observed.findings.extend(changes::of_packages(then, now));
         self.observed.findings.extend(rackshare_checks::changes(
             before,
@@ -172,6 +180,11 @@ impl Scan<'_> {
                 || digest(&SHA256, &packages::bytes(system?, path, MAX_ALLOWED_BYTES).ok()??).as_ref().try_into().ok();
             record(&now.records, path)?.content.sha256.or_else(read)
         };
+        if !self.asks(Check::Integrity) {
+            // Without checksums no program is seen to be replaced.
+            let unverified = self.observed.findings.iter_mut().filter(|it| it.rule == integrity::CHECKSUMS_MISSING);
+            unverified.for_each(|finding| finding.check = Check::Malware);
+        }
         let Observed { findings, allowed, not_scanned, .. } = &mut self.observed;
         findings.retain(|finding| self.question.plan.checks.contains(&finding.check));
         let is_intact = |path: &str| record(&now.records, path).is_some_and(|record| record.origin == Origin::Package);

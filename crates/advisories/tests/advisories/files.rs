@@ -117,3 +117,15 @@ fn stray_records_of_another_release_are_no_feed() {
     let compiled = compile(&[folder.path()], &["alpine:3.18".into()]).unwrap();
     assert!(compiled.strays.is_empty() && compiled.feeds[0].summary().advisories == 2);
 }
+
+#[test]
+fn a_distributions_archive_gives_no_feed_for_another() {
+    let mut records = records(100);
+    records[0]["affected"] = [fixed_in("Debian:11", "x", "2"), fixed_in("Alpine:v3.18", "x", "2")].into();
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("all.zip"), zip(&as_files(&records))).unwrap();
+    let compiled = compile(&[folder.path()], &[]).unwrap();
+    let releases: Vec<_> = compiled.feeds.iter().map(|feed| feed.summary().release).collect();
+    assert_eq!(releases, ["Debian:11", "Debian:12"]);
+    assert_eq!(compiled.strays["Alpine:v3.18"], "Debian");
+}

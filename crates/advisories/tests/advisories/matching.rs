@@ -131,6 +131,18 @@ fn a_signed_kernel_is_judged_as_the_kernel() {
 }
 
 #[test]
+fn a_signed_kernel_of_another_series_is_judged_as_that_series() {
+    for (system, ecosystem, signed, source) in [
+        ("debian 11", "Debian:11", "linux-signed-6.1-amd64", "linux-6.1"),
+        ("ubuntu 22.04", "Ubuntu:22.04:LTS", "linux-signed-hwe-6.8", "linux-hwe-6.8"),
+    ] {
+        let records = [record("A-1", &[fixed_in(ecosystem, source, "2")])];
+        let image = package(Manager::Dpkg, "linux-image", "1", signed, "1+1");
+        assert_eq!(found(system, &[image], &records), [format!("A-1 {source} 1 2")]);
+    }
+}
+
+#[test]
 fn a_module_is_judged_by_its_own_stream() {
     let erratum =
         |id, summary, fix| with(record(id, &[fixed_in("AlmaLinux:9", "nodejs", fix)]), "summary", json!(summary));
@@ -198,4 +210,13 @@ fn a_package_list_cannot_make_a_report_without_end() {
     let packages: Vec<_> = (0..1000).map(|number| deb("x", &format!("1.{number}"))).collect();
     let report = judge("debian 12", &packages, Some(&feed));
     assert!(report.vulnerabilities.len() < 1000 && report.observed.not_scanned[0].reason.contains("matching stopped"));
+}
+
+#[test]
+fn each_architecture_of_a_package_counts_toward_that_limit() {
+    let records = (0..300).map(|number| record(&format!("A-{number}"), &[fixed_in("Debian:12", "x", "2")]));
+    let packages: Vec<_> = (0..15_000).map(|it| Package { architecture: it.to_string(), ..deb("x", "1") }).collect();
+    let report = judge("debian 12", &packages, Some(&feed("debian 12", &records.collect::<Vec<_>>())));
+    assert!(report.observed.not_scanned[0].reason.contains("matching stopped"));
+    assert_eq!(report.vulnerabilities[0].binaries, ["x"]);
 }

@@ -110,8 +110,8 @@ pub(super) fn told(changes: &[FileChange], known: &[Finding], rules: &Rules) -> 
     findings
 }
 
-fn access(entry: &Entry) -> (Kind, u32, u32, u32) {
-    (entry.kind, entry.mode, entry.uid, entry.gid)
+fn access(entry: &Entry) -> (Kind, u32, u32, u32, bool) {
+    (entry.kind, entry.mode, entry.uid, entry.gid, entry.has_capabilities)
 }
 
 /// A package's checksums vouch for content, not for permissions or for where a link points.
@@ -123,10 +123,13 @@ fn is_upgrade(both: Option<(Entry, Entry)>, same_access: bool) -> bool {
 fn privileged(before: Option<Entry>, after: Entry) -> Option<Finding> {
     let (path, packaged) = (after.path, after.origin == Origin::Package);
     let gained = |old: Entry| old.privilege().is_none() || after.mode & !old.mode & 0o6000 != 0 || old.uid != after.uid;
+    let severity = if packaged && before.is_none() { Severity::Medium } else { Severity::High };
     let (rule, severity, message) = match after.privilege() {
         Some(privilege) if before.is_none_or(gained) => {
-            let severity = if packaged && before.is_none() { Severity::Medium } else { Severity::High };
             ("setuid-added", severity, format!("{path} is newly {privilege}, with owner {}:{}.", after.uid, after.gid))
+        }
+        _ if after.has_capabilities && before.is_none_or(|old| !old.has_capabilities) => {
+            ("capabilities-added", severity, format!("{path} newly has file capabilities."))
         }
         _ if before.is_none() && !packaged && is_kernel_module(&after) => {
             ("kernel-module-added", Severity::High, format!("The kernel module {path} was added."))
@@ -160,6 +163,7 @@ fn differences(old: &Entry, new: &Entry) -> Option<String> {
         (new.kind == Kind::File && (old.digest, old.size) != (new.digest, new.size)).then(|| "its content".to_owned()),
         new.link.filter(|_| old.link != new.link).map(|target| format!("it now points to {target}")),
         (old.mode != new.mode).then(|| format!("its mode from {:04o} to {:04o}", old.mode, new.mode)),
+        (old.has_capabilities && !new.has_capabilities).then(|| "it lost its capabilities".to_owned()),
         (owner(old) != owner(new)).then(|| format!("its owner from {} to {}", owner(old), owner(new))),
     ];
     Some(differences.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty())

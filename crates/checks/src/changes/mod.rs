@@ -34,6 +34,7 @@ pub(crate) const RULES: &[&str] = &[
     "kernel-module-added",
     "kernel-module-removed",
     "setuid-added",
+    "capabilities-added",
     "file-added",
     "file-changed",
     "file-removed",

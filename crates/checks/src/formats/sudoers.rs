@@ -90,6 +90,14 @@ impl<'a> Sudoers<'a> {
         }
         Self { grants, presets: parser.written.presets }
     }
+
+    /// Whether everyone must give the target's or root's password, and not their own.
+    pub(crate) fn asks_for_targets_password(&self) -> bool {
+        ["targetpw", "rootpw"].iter().any(|flag| {
+            let mentions = || self.presets.iter().filter(|preset| preset.option.trim_start_matches('!') == *flag);
+            mentions().any(|preset| preset.scope == "Defaults") && mentions().all(|preset| preset.option == *flag)
+        })
+    }
 }
 
 fn too_many(place: Place) -> String {

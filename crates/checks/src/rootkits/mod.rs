@@ -19,6 +19,7 @@ pub(crate) const RULES: &[&str] = &[
     "unowned-generator",
     "unowned-setuid",
     "shadowed-program",
+    "redirected-library",
     "hidden-executable",
     "file-in-dev",
     "known-rootkit",
@@ -80,6 +81,9 @@ pub fn rootkits(system: &dyn System) -> Outcome {
     let mut inquiry = Inquiry::new(system, Check::Malware);
     let (mut owners_known, mut packaged_kernels, mut modules) = (false, BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
     system.each(&mut |entry| {
+        if entry.kind == Kind::Link && entry.origin == Origin::Package {
+            packaged_link(&mut inquiry, entry.path);
+        }
         if entry.kind != Kind::File {
             return;
         }
@@ -144,6 +148,17 @@ fn unowned_modules(inquiry: &mut Inquiry, kernel: &str, modules: &[&str], kernel
                 report(inquiry, RULE, Severity::Low, path, "is a kernel module that no package owns, built by DKMS")
             }
         }
+    }
+}
+
+/// dpkg does not record where a link points, and programs load every library through one.
+fn packaged_link(inquiry: &mut Inquiry, path: &str) {
+    if paths::name(path).contains(".so.")
+        && let Some(target) = inquiry.system.find(path)
+        && (target.kind, target.origin) == (Kind::File, Origin::Unowned)
+    {
+        let words = format!("is a package's link, and leads to {}, which no package owns", target.path);
+        report(inquiry, "redirected-library", Severity::High, path, &words);
     }
 }
 

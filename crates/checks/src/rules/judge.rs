@@ -104,12 +104,14 @@ impl<'a> Judge<'a> {
     fn sudo(&self, sudo: &Sudo) -> Vec<Breach<'a>> {
         let admits =
             |globs: &Option<Vec<Glob>>, text| globs.as_ref().is_none_or(|it| it.iter().any(|it| it.matches(text)));
+        let asks_targets = self.sudoers.asks_for_targets_password();
         let grants = self.sudoers.grants.iter().filter(|grant| {
             let in_file = |globs: &[Glob]| globs.iter().any(|glob| glob.matches_path(grant.place.path));
             grant.who != "root"
                 && admits(&sudo.who, &grant.who)
                 && admits(&sudo.command, &grant.command)
                 && sudo.no_password.is_none_or(|wanted| wanted == grant.no_password)
+                && sudo.target_password.is_none_or(|wanted| wanted == (asks_targets && !grant.no_password))
                 && sudo.paths.as_deref().is_none_or(in_file)
                 && !in_file(&sudo.except)
         });

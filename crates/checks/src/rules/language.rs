@@ -98,6 +98,7 @@ pub(super) struct Sudo {
     pub(super) who: Option<Vec<Glob>>,
     pub(super) command: Option<Vec<Glob>>,
     pub(super) no_password: Option<bool>,
+    pub(super) target_password: Option<bool>,
     pub(super) paths: Option<Vec<Glob>>,
     pub(super) except: Vec<Glob>,
 }

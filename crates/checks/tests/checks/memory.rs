@@ -88,7 +88,18 @@ fn entry<'a>((path, node): (&'a String, &'a Node)) -> Entry<'a> {
     let Node { kind, mode, uid, origin, .. } = *node;
     let content = node.content.as_deref();
     let (size, link) = (content.map_or(0, str::len) as u64, content.filter(|_| kind == Kind::Link));
-    Entry { path, kind, mode, uid, gid: uid, size, link, digest: content.map(str::as_bytes), origin }
+    Entry {
+        path,
+        kind,
+        mode,
+        uid,
+        gid: uid,
+        size,
+        link,
+        has_capabilities: false,
+        digest: content.map(str::as_bytes),
+        origin,
+    }
 }
 
 impl System for Memory {

@@ -86,6 +86,7 @@ fn files_that_no_package_owns() {
         ("/etc/.git/hooks/pre-commit", 0o755),
         ("/home/alice/.local/bin/tool", 0o755),
         ("/var/lib/docker/overlay2/a/diff/bin/su", 0o4755),
+        ("/snap/core22/1380/usr/bin/su", 0o4755),
     ] {
         assert_eq!(rules_for(path, mode, "x"), [""; 0], "{path}");
     }

@@ -60,6 +60,15 @@ fn defaults_and_everyone() {
 }
 
 #[test]
+fn everyone_may_have_what_takes_the_targets_password_as_on_suse() {
+    let suse = "Defaults targetpw\nALL ALL=(ALL) ALL\n";
+    assert_eq!(judged(&with(suse)), [""; 0]);
+    for more in ["Defaults:alice !targetpw", "ALL ALL=NOPASSWD: ALL"] {
+        assert_eq!(judged(&with(&format!("{suse}{more}")))[0], "sudo-everyone ALL");
+    }
+}
+
+#[test]
 fn a_commands_arguments_are_not_told() {
     let findings = when("sudo.who = ['%o*']", &with("%ops ALL=(db) /bin/login --password secret"));
     assert_eq!(named(&findings), ["mine %ops"]);

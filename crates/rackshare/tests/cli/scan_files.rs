@@ -160,6 +160,15 @@ fn sarif_and_cyclonedx_tie_vulnerabilities_to_packages() {
 }
 
 #[test]
+fn no_path_in_sarif_leads_out_of_the_root() {
+    let (_home, user) = alone();
+    shell(&user, "mkdir root/var/lib/dpkg/info");
+    user.write("root/var/lib/dpkg/info/tar.md5sums", format!("{}  a/../../secret\n", "0".repeat(32)));
+    let sarif = user.ok("scan --root root --only integrity --format sarif");
+    assert!(sarif.contains(r#""uri": "a/secret""#), "{sarif}");
+}
+
+#[test]
 fn a_long_table_shows_each_packages_worst() {
     let (_home, user) = alone();
     let rating = |number| if number == 500 { "high" } else { "low" };

@@ -58,7 +58,7 @@ fn huge_files_are_gaps_which_an_allow_list_can_accept() {
     let shop = Shop::debian();
     shop.run("cd tree; echo x > database; truncate -s 1G database; truncate -s 1T usr/bin/tool");
     let observed = shop.format("ext4").scan_disk(&job(&Plan::default())).observed;
-    assert!(reasons(&observed).contains("/database is larger than the 64 MiB that YARA reads"), "{observed:?}");
+    assert!(reasons(&observed).contains("/database is larger than the 256 MiB that YARA reads"), "{observed:?}");
     assert!(reasons(&observed).contains("/usr/bin/tool was not read"), "{observed:?}");
     assert!(observed.read_bytes < 4 << 20);
 
@@ -73,12 +73,50 @@ fn large_swap_files_journals_and_intact_packaged_files_are_no_gap() {
     let shop = Shop::debian();
     shop.run(
         "cd tree; printf LPKSHHRH > system.journal; echo x > usr/lib/large; info=var/lib/dpkg/info/tool
-        truncate -s 65M swap system.journal usr/lib/large; mkswap swap
+        truncate -s 257M swap system.journal usr/lib/large; mkswap swap
         md5sum usr/lib/large >> $info.md5sums; echo /usr/lib/large >> $info.list",
     );
     assert_eq!(reasons(&shop.observe(&[Check::Malware])), "");
     shop.run("echo more >> tree/usr/lib/large");
     assert!(reasons(&shop.observe(&[Check::Malware])).contains("/usr/lib/large is larger"));
+}
+
+#[test]
+fn an_initramfs_of_ordinary_size_is_read() {
+    let shop = Shop::debian();
+    shop.run("echo x > tree/initrd.img; truncate -s 100M tree/initrd.img");
+    let observed = shop.observe(&[Check::Malware]);
+    assert!(observed.not_scanned.is_empty() && observed.read_bytes > 100 << 20, "{observed:?}");
+}
+
+#[test]
+fn a_folder_that_is_no_system_is_not_clean() {
+    let observed = Shop::new().write("tree/rootfs/etc/os-release", "ID=debian\n").observe(&[Check::Configuration]);
+    assert!(reasons(&observed).contains("not a system's root"), "{observed:?}");
+}
+
+#[test]
+fn malware_alone_is_not_clean_where_packages_cannot_vouch_for_files() {
+    let shop = Shop::debian();
+    shop.write("tree/bin/tool", "evil").run("rm tree/var/lib/dpkg/info/tool.md5sums");
+    assert_eq!(found(&shop.observe(&[Check::Malware]), Check::Malware), ["checksums-missing tool"]);
+
+    shop.dpkg(
+        "add /usr/bin/other x; deb other 1
+        sed -i '/^Package: tool/,/^Status/s/ installed/ half-installed/' tree/var/lib/dpkg/status",
+    );
+    assert!(reasons(&shop.observe(&[Check::Malware])).contains("unowned programs may have been missed"));
+}
+
+#[test]
+fn what_the_earlier_scan_did_not_read_is_not_called_unchanged() {
+    let (shop, plan) = (Shop::debian(), plan(&[Check::Changes]));
+    shop.run("echo rubbish > tree/var/lib/dpkg/updates/0000");
+    shop.format("ext4").run("debugfs -w -R 'zap_block -f /usr/share/tool -p 255 0' disk");
+    let baseline = shop.scan_disk(&job(&plan)).baseline;
+    shop.run("rm tree/var/lib/dpkg/updates/0000");
+    let gaps = reasons(&shop.format("ext4").scan_disk(&Job { since: baseline.as_deref(), ..job(&plan) }).observed);
+    assert!(gaps.contains("/usr/share/tool was not compared") && gaps.contains("packages was not compared"), "{gaps}");
 }
 
 #[test]

@@ -80,6 +80,28 @@ fn a_program_is_not_hidden_by_editing_the_database() {
 }
 
 #[test]
+fn a_library_is_not_hidden_behind_a_link_that_dpkg_has_no_checksum_for() {
+    let shop = Shop::debian();
+    shop.dpkg("add /usr/lib/libkey.so.1.5 honest; ln -s libkey.so.1.5 new/usr/lib/libkey.so.1; deb key 1");
+    let malware = || found(&shop.observe(&[Check::Malware]), Check::Malware);
+    assert_eq!(malware(), [""; 0]);
+    shop.write("tree/usr/lib/libkey.so.1.9", "evil").run("ln -sf libkey.so.1.9 tree/usr/lib/libkey.so.1");
+    assert_eq!(malware(), ["redirected-library /usr/lib/libkey.so.1"]);
+    shop.run("mv tree/usr/lib/libkey.so.1.9 tree/usr/lib/libkey.so.1");
+    assert_eq!(shop.tampering(), ["checksums-missing key"]);
+}
+
+#[test]
+fn a_program_that_was_given_capabilities_is_a_change() {
+    let (shop, plan) = (Shop::debian(), plan(&[Check::Changes]));
+    let baseline = shop.format("ext4").scan_disk(&job(&plan)).baseline;
+    shop.run("debugfs -w -R 'ea_set /usr/bin/tool security.capability x' disk");
+    let observed = shop.scan_disk(&Job { since: baseline.as_deref(), ..job(&plan) }).observed;
+    assert_eq!(found(&observed, Check::Changes), ["capabilities-added /usr/bin/tool"]);
+    assert_eq!(observed.findings[0].severity, Severity::High);
+}
+
+#[test]
 fn a_rewritten_checksum_shows_until_the_file_is_restored() {
     let delist = "echo evil > tree/bin/tool; sed -i /bin.tool/d tree/var/lib/dpkg/info/tool.*";
     for edit in [REWRITE, delist] {

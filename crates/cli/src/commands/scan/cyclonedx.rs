@@ -6,14 +6,17 @@ use crate::views::time;
 use rackshare_advisories::version::split_epoch;
 use rackshare_findings::{Distribution, Manager, Package, Report, Vulnerability};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// By a package's name, and its own or its source's version without the epoch.
+type Refs<'a> = BTreeMap<(&'a str, &'a str), BTreeSet<String>>;
 
 pub(super) fn of(reports: &[Report]) -> Value {
     let (mut systems, mut components, mut vulnerabilities) = (Vec::new(), Vec::new(), Vec::new());
     let (mut dependencies, mut compositions) = (Vec::new(), Vec::new());
     for (index, report) in reports.iter().enumerate() {
         let (system_ref, inventory) = (format!("system-{index}"), &report.observed.inventory);
-        let mut named = BTreeMap::<&str, Vec<(&Package, String)>>::new();
+        let mut named = Refs::new();
         let mut refs = Vec::new();
         for (number, package) in inventory.packages.iter().enumerate() {
             let own_ref = format!("package-{index}-{number}");
@@ -24,7 +27,9 @@ pub(super) fn of(reports: &[Report]) -> Value {
                 "version": package.version,
                 "purl": purl(package, inventory.distribution.as_ref()),
             }));
-            named.entry(&package.name).or_default().push((package, own_ref.clone()));
+            for version in [&package.version, &package.source_version] {
+                named.entry((&package.name, split_epoch(version).1)).or_default().insert(own_ref.clone());
+            }
             refs.push(own_ref);
         }
         vulnerabilities.extend(report.vulnerabilities.iter().map(|found| vulnerability(found, &named)));
@@ -68,12 +73,10 @@ fn system(report: &Report, own_ref: &str) -> Value {
     json!({"type": "operating-system", "bom-ref": own_ref, "name": name, "version": version, "properties": properties})
 }
 
-fn vulnerability(found: &Vulnerability, named: &BTreeMap<&str, Vec<(&Package, String)>>) -> Value {
-    let is_that_version = |package: &Package| {
-        package.version == found.installed || split_epoch(&package.source_version).1 == split_epoch(&found.installed).1
-    };
-    let packages = found.binaries.iter().filter_map(|name| named.get(name.as_str())).flatten();
-    let affects = packages.filter(|(package, _)| is_that_version(package)).map(|(_, own_ref)| json!({"ref": own_ref}));
+fn vulnerability<'a>(found: &'a Vulnerability, named: &Refs<'a>) -> Value {
+    let version = split_epoch(&found.installed).1;
+    let refs = found.binaries.iter().filter_map(|name| named.get(&(name, version))).flatten();
+    let affects = refs.map(|own_ref| json!({"ref": own_ref}));
     let mut vulnerability = json!({
         "id": found.id,
         "source": {"name": "OSV", "url": link(found)},

@@ -42,9 +42,10 @@ fn result(rule: &str, severity: Severity, text: &str, path: &str, subject: &str)
         Severity::Medium | Severity::Unknown => "warning",
         Severity::Low => "note",
     };
+    // A package database may name any path, and none is to lead out of the root.
+    let segments = path.split('/').filter(|it| !["", ".."].contains(it));
     // A colon in the first segment would begin a scheme.
-    let segments: Vec<_> =
-        path.trim_start_matches('/').split('/').map(|it| in_address(it).replace(':', "%3A")).collect();
+    let segments: Vec<_> = segments.map(|it| in_address(it).replace(':', "%3A")).collect();
     json!({
         "ruleId": rule,
         "level": level,
