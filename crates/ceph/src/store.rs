@@ -13,13 +13,12 @@ use crate::record::Record;
 use crate::tidy::Tidier;
 use crate::{CephConfig, Fault, OpenError};
 use parking_lot::Mutex;
-use rackshare_disk::{Disk, DiskInfo, DiskKind, Error, Space, Store, checked_size};
-use std::collections::HashMap;
+use rackshare_disk::{Disk, DiskInfo, DiskKind, Error, Shared, Space, Store, checked_size};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use uuid::Uuid;
 
@@ -32,7 +31,7 @@ pub struct CephStore {
     bases: Bases,
     handles: Arc<Handles>,
     /// One for each volume that a thread is opening, resizing, rolling back or deleting.
-    turns: Mutex<HashMap<Uuid, Weak<Mutex<()>>>>,
+    turns: Shared<Uuid, Mutex<()>>,
     tidier: Mutex<Tidier>,
 }
 
@@ -50,15 +49,11 @@ impl CephStore {
         });
         let (id, cluster) = opened.recv_timeout(START_PATIENCE).map_err(|_| OpenError::Unreachable)??;
         let (bases, handles) = (Bases::new(cache), Handles::watched(&cluster));
-        Ok(Self { id, cluster, bases, handles, turns: Mutex::default(), tidier: Mutex::default() })
+        Ok(Self { id, cluster, bases, handles, turns: Shared::default(), tidier: Mutex::default() })
     }
 
     fn in_turn<T>(&self, volume: Uuid, work: impl FnOnce() -> T) -> T {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(&volume).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(volume, Arc::downgrade(&turn));
-        drop(turns);
+        let turn = self.turns.of(volume);
         let _turn = turn.lock();
         work()
     }

@@ -58,6 +58,13 @@ impl Default for Plan {
     }
 }
 
+impl Plan {
+    /// Whether changes are asked for by name. Among all the checks, they are told only where there is an earlier state.
+    pub fn names_changes(&self) -> bool {
+        self.checks.contains(&Check::Changes) && self.checks.len() < Check::ALL.len()
+    }
+}
+
 /// From `os-release`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Distribution {

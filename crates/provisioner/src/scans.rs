@@ -22,7 +22,7 @@ use rackshare_findings::Observed;
 use rackshare_scan::Scanner;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +32,17 @@ use visit::Visit;
 const SPACE_CHECK: Duration = Duration::from_secs(30);
 /// While space is not short, only one in so many checks is followed by a sweep.
 const CHECKS_PER_SWEEP: u32 = 20;
+/// How many scans of one tenant run at once: one more than there are processors, since a scan also waits for its snapshot.
+static SHARE: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(SCANS_AT_ONCE - 1));
+
+struct Share(Semaphore);
+
+impl Default for Share {
+    fn default() -> Self {
+        Self(Semaphore::new(*SHARE))
+    }
+}
 
 /// The texts are for the disk's owner.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +60,9 @@ pub(crate) struct Scans {
     scanner: Scanner,
     baselines: Baselines,
     hidden: Hidden,
+    /// More than a share, so that one tenant's slow scans do not use up the time that the site gives another's.
     places: Semaphore,
+    tenants: Shared<Uuid, Share>,
     /// Each is held from the start of a volume's scan until its baseline is kept.
     volumes: Shared<Uuid, Mutex<()>>,
     /// Each is held while an image's baseline is made, so that its other clones wait for that one.
@@ -58,14 +71,13 @@ pub(crate) struct Scans {
 
 impl Scans {
     pub(crate) fn new(disks: Arc<Disks>, data_dir: &Path, provisioner: Uuid, clamd: Option<PathBuf>) -> Self {
-        // One more than there are processors, since a scan also waits for its snapshot.
-        let places = std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(SCANS_AT_ONCE);
         Self {
             hidden: Hidden::new(disks.store.clone(), provisioner),
             disks,
             scanner: Scanner::new(crate::OWN_PROGRAM.into(), clamd),
             baselines: Baselines::at(data_dir.join("scans")),
-            places: Semaphore::new(places),
+            places: Semaphore::new(*SHARE + 1),
+            tenants: Shared::default(),
             volumes: Shared::default(),
             images: Shared::default(),
         }
@@ -83,13 +95,13 @@ impl Scans {
             ScanDisk::Volume { volume, .. } => (volume, self.volumes.of(volume)),
             ScanDisk::Image { image } => (image, Arc::default()),
         };
-        let _turn = lock.lock().await;
+        let (_turn, share) = (lock.lock().await, self.tenants.of(order.tenant));
         let visit = async {
             let ready = async {
                 self.disks.open(disk, |_, _| Ok(())).await?;
-                Ok::<_, ScanError>(self.places.acquire().await)
+                Ok::<_, ScanError>([share.0.acquire().await, self.places.acquire().await])
             };
-            let _place = cancel.run_until_cancelled(ready).await.ok_or(ScanError::Cancelled)??;
+            let _places = cancel.run_until_cancelled(ready).await.ok_or(ScanError::Cancelled)??;
             let (scans, cancel) = (self.clone(), cancel.clone());
             blocking(move || Visit::new(&scans, &order, cancel).run()).await
         };

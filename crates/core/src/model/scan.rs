@@ -109,7 +109,7 @@ pub struct FiledResult {
     /// Whose feed its packages are matched against, and which upload of that they last were.
     pub release: Option<String>,
     pub feed: Option<FeedId>,
-    /// The ids and aliases of its vulnerabilities, in upper case. None if its packages were not matched.
+    /// The ids and aliases of its vulnerabilities, in upper case. None unless all its packages were matched.
     pub advisories: Option<BTreeSet<String>>,
     /// Both are JSON.
     pub summary: String,

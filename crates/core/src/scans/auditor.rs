@@ -20,7 +20,7 @@ pub(crate) fn audit_scans(state: &State, findings: &mut Vec<String>) {
         if provisioner.is_none_or(|provisioner| provisioner.lost) {
             findings.push(format!("the scan {} is at a provisioner that is gone", scan.id));
         }
-        if running().filter(|other| other.disk == scan.disk).count() > 1
+        if running().filter(|other| other.project == scan.project && other.disk == scan.disk).count() > 1
             || running().filter(|other| other.project == scan.project).count() > RUNNING_FOR_A_PROJECT
             || running().filter(|other| other.provisioner() == scan.provisioner()).count() > SCANS_AT_ONCE
         {

@@ -46,8 +46,10 @@ impl State {
     fn next_to_run(&self) -> Option<(ScanId, ProvisionerId)> {
         let running = |is_meant: &dyn Fn(&Scan) -> bool| self.running_scans().filter(|scan| is_meant(scan)).count();
         let can_run = |id: ScanId| {
-            let disk = &self.disks[self.scans[id].disk];
-            matches!(disk.state, DiskState::Ready | DiskState::Failed) && running(&|other| other.disk == disk.id) == 0
+            let Scan { project, disk, .. } = *self.scans[id];
+            // Another project's scan of the same image is no reason to wait.
+            matches!(self.disks[disk].state, DiskState::Ready | DiskState::Failed)
+                && running(&|other| other.project == project && other.disk == disk) == 0
         };
         let heads = self.index.scans.waiting.iter().filter_map(|(&project, queue)| {
             let provisioner = self.provisioner_of(project)?;

@@ -11,19 +11,29 @@ impl State {
         self.feeds.iter().find(|feed| feed.summary.release == release)
     }
 
+    /// The project's latest of that disk to have ended, with the reason, if it failed.
+    pub fn failed_scan(&self, project: ProjectId, disk: DiskId) -> Option<(ScanId, &str)> {
+        self.scans_of(disk).find_map(|scan| match &scan.step {
+            ScanStep::Failed { reason } if scan.project == project => Some((scan.id, reason.as_str())),
+            _ => None,
+        })
+    }
+
     fn is_scan_at(&self, id: ScanId, provisioner: ProvisionerId) -> bool {
         self.scans.get(id).is_some_and(|scan| scan.provisioner() == Some(provisioner))
     }
 }
 
 impl Txn<'_> {
-    /// With what is new in it, to be told to the project. It is dropped unless the scan is still that provisioner's.
-    pub fn scan_done(&mut self, from: ProvisionerId, result: FiledResult, news: &[(LeaseEvent, String)]) {
-        if self.is_scan_at(result.scan, from) {
+    /// With what is new in it, to be told to the project. False if the scan is that provisioner's no more.
+    pub fn scan_done(&mut self, from: ProvisionerId, result: FiledResult, news: &[(LeaseEvent, String)]) -> bool {
+        let is_taken = self.is_scan_at(result.scan, from);
+        if is_taken {
             self.drop_failed_scans(result.project, result.disk);
             self.drop_scan(result.scan);
             self.file_result(result, news);
         }
+        is_taken
     }
 
     pub fn scan_failed(&mut self, from: ProvisionerId, id: ScanId, reason: String) {
@@ -52,7 +62,7 @@ impl Txn<'_> {
 
     /// Whether there was one.
     fn drop_failed_scans(&mut self, project: ProjectId, disk: DiskId) -> bool {
-        let failed = self.scans_of(disk).find(|scan| scan.project == project && scan.has_failed()).map(|scan| scan.id);
+        let failed = self.failed_scan(project, disk).map(|(id, _)| id);
         failed.map(|id| self.remove::<Scan>(id)).is_some()
     }
 

@@ -57,11 +57,12 @@ impl Rack {
         self.state.running_scans().cloned().collect()
     }
 
-    fn answer(&mut self, from: ProvisionerId, scan: &Scan, news: &[(LeaseEvent, String)]) {
+    /// Whether it was taken.
+    fn answer(&mut self, from: ProvisionerId, scan: &Scan, news: &[(LeaseEvent, String)]) -> bool {
         let Scan { id, project, disk, .. } = *scan;
         let (release, feed, advisories, summary, record) = Default::default();
         let result = FiledResult { project, disk, scan: id, release, feed, advisories, summary, record };
-        self.report(|txn| txn.scan_done(from, result, news));
+        self.ok(|txn, _| Ok(txn.scan_done(from, result, news)))
     }
 
     fn schedule(&mut self, token: &str, target: Option<&str>, every_s: u32) -> Result<Arc<ScanSchedule>> {
@@ -132,13 +133,21 @@ fn a_disk_has_one_scan_at_a_time_and_the_same_one_waits_once() {
     (0..5).for_each(|_| drop(rack.scan("a", "a0")));
     assert_eq!((rack.running().len(), rack.state.scans.iter().count(), rack.filed.plans.len()), (1, 2, 1));
     let first = rack.running().remove(0);
-    rack.answer(ProvisionerId(uuid::Uuid::max()), &first, &[]);
-    assert!(rack.filed.results.is_empty());
-    rack.answer(HOST, &first, &[]);
+    assert!(!rack.answer(ProvisionerId(uuid::Uuid::max()), &first, &[]) && rack.filed.results.is_empty());
+    assert!(rack.answer(HOST, &first, &[]));
+    let second = rack.running().remove(0);
     assert_eq!((rack.running().len(), rack.state.scans.iter().count(), rack.filed.results.len()), (1, 1, 1));
     assert_eq!(rack.by("b", |txn, actor| txn.cancel_scans(actor)), Ok(0));
     assert_eq!(rack.by("a", |txn, actor| txn.cancel_scans(actor)), Ok(1));
-    assert!(rack.filed.plans.is_empty());
+    assert!(rack.filed.plans.is_empty() && !rack.answer(HOST, &second, &[]));
+}
+
+#[test]
+fn a_projects_scan_of_an_image_does_not_wait_for_anothers() {
+    let mut rack = rack(0);
+    ["a", "a", "b"].into_iter().for_each(|token| drop(rack.scan(token, "linux")));
+    let projects: Vec<_> = rack.state.running_scans().map(|scan| rack.state.project_name(scan.project)).collect();
+    assert!(projects.len() == 2 && projects.contains(&"b"), "{projects:?}");
 }
 
 #[test]
@@ -198,7 +207,7 @@ fn all_goes_with_the_disk_the_right_to_read_it_or_the_project() {
     let late = rack.running();
     rack.ok(|txn, actor| txn.delete_disk(actor, DiskKind::Volume, "a0"));
     rack.ok(|txn, actor| txn.delete_project(actor, "b", true));
-    late.iter().for_each(|scan| rack.answer(HOST, scan, &[]));
+    assert!(late.iter().all(|scan| !rack.answer(HOST, scan, &[])));
     assert_eq!((left(&rack), rack.filed.plans.len()), ([1, 1, 0], 1));
 }
 

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 /// One for each key, with and without the check for changes. Each may keep a snapshot.
 const VOLUME_BASELINES: usize = 4;
-/// One for each key and set of checks and YARA rules.
+/// One for each key and edition.
 const IMAGE_BASELINES: usize = 32;
 
 pub(super) struct Visit<'a> {
@@ -69,6 +69,9 @@ impl<'a> Visit<'a> {
                 let reuse = baseline.as_ref().map(|baseline| Reuse { baseline: &baseline.bytes, changed: &[] });
                 let mut observed = self.read(image, &self.order.plan, None, reuse)?.observed;
                 observed.read_bytes += baseline.map_or(0, |baseline| baseline.read_bytes);
+                if self.order.plan.names_changes() {
+                    cannot_tell_changes(&mut observed, "an image has no earlier state");
+                }
                 Ok((observed, None))
             }
         }
@@ -92,7 +95,7 @@ impl<'a> Visit<'a> {
 
         let mut reusable = self.compare(last.as_ref(), subject)?;
         let since_last = last.as_ref().filter(|_| self.order.since == Since::LastScan);
-        let needs_image = reusable.is_none() || (tells_changes && since_last.is_none());
+        let needs_image = reusable.is_none() || since_last.is_none();
         let original = image.filter(|_| needs_image).map(|image| self.baseline_of(image)).transpose()?.flatten();
         if reusable.is_none() {
             reusable = self.compare(original.as_ref(), subject)?;
@@ -103,14 +106,15 @@ impl<'a> Visit<'a> {
             (subject, snapshot) = (same.label.image, None);
         }
 
-        let since = since_last.or(original.as_ref()).filter(|_| tells_changes).map(|baseline| &*baseline.bytes);
+        // Also without the check for changes, since only this shows that a package's checksums were rewritten.
+        let since = since_last.or(original.as_ref()).map(|baseline| &*baseline.bytes);
         let reuse = reusable.as_ref().map(|(baseline, changed)| Reuse { baseline: &baseline.bytes, changed });
         let Scanned { mut observed, baseline } = self.read(subject, &self.order.plan, since, reuse)?;
-        if tells_changes && since.is_none() && image.is_some() && baseline.is_some() {
-            let reason = "what has changed cannot be told, since the volume's image is deleted or unreadable; the next \
-                          scan can tell what has changed since this one";
-            observed.checks.insert(Check::Changes);
-            observed.not_scanned.push(Gap { check: Some(Check::Changes), reason: reason.into() });
+        let are_expected = image.is_some() || self.order.since == Since::LastScan || self.order.plan.names_changes();
+        if tells_changes && are_expected && since.is_none() {
+            let lack = if image.is_some() { "its image is deleted or unreadable" } else { "it was made blank" };
+            let cure = baseline.as_ref().map_or("", |_| "; from now on, `--since last-scan` can tell it");
+            cannot_tell_changes(&mut observed, &format!("{lack}{cure}"));
         }
         let unkept = baseline.map(|bytes| {
             let label = Label { series, edition: self.edition, image: subject };
@@ -190,6 +194,12 @@ impl<'a> Visit<'a> {
             idle::run(|| scanner.disk(&reader, &job))
         }?)
     }
+}
+
+fn cannot_tell_changes(observed: &mut Observed, why: &str) {
+    observed.checks.insert(Check::Changes);
+    let reason = format!("what has changed cannot be told, since {why}");
+    observed.not_scanned.push(Gap { check: Some(Check::Changes), reason });
 }
 
 impl Unkept {

@@ -35,17 +35,26 @@ struct Scene {
 
 impl Scene {
     async fn new() -> Self {
+        Self::with(Config::default()).await
+    }
+
+    async fn with(config: Config) -> Self {
+        let status = "Package: tool\nStatus: install ok installed\nArchitecture: all\nVersion: 1\n";
         let work = tempfile::tempdir().unwrap();
         for (path, content) in [
             ("root/etc/os-release", &b"ID=debian\nVERSION_ID=12\n"[..]),
             ("root/etc/passwd", b"root:x:0:0::/root:/bin/sh\n"),
+            ("root/var/lib/dpkg/status", status.as_bytes()),
+            ("root/var/lib/dpkg/info/tool.list", b"/usr/bin/tool\n"),
+            ("root/var/lib/dpkg/info/tool.md5sums", b"0cc175b9c0f1b6a831c399e269772661  usr/bin/tool\n"),
+            ("root/usr/bin/tool", b"a"),
             ("root/usr/bin/telltale", &vec![b'x'; PROGRAM_BYTES.try_into().unwrap()]),
         ] {
             fs::create_dir_all(work.path().join(path).parent().unwrap()).unwrap();
             fs::write(work.path().join(path), content).unwrap();
         }
         run(Command::new("/usr/sbin/mke2fs").args("-q -t ext4 -b 4096 -d root disk 16M".split(' ')).current_dir(&work));
-        let (mut site, hello) = Site::start(Config::default()).await;
+        let (mut site, hello) = Site::start(config).await;
         let image = site.image(&fs::read(work.path().join("disk")).unwrap()).await;
         let mut scene = Self { site, portal: hello.portal, work, image, volume: Uuid::nil(), key: None };
         scene.volume = scene.clone_image().await;
@@ -65,13 +74,19 @@ impl Scene {
         Session::open(tokio::process::Command::new("qemu-io"), &self.portal, &export).await.unwrap()
     }
 
-    /// Writes only the blocks that change.
     async fn add_user(&self, session: &mut Session, name: &str) {
-        let (disk, passwd) = (self.work.path().join("disk"), self.work.path().join("root/etc/passwd"));
-        let (before, users) = (fs::read(&disk).unwrap(), fs::read_to_string(&passwd).unwrap());
+        let users = fs::read_to_string(self.work.path().join("root/etc/passwd")).unwrap();
         let id = 1000 + users.lines().count();
-        fs::write(&passwd, format!("{users}{name}:x:{id}:{id}::/home/{name}:/bin/sh\n")).unwrap();
-        fs::write(self.work.path().join("script"), "cd /etc\nrm passwd\nwrite root/etc/passwd passwd\n").unwrap();
+        self.replace(session, "/etc/passwd", &format!("{users}{name}:x:{id}:{id}::/home/{name}:/bin/sh\n")).await;
+    }
+
+    /// Writes only the blocks that change.
+    async fn replace(&self, session: &mut Session, path: &str, content: &str) {
+        let (disk, (folder, name)) = (self.work.path().join("disk"), path.rsplit_once('/').unwrap());
+        let before = fs::read(&disk).unwrap();
+        fs::write(self.work.path().join(format!("root{path}")), content).unwrap();
+        fs::write(self.work.path().join("script"), format!("cd {folder}\nrm {name}\nwrite root{path} {name}\n"))
+            .unwrap();
         run(Command::new("/usr/sbin/debugfs").args(["-w", "-f", "script", "disk"]).current_dir(&self.work));
         for (number, (old, new)) in before.chunks(BLOCK).zip(fs::read(&disk).unwrap().chunks(BLOCK)).enumerate() {
             if old != new {
@@ -81,8 +96,18 @@ impl Scene {
     }
 
     fn prepare(&self, volume: Uuid, plan: Plan, since: Since) -> (ScanCall, UnboundedReceiver<ScanOutcome>) {
-        let (id, disk) = (Uuid::new_v4(), ScanDisk::Volume { volume, image: Some(self.image) });
-        let order = ScanOrder { id, tenant: Uuid::nil(), disk, plan, since, key: self.key.clone() };
+        self.prepare_for(Uuid::nil(), ScanDisk::Volume { volume, image: Some(self.image) }, plan, since)
+    }
+
+    fn prepare_for(
+        &self,
+        tenant: Uuid,
+        disk: ScanDisk,
+        plan: Plan,
+        since: Since,
+    ) -> (ScanCall, UnboundedReceiver<ScanOutcome>) {
+        let id = Uuid::new_v4();
+        let order = ScanOrder { id, tenant, disk, plan, since, key: self.key.clone() };
         let (sender, outcomes) = unbounded_channel();
         self.site.board.scans.lock().unwrap().insert(id, (order, sender));
         (ScanCall { id, ticket: Secret("ticket".into()) }, outcomes)
@@ -133,6 +158,10 @@ async fn observed(mut outcomes: UnboundedReceiver<ScanOutcome>) -> Observed {
         ScanOutcome::Scanned { observed } => *observed,
         ScanOutcome::Failed { reason } => panic!("{reason}"),
     }
+}
+
+fn only(check: Check) -> Plan {
+    Plan { checks: [check].into(), ..Plan::default() }
 }
 
 fn added(observed: &Observed) -> Vec<&str> {
@@ -198,7 +227,7 @@ async fn no_change_is_lost_to_a_result_that_did_not_arrive_or_a_scan_that_did_no
     scene.call(vec![scene.prepare(scene.volume, Plan::default(), Since::LastScan).0]);
     eventually("the answer is refused", async || scene.site.board.refused_reports.load(SeqCst) == 1).await;
     for check in [Check::Packages, Check::Malware] {
-        scene.scan_with(Plan { checks: [check].into(), ..Plan::default() }, Since::LastScan).await;
+        scene.scan_with(only(check), Since::LastScan).await;
     }
     assert_eq!(added(&scene.scan(Since::LastScan).await), ["bob"]);
 }
@@ -255,4 +284,59 @@ async fn a_baseline_made_with_a_key_is_of_no_use_without_it() {
     for file in [scene.volume, scene.image].into_iter().flat_map(|disk| scene.baselines(disk)) {
         assert!(!fs::read(file).unwrap().windows(8).any(|bytes| bytes == b"telltale"));
     }
+}
+
+#[tokio::test]
+async fn changes_that_are_asked_for_with_nothing_to_compare_are_not_scanned() {
+    let scene = Scene::new().await;
+    let (image, blank) =
+        (ScanDisk::Image { image: scene.image }, ScanDisk::Volume { volume: scene.volume, image: None });
+    for (step, (disk, plan, since, is_gap)) in [
+        (image, Plan::default(), Since::Image, false),
+        (image, only(Check::Changes), Since::Image, true),
+        (blank, Plan::default(), Since::LastScan, true),
+        (blank, Plan::default(), Since::LastScan, false),
+        (blank, Plan::default(), Since::Image, false),
+        (blank, only(Check::Changes), Since::Image, true),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let (call, outcomes) = scene.prepare_for(Uuid::nil(), disk, plan, since);
+        scene.call(vec![call]);
+        assert_eq!(cannot_tell_changes(&observed(outcomes).await), is_gap, "step {step}");
+    }
+}
+
+#[tokio::test]
+async fn a_scan_of_integrity_alone_sees_through_a_rewritten_checksum() {
+    let mut scene = Scene::new().await;
+    let mut session = scene.log_in().await;
+    scene.replace(&mut session, "/usr/bin/tool", "abc").await;
+    let md5sums = "900150983cd24fb0d6963f7d28e17f72  usr/bin/tool\n";
+    scene.replace(&mut session, "/var/lib/dpkg/info/tool.md5sums", md5sums).await;
+    for since in [Since::Image, Since::Image, Since::LastScan] {
+        let findings = scene.scan_with(only(Check::Integrity), since).await.findings;
+        assert_eq!(findings.iter().map(|it| &*it.rule).collect::<Vec<_>>(), ["checksum-rewritten"]);
+    }
+}
+
+#[tokio::test]
+async fn one_tenants_slow_scans_leave_room_for_anothers() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("clamd");
+    let silent = tokio::net::UnixListener::bind(&socket).unwrap();
+    let scene = Scene::with(Config { clamd: Some(socket), ..Config::default() }).await;
+    let prepare =
+        |tenant, check| scene.prepare_for(tenant, ScanDisk::Image { image: scene.image }, only(check), Since::Image);
+    let (mut calls, slow): (Vec<_>, Vec<_>) = (0..SCANS_AT_ONCE).map(|_| prepare(Uuid::nil(), Check::Malware)).unzip();
+    scene.call(calls.clone());
+    let _held = in_time("two scans to hang", async { [silent.accept().await, silent.accept().await] }).await;
+
+    let (call, outcomes) = prepare(Uuid::max(), Check::Packages);
+    calls.push(call);
+    scene.call(calls);
+    assert_eq!(observed(outcomes).await.inventory.packages.len(), 1);
+    assert!(slow.iter().all(UnboundedReceiver::is_empty));
+    drop(silent);
 }

@@ -63,7 +63,9 @@ fn only_the_called_provisioner_answers_and_only_what_is_new_is_told() {
 
     answer(&ask(), found(["a".into(), "b\x1b[2J".into()])).expect(204);
     answer(&ask(), json!({"is": "failed", "reason": "the store\nfailed"})).expect(204);
+    physics.refused("scan web --last", "not scanned: a later scan failed: the store");
     answer(&ask(), found((0..30).map(|n| n.to_string()).chain(["a".into()]))).expect(204);
+    assert_eq!(physics.json("scan web --last")["complete"], true);
     let events = physics.items("/v1/events?subject=web");
     let told: Vec<_> = events.iter().rev().filter(|it| it["actor"] == "site").map(|it| text(&it["detail"])).collect();
     assert_eq!(told[0], "vulnerabilities: not known, findings: 1, not scanned: 0, worst: high");

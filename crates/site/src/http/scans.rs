@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use rackshare_api::request::{NewScanSchedule, NewScans};
 use rackshare_api::view::{CancelledScans, Page, Scan, ScanResult, ScanSchedule, ScanState};
 use rackshare_core::{DiskId, Ground, Refusal, ScanId};
+use rackshare_findings::Gap;
 use rackshare_store::Results;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -91,7 +92,7 @@ async fn scan_report(Caller { site, state, actor, .. }: Caller, Path(id): Path<U
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Having {
-    /// An advisory's id or alias. Only disks that have it are listed, and those whose `vulnerabilities` are null.
+    /// An advisory's id or alias. Only disks that have it are listed, and those whose packages were not all matched.
     advisory: Option<String>,
 }
 
@@ -115,7 +116,12 @@ async fn last_scan_report(Caller { site, state, actor, .. }: Caller, Path(target
     let (project, disk) = (state.scanning_project(&actor)?, state.scan_target(&actor, &target)?);
     let (kind, name) = (disk.kind, &disk.name);
     let never = format!("the {kind} {name} has not been scanned; run `rackshare scan {kind}:{name}`");
-    json(&site.scans.report(project, Results::OfDisk(disk.id)).await?.ok_or(Refusal::new(Ground::NotFound, never))?)
+    let report = site.scans.report(project, Results::OfDisk(disk.id)).await?;
+    let mut report = report.ok_or(Refusal::new(Ground::NotFound, never))?;
+    if let Some((_, reason)) = state.failed_scan(project, disk.id) {
+        report.observed.not_scanned.push(Gap { check: None, reason: format!("a later scan failed: {reason}") });
+    }
+    json(&report)
 }
 
 /// The project's schedules.

@@ -111,15 +111,12 @@ impl Scans {
         })
         .await?;
         let (release, feed) = (result.release.clone(), result.feed);
-        let written = self.engine.write(move |txn| {
-            txn.scan_done(from, result, &news);
-            Ok(())
-        });
-        let written = written.await;
+        let is_taken = self.engine.write(move |txn| Ok(txn.scan_done(from, result, &news))).await;
         if release.and_then(|release| Some(self.engine.snapshot().feed_of(&release)?.id)) != feed {
             self.behind.notify_one();
         }
-        written
+        // Or the provisioner would take it for the volume's last scan, and its changes would never be told.
+        is_taken?.then_some(()).ok_or_else(orders::withdrawn)
     }
 
     async fn rematch(&self, project: ProjectId, disk: DiskId) -> Result<(), Failure> {

@@ -13,7 +13,7 @@ pub(crate) fn calls(state: &State, keys: &Keys, to: ProvisionerId) -> Vec<ScanCa
     theirs.map(|scan| ScanCall { id: scan.id.0, ticket: keys.scan_ticket(scan.id, to) }).collect()
 }
 
-fn withdrawn() -> Failure {
+pub(super) fn withdrawn() -> Failure {
     Refusal::new(Ground::NotFound, "that scan has ended, or is not yours").into()
 }
 

@@ -105,13 +105,15 @@ impl Record {
     ) -> FiledResult {
         let ((project, disk, scan), tally) = (keys, self.tally(matched));
         let ids = matched.vulnerabilities.iter().flat_map(|it| it.aliases.iter().chain([&it.id]));
+        // What was not read may have any advisory.
+        let is_all = tally.vulnerabilities.is_some() && is_whole(&matched.observed, Check::Packages);
         FiledResult {
             project,
             disk,
             scan,
             release: self.release(),
             feed,
-            advisories: tally.vulnerabilities.map(|_| ids.map(|id| id.to_uppercase()).collect()),
+            advisories: is_all.then(|| ids.map(|id| id.to_uppercase()).collect()),
             summary: to_json(&tally),
             record: to_json(self),
         }
@@ -123,16 +125,34 @@ mod tests {
     use super::*;
     use rackshare_core::model::Since;
 
-    #[test]
-    fn a_result_of_format_5_opens_and_nothing_in_it_is_new() {
+    /// With its summary, and its release's feed.
+    fn of_format_5() -> (Record, &'static str, Feed) {
         let fixture = include_str!("../../../store/tests/store/format-5.sql");
         let row = fixture.lines().find(|line| line.starts_with("INSERT INTO scan_results")).unwrap();
         let [summary, record] = [11, 15].map(|place| row.split('\'').nth(place).unwrap());
-        let mut record: Record = serde_json::from_str(record).unwrap();
+        let record: Record = serde_json::from_str(record).unwrap();
         let advisory = r#"{"id": "CVE-2020-1", "modified": "2020-01-01T00:00:00Z", "affected": [{
             "package": {"ecosystem": "Debian:12", "name": "openssl"},
             "ranges": [{"type": "ECOSYSTEM", "events": [{"introduced": "0"}]}]}]}"#;
         let feed = Feed::from_json(&record.release().unwrap(), advisory.as_bytes()).unwrap();
+        (record, summary, feed)
+    }
+
+    #[test]
+    fn a_disk_that_was_read_in_part_may_have_any_advisory() {
+        let (mut record, _, feed) = of_format_5();
+        record.observed = record.earlier.take().unwrap();
+        let keys = (ProjectId::SITE, DiskId(uuid::Uuid::nil()), ScanId(uuid::Uuid::nil()));
+        let is_known = [Some(Check::Malware), Some(Check::Packages), None].map(|check| {
+            record.observed.not_scanned = vec![rackshare_findings::Gap { check, reason: "damaged".into() }];
+            record.filed(keys, None, &record.matched(Some(&feed))).advisories.is_some()
+        });
+        assert_eq!(is_known, [true, false, false]);
+    }
+
+    #[test]
+    fn a_result_of_format_5_opens_and_nothing_in_it_is_new() {
+        let (mut record, summary, feed) = of_format_5();
         let matched = record.matched(Some(&feed));
         assert_eq!(record.tally(&matched), serde_json::from_str(summary).unwrap());
         let asked = Instructions { plan: Default::default(), since: Since::Image, key: None };

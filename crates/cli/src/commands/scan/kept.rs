@@ -97,8 +97,8 @@ async fn list(client: &Client, out: Output, advisory: Option<&str>) -> Result<()
         format!("No disk that has been scanned has {id}.")
     });
     out.list(&results, &if_none)?;
-    if advisory.is_some() && results.iter().any(|result| result.tally.vulnerabilities.is_none()) {
-        note("A disk whose vulnerabilities are not known is listed because it may have it.");
+    if advisory.is_some() && results.iter().any(|it| it.tally.vulnerabilities.is_none() || it.tally.gaps > 0) {
+        note("A disk whose packages were not all read and matched is listed because it may have it.");
     }
     let failed = scans.iter().filter(|scan| scan.state == ScanState::Failed).count();
     if failed > 0 {

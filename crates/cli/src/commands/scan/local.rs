@@ -113,8 +113,10 @@ impl LocalArgs {
             (path.display().to_string(), path.metadata().with_context(|| cannot_read(&path))?.is_dir());
         ensure!(is_folder || self.root.is_none(), "{target} is not a folder; give a disk with --disk");
         ensure!(!is_folder || self.disk.is_none(), "{target} is a folder; give it with --root");
-        let wants_changes = plan.checks.contains(&Check::Changes) && plan.checks.len() < Check::ALL.len();
-        ensure!(since.is_some() || !wants_changes, "changes are told from an earlier disk or folder; give --since");
+        ensure!(
+            since.is_some() || !plan.names_changes(),
+            "changes are told from an earlier disk or folder; give --since"
+        );
         self.feeds.check()?;
         let scanner = Scanner::new(std::env::current_exe()?, self.clamd_for(&plan));
 
