@@ -28,7 +28,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Client(rackshare_cli::Command),
+    Client(Box<rackshare_cli::Command>),
     /// Run a site, with its provisioner
     Serve(serve::Flags),
     /// Run a provisioner apart from its site
@@ -61,7 +61,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 
 fn run(Arguments { global, command }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Client(command) => return rackshare_cli::run(&global, command),
+        Command::Client(command) => return rackshare_cli::run(&global, *command),
         Command::Enclave(command) => return enclave::run(&global, command),
         Command::Serve(flags) => serve::run(&flags),
         Command::Provisioner(flags) => provisioner::run(&global, &flags),

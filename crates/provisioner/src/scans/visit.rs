@@ -37,6 +37,9 @@ struct Baseline {
     read_bytes: u64,
 }
 
+/// Where two disks differ.
+type Changed = Vec<Range<u64>>;
+
 /// What becomes a volume's last scan.
 pub(super) struct Unkept {
     volume: Uuid,
@@ -169,7 +172,7 @@ impl<'a> Visit<'a> {
         &self,
         baseline: Option<&'b Baseline>,
         subject: Uuid,
-    ) -> Result<Option<(&'b Baseline, Vec<Range<u64>>)>, Error> {
+    ) -> Result<Option<(&'b Baseline, Changed)>, Error> {
         let Some(baseline) = baseline.filter(|baseline| baseline.label.edition == self.edition) else {
             return Ok(None);
         };
@@ -177,7 +180,7 @@ impl<'a> Visit<'a> {
     }
 
     /// None if the image is gone.
-    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Option<Vec<Range<u64>>>, Error> {
+    fn differences(&self, image: Uuid, disk: Uuid) -> Result<Option<Changed>, Error> {
         match self.store.differences(image, disk) {
             Err(Error::NoSuchImage(_)) => Ok(None),
             ranges => ranges.map(Some),
