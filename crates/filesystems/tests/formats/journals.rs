@@ -72,15 +72,17 @@ fn what_the_kernel_had_only_logged_is_seen() {
 #[test]
 fn a_logged_change_is_seen_in_any_piece_of_a_large_xfs_directory_block() {
     let shop = Shop::new();
-    shop.write("tree/old", "old").write("tree/new", "new").run("mkdir tree/many; mkfs xfs fs tree -n size=65536");
-    // All free space is in single blocks by the time that the directory needs sixteen.
-    let script = r#"python3 -c 'if True:
+    shop.write("tree/old", "old").write("tree/new", "new");
+    shop.run("mkdir tree/many; mkfs xfs fs tree -n size=65536 -m reflink=0,finobt=0");
+    // With nothing in reserve, all free space is in single blocks by the time that the directory needs sixteen.
+    let script = r#"xfs_io -xc 'resblks 0' mnt; python3 -c 'if True:
         import os
         file, size, step = os.open("mnt/filler", os.O_CREAT | os.O_WRONLY), 0, 64 << 20
         while step >= 4096:
             try: os.posix_fallocate(file, size, step); size += step
             except OSError: step //= 2'
         for n in {0..1999}; do echo fpunch $((n * 8))k 4k; done | xfs_io mnt/filler
+        for n in {0..9}; do fallocate -l 64k mnt/rest$n; done
         python3 -c 'import os; [os.link("mnt/old", f"mnt/many/{n:0200}") for n in range(270)]'
         [ $(xfs_io -rc bmap mnt/many | wc -l) -gt 9 ]; umount mnt; mount -o loop fs mnt
         mv mnt/new mnt/many/$(printf %0200d 260); xfs_io -xc 'shutdown -f' mnt"#;

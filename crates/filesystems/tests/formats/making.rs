@@ -20,7 +20,7 @@ prototype() {
 }
 mkfs() {
     case $1 in
-    ext?) mke2fs -q -t "$1" -d "$3" "${@:4}" "$2" 24M ;;
+    ext?) mke2fs -q -t "$1" -d "$3" "${@:4}" "$2" ${size:-24M} ;;
     xfs) { printf 'none\n0 0\nd--755 0 0\n'; prototype "$3"; } > prototype
         truncate -s 300M "$2"; mkfs.xfs -q -p prototype "${@:4}" "$2" ;;
     btrfs) truncate -s 120M "$2"; mkfs.btrfs -q --rootdir "$3" "${@:4}" "$2" ;;

@@ -25,7 +25,7 @@ fn a_walk_finds_what_mkfs_was_given() {
         ("ext4", "-F -b 65536 -N 768 -O sparse_super2,^has_journal"),
         ("btrfs", ""),
     ] {
-        shop.run(&format!("rm -f fs; mkfs {kind} fs tree {options}"));
+        shop.run(&format!("rm -f fs; size=96M mkfs {kind} fs tree {options}"));
         assert_same(&tree(&shop, "fs"), &shop.path("tree"), &format!("{kind} {options}"));
     }
     let tree = tree(&shop, "fs");
