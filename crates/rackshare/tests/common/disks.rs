@@ -82,9 +82,13 @@ impl Drop for Ceph {
 
 /// Whether QEMU's own initiator logs in and carries out the command.
 pub(crate) fn qemu_io(url: &str, command: &str) -> bool {
-    let output = Command::new("timeout").args(["60", "qemu-io", "-f", "raw", "-c", command, url]).output().unwrap();
-    assert_ne!(output.status.code(), Some(124), "qemu-io hangs");
-    output.status.success()
+    qemu_io_within(60, url, command).expect("qemu-io hangs")
+}
+
+pub(crate) fn qemu_io_within(seconds: u32, url: &str, command: &str) -> Option<bool> {
+    let arguments = [&seconds.to_string(), "qemu-io", "-f", "raw", "-c", command, url];
+    let status = Command::new("timeout").args(arguments).output().unwrap().status;
+    (status.code() != Some(124)).then(|| status.success())
 }
 
 /// Exports a volume, and returns its URL.

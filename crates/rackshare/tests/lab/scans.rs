@@ -1,7 +1,9 @@
 //! A running machine's disk, scanned from outside.
 
+use crate::common::User;
 use crate::rig::{Guest, Lab};
 use serde_json::{Value, json};
+use std::process::Command;
 
 const PACKAGE: &str = "lab-vulnerable";
 const ADVISORY: &str = "LAB-0000-0001";
@@ -25,6 +27,12 @@ fn tampering() -> String {
         printf %s '{signature}' > /root/dropped
         sync /usr/bin/ls /root/dropped /etc/passwd /var/lib/dpkg/status /usr/bin /root /etc"
     )
+}
+
+/// Of the key that the lease puts on the disk.
+fn fingerprint(tenant: &User) -> String {
+    let listed = Command::new("ssh-keygen").args(["-l", "-f", "key.pub"]).current_dir(&tenant.home).output().unwrap();
+    String::from_utf8(listed.stdout).unwrap().split(' ').nth(1).unwrap().to_owned()
 }
 
 /// As `check subject`. Weak settings are no tampering, and a boot makes changes of low severity.
@@ -58,8 +66,9 @@ fn a_scan_finds_what_a_running_guest_did_and_nothing_before() {
 
     guest.sh("sync");
     let [image, booted] = ["image:debian", "node1"].map(scan);
-    for untouched in [&image, &booted] {
-        assert_eq!((alarms(untouched), &untouched["vulnerabilities"]), (vec![], &json!([])));
+    for (untouched, expected) in [(&image, vec![]), (&booted, vec![format!("changes root {}", fingerprint(&physics))])]
+    {
+        assert_eq!((alarms(untouched), &untouched["vulnerabilities"]), (expected, &json!([])));
     }
     let installed = guest.sh("dpkg-query --show").lines().count();
     assert_eq!(booted["packages"].as_array().unwrap().len(), installed);

@@ -1,6 +1,6 @@
 //! A store that fills up, and a pool that loses a provisioner.
 
-use crate::common::disks::{Ceph, Provisioner, export, qemu_io};
+use crate::common::disks::{Ceph, Provisioner, export, qemu_io, qemu_io_within};
 use crate::common::{RACKSHARE, Site, eventually};
 use rustix::process::Signal;
 
@@ -57,7 +57,10 @@ fn a_paused_provisioner_is_fenced_and_another_takes_its_exports() {
     a.ok("volume snapshot work after");
 
     first.signal(Signal::CONT);
-    assert!(!qemu_io(&old, "write -P 3 0 64k") && !qemu_io(&idle, "write -P 3 0 64k"));
+    // An initiator that gets in before the export closes tries to reconnect for ever.
+    for stale in [&old, &idle] {
+        assert_ne!(qemu_io_within(10, stale, "write -P 3 0 64k"), Some(true));
+    }
     eventually("it is back", 120, || site.ok("audit").contains("provisioner.back").then_some(()));
     assert!(qemu_io(&new, "read -P 2 0 64k"));
     assert_eq!(site.ok("audit").matches("provisioner.lost").count(), 1);
