@@ -11,7 +11,7 @@ const ADVISORY: &str = "LAB-0000-0001";
 fn advisory() -> Value {
     let ranges = json!([{"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": "1.0-2"}]}]);
     let affected = json!([{"package": {"ecosystem": "Debian:12", "name": PACKAGE}, "ranges": ranges}]);
-    json!({"id": ADVISORY, "modified": "2026-01-01T00:00:00Z", "summary": "Made up for a test", "affected": affected})
+    json!({"id": ADVISORY, "modified": jiff::Timestamp::now(), "summary": "Made up for a test", "affected": affected})
 }
 
 /// Syncing single files commits the journal, but leaves it to be replayed.
