@@ -74,7 +74,7 @@ fn write_feed(installed: &[&str], path: &Path) -> anyhow::Result<()> {
 fn find_trivy(setup: &Setup) -> anyhow::Result<PathBuf> {
     let mut find = Command::new("python3");
     find.arg("-B").arg(setup.repository.join("xtask/peers/tenant_tools.py")).args(["--find", "trivy"]);
-    Ok(Path::new(String::from_utf8(output_of(&mut find)?)?.trim()).join("bin/trivy"))
+    Ok(Path::new(String::from_utf8(output_of(&mut find)?)?.trim()).join("trivy"))
 }
 
 pub(super) fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
