@@ -58,6 +58,8 @@ pub enum ScanError {
 pub(crate) struct Scans {
     disks: Arc<Disks>,
     scanner: Scanner,
+    /// Results are not recalled across a restart, which may have brought other built-in rules.
+    run: Uuid,
     baselines: Baselines,
     hidden: Hidden,
     /// More than a share, so that one tenant's slow scans do not use up the time that the site gives another's.
@@ -75,6 +77,7 @@ impl Scans {
             hidden: Hidden::new(disks.store.clone(), provisioner),
             disks,
             scanner: Scanner::new(crate::OWN_PROGRAM.into(), clamd),
+            run: Uuid::new_v4(),
             baselines: Baselines::at(data_dir.join("scans")),
             places: Semaphore::new(*SHARE + 1),
             tenants: Shared::default(),

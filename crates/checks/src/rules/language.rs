@@ -19,10 +19,15 @@ pub(super) struct RulesFile {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Level {
+    #[serde(alias = "Off", alias = "OFF")]
     Off,
+    #[serde(alias = "Low", alias = "LOW")]
     Low,
+    #[serde(alias = "Medium", alias = "MEDIUM")]
     Medium,
+    #[serde(alias = "High", alias = "HIGH")]
     High,
+    #[serde(alias = "Critical", alias = "CRITICAL")]
     Critical,
 }
 

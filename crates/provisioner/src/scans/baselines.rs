@@ -1,6 +1,7 @@
 //! The baselines' files: `DISK/1.SERIES.EDITION.IMAGE`, where 1 is the format and the time of change is the last use.
 //!
-//! None is synced, or ever changed. One that a crash has torn fails its seal, and is passed over.
+//! None is synced, or ever changed. One that a crash has torn fails its seal, and is passed over. `DISK/result` is what
+//! the last scan observed, and has no format: only the process that wrote it can open it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -10,6 +11,7 @@ use std::time::SystemTime;
 use uuid::Uuid;
 
 const FORMAT: &str = "1";
+const RESULT: &str = "result";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Label {
@@ -110,9 +112,20 @@ impl Baselines {
     }
 
     fn prepare(&self, disk: Uuid, label: Label) -> io::Result<Stored> {
+        Ok(Stored { disk, path: self.make_directory(disk)?.join(label.name()), label, used: SystemTime::now() })
+    }
+
+    fn make_directory(&self, disk: Uuid) -> io::Result<PathBuf> {
         let directory = self.directory(disk);
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-        Ok(Stored { disk, path: directory.join(label.name()), label, used: SystemTime::now() })
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map(|()| directory)
+    }
+
+    pub(super) fn result(&self, disk: Uuid) -> io::Result<Vec<u8>> {
+        fs::read(self.directory(disk).join(RESULT))
+    }
+
+    pub(super) fn write_result(&self, disk: Uuid, sealed: &[u8]) -> io::Result<()> {
+        fs::write(self.make_directory(disk)?.join(RESULT), sealed)
     }
 
     /// Removes those that `newest` replaces, and all but `most` of its disk's. Gives the images that none is of now.

@@ -36,6 +36,7 @@ impl Seal {
         u64::from_be_bytes(*hmac::sign(&self.naming, what).as_ref().first_chunk().expect("a digest is longer"))
     }
 
+    /// `image` is what it is about.
     pub(super) fn close(&self, image: Uuid, mut baseline: Vec<u8>) -> Vec<u8> {
         let nonce: [u8; NONCE_LEN] = rand::random();
         self.cipher

@@ -9,6 +9,7 @@ use rackshare_api::provisioning::{ScanDisk, ScanOrder, Since};
 use rackshare_disk::{Error, Store};
 use rackshare_findings::{Check, Gap, Observed, Plan};
 use rackshare_scan::{Job, Reuse, Scanned};
+use ring::digest::{SHA256, digest};
 use std::io;
 use std::ops::Range;
 use tokio_util::sync::CancellationToken;
@@ -112,7 +113,11 @@ impl<'a> Visit<'a> {
         // Also without the check for changes, since only this shows that a package's checksums were rewritten.
         let since = since_last.or(original.as_ref()).map(|baseline| &*baseline.bytes);
         let reuse = reusable.as_ref().map(|(baseline, changed)| Reuse { baseline: &baseline.bytes, changed });
-        let Scanned { mut observed, baseline } = self.read(subject, &self.order.plan, since, reuse)?;
+        let question = self.question(subject, since);
+        let Scanned { mut observed, baseline } = match same.and_then(|same| self.recall(volume, question, same)) {
+            Some(recalled) => recalled,
+            None => self.read(subject, &self.order.plan, since, reuse).inspect(|it| self.note(volume, question, it))?,
+        };
         let are_expected = image.is_some() || self.order.since == Since::LastScan || self.order.plan.names_changes();
         if tells_changes && are_expected && since.is_none() {
             let lack = if image.is_some() { "its image is deleted or unreadable" } else { "it was made blank" };
@@ -128,6 +133,29 @@ impl<'a> Visit<'a> {
             Unkept { volume, label, content, snapshot }
         });
         Ok((observed, unkept))
+    }
+
+    /// Stands for all that a result depends on.
+    fn question(&self, subject: Uuid, since: Option<&[u8]>) -> Uuid {
+        let since = since.map(|bytes| idle::run(|| digest(&SHA256, bytes).as_ref().to_vec()));
+        let parts = serde_json::json!([self.scans.run, subject, self.edition, self.order.plan, since]).to_string();
+        Uuid::from_bytes(*digest(&SHA256, parts.as_bytes()).as_ref().first_chunk().expect("a digest is longer"))
+    }
+
+    fn recall(&self, volume: Uuid, question: Uuid, same: &Baseline) -> Option<Scanned> {
+        let json = self.seal.open(question, self.scans.baselines.result(volume).ok()?)?;
+        let observed = Observed { read_bytes: 0, ..serde_json::from_slice(&json).ok()? };
+        Some(Scanned { observed, baseline: Some(same.bytes.clone()) })
+    }
+
+    /// A result with a gap is not noted, since another try may close it.
+    fn note(&self, volume: Uuid, question: Uuid, Scanned { observed, baseline }: &Scanned) {
+        if observed.not_scanned.is_empty() && baseline.is_some() {
+            let json = serde_json::to_vec(observed).expect("its keys are texts");
+            if let Err(error) = self.scans.baselines.write_result(volume, &self.seal.close(question, json)) {
+                tracing::warn!(%volume, "cannot keep a scan's result, so the next scan reads more: {error}");
+            }
+        }
     }
 
     /// Makes it if need be. None if the image is gone or unreadable, or the plan has no use for one.

@@ -5,7 +5,7 @@ use crate::site::{Site, export};
 use crate::{eventually, in_time};
 use rackshare_api::Secret;
 use rackshare_api::provisioning::*;
-use rackshare_findings::{Check, Observed, Plan};
+use rackshare_findings::{Check, Document, Observed, Plan};
 use rackshare_provisioner::Config;
 use std::fs;
 use std::path::PathBuf;
@@ -140,7 +140,7 @@ impl Scene {
     }
 
     fn baselines(&self, disk: Uuid) -> Vec<PathBuf> {
-        self.files(&format!("scans/{disk}"))
+        self.files(&format!("scans/{disk}")).into_iter().filter(|path| !path.ends_with("result")).collect()
     }
 
     async fn await_disks(&self, count: usize) {
@@ -196,6 +196,25 @@ async fn a_scan_reads_what_changed_and_keeps_one_snapshot() {
     scene.delete(scene.volume).await;
     scene.await_disks(1).await;
     assert_eq!(scene.baselines(scene.volume).len(), 0);
+}
+
+#[tokio::test]
+async fn the_same_scan_of_an_unwritten_volume_reads_nothing() {
+    let mut scene = Scene::new().await;
+    let mut session = scene.log_in().await;
+    scene.add_user(&mut session, "ada").await;
+    let first = scene.scan(Since::Image).await;
+    assert!(first.read_bytes > 0 && first.not_scanned.is_empty(), "{first:?}");
+    assert_eq!(scene.scan(Since::Image).await, Observed { read_bytes: 0, ..first });
+
+    let text = "[severity]\nuser-added = 'OFF'".into();
+    let lenient = Plan { rules: vec![Document { name: "rules".into(), text }], ..Plan::default() };
+    assert_eq!(added(&scene.scan_with(lenient, Since::Image).await), [""; 0]);
+    assert_eq!(added(&scene.scan(Since::Image).await), ["ada"]);
+    assert_eq!(added(&scene.scan(Since::LastScan).await), [""; 0]);
+    assert_eq!(added(&scene.scan(Since::Image).await), ["ada"]);
+    scene.add_user(&mut session, "bob").await;
+    assert_eq!(added(&scene.scan(Since::Image).await), ["ada", "bob"]);
 }
 
 #[tokio::test]
