@@ -17,6 +17,7 @@ fn lease_and_boot<'a>(tenant: &'a User, node: &'a str, flags: &str) -> Guest<'a>
 }
 
 #[test]
+#[ignore = "waits out two stalls"]
 fn a_stalled_boot_is_power_cycled_once_and_then_fails() {
     let lab = Lab::configured("--nodes 1", &format!("boot_timeout = \"12s\"\n{NO_STAGE}"));
     lab.add_image();

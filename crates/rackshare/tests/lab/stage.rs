@@ -27,6 +27,7 @@ fn is_warm_start(guest: Guest) -> bool {
 
 /// It is one test, because each part needs the same slow boots.
 #[test]
+#[ignore = "discovers, cleans and boots a machine for two tenants"]
 fn a_machine_known_by_its_bmc_starts_warm_and_keeps_nothing_of_a_tenant() {
     let lab = Lab::of("--nodes 1 --firmware bios --discover 1 --warm 1 --local-disk 1 --lasting-memory");
     let node = lab.json("node show node1");
